@@ -1,0 +1,64 @@
+"""The outcome table: what happened when each input was run under each prompt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Status(StrEnum):
+    OK = "ok"
+    CUT_OFF = "cut_off"  # A reply hit the token limit; it is scored as it stands.
+    BAD_FORMAT = "bad_format"  # The adapter could not read the reply: a wrong answer.
+    FAILED = "failed"  # The request failed: missing data, never a label.
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One run of the program. `answer` is the value it votes for; None abstains."""
+
+    score: float | None
+    answer: str | None = None
+    output_tokens: int = 0
+    input_tokens: int = 0
+    calls: int = 1
+    status: Status = Status.OK
+
+
+MISSING = Outcome(score=None, calls=0, status=Status.FAILED)
+
+
+@dataclass(frozen=True)
+class OutcomeTable:
+    """`rows[i][j]` is the outcome of `inputs[i]` under `prompts[j]`. The prompt "" is the program's own."""
+
+    inputs: Sequence[str]
+    prompts: Sequence[str]
+    rows: Sequence[Sequence[Outcome]]
+
+    def __post_init__(self) -> None:
+        if len(self.rows) != len(self.inputs) or any(len(row) != len(self.prompts) for row in self.rows):
+            raise ValueError("An outcome table needs one row for each input and one outcome for each prompt.")
+
+    @cached_property
+    def scores(self) -> NDArray[np.float64]:
+        """Inputs by prompts, NaN where the outcome is missing."""
+        return self._grid("score")
+
+    @cached_property
+    def output_tokens(self) -> NDArray[np.float64]:
+        return self._grid("output_tokens")
+
+    @cached_property
+    def calls(self) -> NDArray[np.float64]:
+        return self._grid("calls")
+
+    def take(self, rows: Sequence[int] | NDArray[np.int_]) -> "OutcomeTable":
+        return OutcomeTable([self.inputs[i] for i in rows], self.prompts, [self.rows[i] for i in rows])
+
+    def _grid(self, name: str) -> NDArray[np.float64]:
+        cells = [np.nan if cell.score is None else getattr(cell, name) for row in self.rows for cell in row]
+        return np.array(cells, dtype=float).reshape(len(self.inputs), len(self.prompts))
