@@ -1,0 +1,51 @@
+"""Sentence embeddings, shared by clustering and the default evaluator."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from numpy.typing import NDArray
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MAX_CHARACTERS = 1000  # About the 256 tokens that the default encoder reads.
+
+_memo: LRUCache[tuple[str, str], NDArray[np.float32]] = LRUCache(maxsize=50_000)
+_lock = threading.RLock()  # Neither the memo nor a fast tokenizer can be shared between threads.
+
+
+def embed(texts: Sequence[str], encoder: str = DEFAULT_ENCODER) -> NDArray[np.float32]:
+    """One unit vector for each text. A long text is read at its two ends, where the question usually is."""
+    clipped = [clip(text, MAX_CHARACTERS) for text in texts]
+    with _lock:
+        known = {text: _memo[encoder, text] for text in clipped if (encoder, text) in _memo}
+        if new := list(dict.fromkeys(text for text in clipped if text not in known)):
+            vectors = _encode(new, encoder)
+            remember(new, vectors, encoder)
+            known.update(zip(new, vectors, strict=True))
+    return np.array([known[text] for text in clipped], dtype=np.float32)
+
+
+def remember(texts: Sequence[str], vectors: NDArray[np.float32], encoder: str = DEFAULT_ENCODER) -> None:
+    """Hand back vectors that `embed` gave earlier, so that this process need not compute them."""
+    with _lock:
+        for text, vector in zip(texts, vectors, strict=True):
+            _memo[encoder, clip(text, MAX_CHARACTERS)] = vector
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters: the start and the end of `text`."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} {text[1 - limit // 2 :]}"
+
+
+def _encode(texts: list[str], encoder: str) -> NDArray[np.float32]:
+    return _load(encoder).encode(texts, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
+
+
+@cache
+def _load(encoder: str) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(encoder, trust_remote_code=False)

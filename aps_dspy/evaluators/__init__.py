@@ -1,0 +1,27 @@
+"""Evaluators learn from an outcome table which prompt suits an input."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from aps_dspy.evaluators.base import Evaluator, Frozen, Scorer
+from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
+from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
+from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
+
+# Every scorer that a policy can hold, save and load. Add TransformerScorer here.
+AnyScorer = Annotated[FixedScorer | LinearScorer, Field(discriminator="kind")]
+
+__all__ = [
+    "AnyScorer",
+    "Evaluator",
+    "FixedEvaluator",
+    "FixedScorer",
+    "Frozen",
+    "LinearEvaluator",
+    "LinearScorer",
+    "Scorer",
+    "good_and_bad",
+    "informative",
+    "preference_pairs",
+]

@@ -1,0 +1,28 @@
+"""The paper's preference data: on each input, every good prompt is preferred to every bad one."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aps_dspy.evaluators.base import Floats
+
+
+def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Masks of the cells above, and at or below, the midpoint of their row's scores.
+
+    A missing cell is neither, and nor is any cell of a row whose scores are all equal.
+    """
+    high = np.fmax.reduce(scores, axis=1, keepdims=True)
+    low = np.fmin.reduce(scores, axis=1, keepdims=True)
+    midpoint = (high + low) / 2
+    return (scores > midpoint) & (high > low), (scores <= midpoint) & (high > low)
+
+
+def informative(scores: Floats) -> NDArray[np.bool_]:
+    """Which inputs tell the prompts apart."""
+    return good_and_bad(scores)[0].any(axis=1)
+
+
+def preference_pairs(scores: Floats) -> NDArray[np.intp]:
+    """One row of (input, good prompt, bad prompt) for each preference."""
+    good, bad = good_and_bad(scores)
+    return np.argwhere(good[:, :, None] & bad[:, None, :])

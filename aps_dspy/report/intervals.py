@@ -1,0 +1,35 @@
+"""95% intervals that stay sound with few inputs."""
+
+import numpy as np
+
+from aps_dspy.evaluators.base import Floats, Frozen
+
+Z = 1.959964
+
+
+class Interval(Frozen):
+    mean: float
+    low: float
+    high: float
+
+
+def mean_interval(scores: Floats, lowest: float = 0, highest: float = 1) -> Interval:
+    """Agresti and Coull's interval: two more scores at each end of the range, so 10 of 10 is not certain."""
+    padded = np.concatenate([scores, [lowest, lowest, highest, highest]])
+    centre, half = padded.mean(), Z * padded.std() / np.sqrt(len(padded))
+    mean = scores.mean()
+    return Interval(
+        mean=mean, low=np.clip(centre - half, lowest, mean), high=np.clip(centre + half, mean, highest)
+    )
+
+
+def paired_gain(differences: Floats, span: float = 1) -> Interval:
+    """The mean of paired differences, between scores whose range is `span`.
+
+    On right-or-wrong scores it excludes zero when McNemar's test with continuity correction does,
+    which follows the exact test closely: 5 wins and no loss are not enough, and 6 are.
+    """
+    step = np.abs(differences).max() or span
+    half = (Z * np.linalg.norm(differences) + step) / len(differences)
+    mean = differences.mean()
+    return Interval(mean=mean, low=max(mean - half, -span), high=min(mean + half, span))
