@@ -13,13 +13,15 @@ _ANSWER_FIELDS = [
     r"#### ?(-?\$?[0-9][0-9,./]{0,100}+|[A-Z]) {0,5}$",
 ]
 _SYMBOLS = {
-    "times": "*", "cdot": "*", "div": "/", "approx": "=", "pi": "π", "sqrt": "√", "circ": "°",
+    "times": "*", "cdot": "*", "div": "/", "approx": "=", "pi": "π", "sqrt": "√", "circ": "°", "newline": " ",
 }  # fmt: skip
 _CHARACTERS = str.maketrans("−–‒‐‑﹣×·÷⁄≈’“”\r", "------**//='\"\"\n")
 _REWRITES = [
+    (r"(?:\\[\[(](?:[^\\]|\\[^\[\]()]){0,300}+| \$|\n\$ ?)\Z", r"\g<0> ..."),  # mathematics left open
     (r"<<[^<>\n]{0,200}+>>", ""),  # GSM8K's calculator notes
-    (r"\\n(?![a-z])", "\n"),  # a line break inside a JSON string
-    (r"</?[a-z_]{1,20}>|<\|\w{1,20}\|>|```[a-z]{0,10}|`|\*\*|__|\\?\[\[ ## completed ## ]]", ""),
+    (r"\\n(?!eq?\b|ewline)", "\n"),  # a line break inside a JSON string
+    (r"</?[a-z_]{1,20}>|<\|\w{1,20}\|>|```[a-z]{0,10}|`|\*\*|__|\[\[ ## completed ## ]]", ""),
+    (r"(?<![\w)*])\*(?=\S)([^*\n]{1,80}+)(?<=\S)\*(?![\w(])", r"\1"),  # italics
     (r"\[\[ ## (\w{1,40}) ## ]]", r"\1:"),
     (r"(?<=[0-9])(?:\{,\}|,\\! ?|\\,|\\ )(?=[0-9]{3}(?![0-9]))", ","),
     (r"\\[dt]?frac ?([0-9])([0-9])", r" \1/\2"),
@@ -39,7 +41,8 @@ def plain_text(reply: str) -> str:
     text = re.sub("(?<=[0-9])[\u2009\u202f\u00a0](?=[0-9]{3}(?![0-9]))", ",", reply)
     text = re.sub("(?=[¼-¾⅐-⅞])", " ", text)
     text = re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", text)
-    text = unicodedata.normalize("NFKC", text.replace("\r\n", "\n")).translate(_CHARACTERS)
+    # One character at a time: normalizing a long run of combining marks takes quadratic time.
+    text = re.sub("[^\0-\x7f]", lambda m: unicodedata.normalize("NFKC", m[0]), text).translate(_CHARACTERS)
     for field in _ANSWER_FIELDS:
         text = re.sub(field, lambda m: f"\n⟦{m[1]}⟧\n", text, flags=re.I | re.M)
     for pattern, replacement in _REWRITES:
@@ -48,4 +51,4 @@ def plain_text(reply: str) -> str:
     for pattern, replacement in _INNERMOST_GROUPS * _DEEPEST_NESTING:
         text = re.sub(pattern, replacement, text)
     text = re.sub(r"⟦[^⟦⟧]*+⟧", lambda m: " ".join(m[0].split()), text)
-    return re.sub(" {2,}", " ", text.replace("$$", "\n").replace("$", ""))
+    return re.sub(" {2,}", " ", re.sub("[$€£₹¥]", "", text.replace("$$", "\n")))

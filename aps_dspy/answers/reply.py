@@ -1,90 +1,104 @@
-"""The shape of a reply: its thoughts, its sentences, and whether it reaches a conclusion."""
+"""The shape of a reply: its thoughts, its sentences, the answers it declares and how it ends."""
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
+from aps_dspy.answers import cues
 from aps_dspy.answers.markup import plain_text
 
-ANSWER_IS = re.compile(
-    r"\banswer(?: (?:to|for|in|of) [^.:=\n]{1,60}?)?(?: \([^()\n]{1,30}\))?"
-    r"(?: (?:is|would be|should be|must be|will be|remains)\b ?:?| ?[:=]|$)",
-    re.I,
+_BOX = re.compile("⟦([^⟦⟧]*+)⟧")
+_SENTENCE_END = re.compile(
+    r"\n|(?<=[.!?])(?<!\b[RM]s\.)(?<!\b[MD]r\.)(?<!\bMrs\.)(?<!approx\.)(?<!i\.e\.) (?![a-z])"
+    r"|(?:[,.]| ?[-—]) ?(?=(?:no, )?(?:wait|actually|sorry|oops|I mean)\b)"
 )
-BOX = re.compile("⟦([^⟦⟧]*+)⟧")
-CONCLUDES = re.compile(r"\W{0,5}(?:therefore|thus|hence|so|in (?:conclusion|total|summary)|altogether)\b", re.I)
-CORRECTS = re.compile(
-    r"\b(?:wait|actually|oops|sorry|correction|corrected|mistake|miscalculated|misread|apologi[sz]e|an error"
-    r"|on second thought|scratch that|(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)))\b",
-    re.I,
-)
-DECLINES = re.compile(
-    r"(?:\bcannot|\bcan't|\bcan not|\bunable to|\bimpossible to|\bnot possible to|\bno way to)"
-    r" (?:be |\w{1,15}ly ){0,2}(?:determin|calculat|solv|answer|find|found|comput|know|provid|giv|say|tell|help)"
-    r"|\b(?:not|n't|insufficient|need|without|missing|provide)(?: \w{1,12}){0,2}"
-    r" (?:information|details|data)\b"
-    r"|\bI (?:don't|do not) know|\bI(?:'m| am) not sure|\bno (?:valid |unique )?(?:solution|answer)\b",
-    re.I,
-)
-_ASIDE = re.compile(
-    r"\W{0,5}(?:(?:now|so|and|but|finally),? )?"
-    r"(?:(?:let's|let us|let me|we can|you can|to|as a|quick|sanity) )?(?:double.)?"
-    r"(?:check|verify|verification|confirm|note|alternatively|p\.s\.)\b",
-    re.I,
-)
-_PLEASANTRY = re.compile(r"\b(?:hope (?:this|that|it)|let me know|feel free|would you like|thank)", re.I)
-_PLANS = re.compile(
-    r"\W{0,5}(?:(?:so|now|next|then|finally|first),? ){0,2}"
-    r"(?:step [0-9]|let's|let us|let me|to (?:find|get|calculate|determine|solve)"
-    r"|(?:we|I)(?: now)?(?: can| need to| have to| must| will|'ll)?(?: now)? "
-    r"(?:find|calculate|determine|solve|add|subtract|multiply|divide|use|set up)"
-    r"|(?:find|calculate|determine|solve|add|subtract|multiply|divide)\b)",
-    re.I,
-)
-_DANGLES = re.compile(
-    r"(?:[-+*/=(\[{,:^\\]|\\[a-z]{1,20}|\.\.\.|[-+*/] [0-9.,]{1,20}|\b(?:the|a|an|of|to|is|are|was|were|be|and|or|but"
-    r"|by|for|from|with|that|which|we|he|she|they|it|has|have|had|will|can|so|then|if|as|than|at|his|her|their|x))$"
-)
-_SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!\b[RM]s\.)(?<!\b[MD]r\.)(?<!\bMrs\.)(?<!\bvs\.) (?![a-z])")
-_LIST_MARK = re.compile(r"^ ?(?:[-*•>]|#{1,6}|[0-9]{1,2}[.)]) (?=\S)", re.M)
+_LINE_LABEL = re.compile(r"^ ?(?:(?:[-*•>]|#{1,6}|[0-9]{1,2}[.)]) |Step [0-9]{1,2}[:.] ){1,3}(?=\S)", re.M)
+_EMPTY_STEP = re.compile(r"\n ?(?:#{1,6} )?Step(?: [0-9]{1,2}[:.]?)?\Z")
 _NEW_QUESTION = re.compile(r"(?:Q|Question|Problem|User|Human) ?[0-9]{0,2}:")
+
+
+class Declaration(NamedTuple):
+    claim: str
+    position: int  # of the sentence that holds the claim
+    boxed: bool
 
 
 def split_thoughts(reply: str) -> tuple[str, str]:
     """What the model thought and what it then said. A thought that is never closed counts as neither."""
-    thought, _, said = re.sub("<(/?)think(?:ing)?>", r"<\1think>", reply).rpartition("</think>")
-    said, _, unclosed = said.partition("<think>")
+    thought, _, spoken = re.sub("<(/?)think(?:ing)?>", r"<\1think>", reply).rpartition("</think>")
+    spoken, _, unclosed = spoken.partition("<think>")
     tagged = re.search("<ans(?:wer)?>", unclosed)
-    return thought, said + (unclosed[tagged.start() :] if tagged else "")
+    return thought, spoken + (unclosed[tagged.start() :] if tagged else "")
 
 
 def sentences(reply: str) -> list[str]:
-    """The reply's sentences as plain text, up to any question that it invents after answering."""
-    pieces = (piece.strip() for piece in _SENTENCE_END.split(_LIST_MARK.sub("", plain_text(reply))))
-    found = [piece for piece in pieces if re.search(r"\w", piece)]
-    turn = next((i for i, sentence in enumerate(found) if _NEW_QUESTION.match(sentence)), 0)
-    if any(ANSWER_IS.search(sentence) or BOX.search(sentence) for sentence in found[:turn][-2:]):
-        found = found[:turn]
+    """The reply's sentences as plain text, without a run-on into a new question or a loop."""
+    text = _EMPTY_STEP.sub("\nNext", plain_text(reply.rstrip()).rstrip())
+    step = re.search(r"\n ?([0-9]{1,2})\.\Z", text[-6:])
+    if step and re.search(rf"^ ?{int(step[1]) - 1}\. ", text, re.M):
+        text += " Next"  # a list's next label, not a number
+    pieces = (piece.strip() for piece in _SENTENCE_END.split(_LINE_LABEL.sub("", text)))
+    said = [piece for piece in pieces if re.search(r"\w|^\.\.\.", piece)]
+    turn = next((i for i, sentence in enumerate(said) if _NEW_QUESTION.match(sentence)), 0)
+    if any(declarations(said[:turn][-2:])):
+        said = said[:turn]
     # A model that loops until the token limit ends on the start of something that it has already said.
-    if len(set(found)) < len(found) and any(s.startswith(found[-1]) and s != found[-1] for s in found):
-        found.pop()
-    return found
+    if len(set(said)) < len(said) and any(s.startswith(said[-1]) and s != said[-1] for s in said):
+        said.pop()
+    return said
+
+
+def declarations(said: list[str]) -> Iterator[Declaration]:
+    """Whatever is boxed, tagged or called the answer, last first."""
+    for i in reversed(range(len(said))):
+        sentence = said[i]
+        for boxed in reversed(_BOX.findall(sentence)):
+            yield Declaration(boxed, i, True)
+        if sentence.endswith("?"):
+            continue
+        if phrases := list(cues.ANSWER_IS.finditer(sentence)):
+            start, end = phrases[-1].span()
+            if cues.SUPPOSES.search(sentence[max(0, start - 40) : start]):
+                continue
+            if re.search(r"\w", sentence[end:]):
+                yield Declaration(sentence[end:].strip(), i, False)
+            elif i + 1 < len(said):
+                yield Declaration(said[i + 1], i + 1, False)
+        if phrase := cues.IS_THE_ANSWER.search(sentence):
+            yield Declaration(sentence[: phrase.start()].rpartition(", ")[2], i, False)
+
+
+def second_thoughts(later: list[str]) -> list[str]:
+    """What a reply says from the point where it doubts a declared answer, unless it then confirms it."""
+    if not later or cues.CONFIRMS.search(later[-1]):
+        return []
+    doubts = (i for i, s in enumerate(later) if cues.DOUBTS.search(s) or cues.RETRACTS.search(s))
+    return later[next(doubts, len(later)) :]
+
+
+def is_withdrawn(doubts: list[str]) -> bool:
+    return any(cues.RETRACTS.search(sentence) for sentence in doubts)
 
 
 def without_afterthoughts(said: list[str]) -> list[str]:
-    """Drop closing courtesies, and checks or notes that follow the result and change nothing."""
-    said = [s for s in said if not _PLEASANTRY.search(s) or re.search("[0-9]", s)]
+    """Drop courtesies, and the checks or notes that follow the result and change nothing."""
+    said = [s for s in said if not cues.COURTESY.search(s) or cues.GIVES_RESULT.search(s)]
     end = len(said)
-    for i in reversed(range(1, len(said))):
-        if CORRECTS.search(said[i]) or (CONCLUDES.match(said[i]) and "=" not in said[i]):
+    first_number = next((i for i, s in enumerate(said) if re.search("[0-9]", s)), end)
+    for i in reversed(range(first_number + 1, len(said))):
+        concludes = cues.CONCLUDES.match(said[i]) and re.search("[0-9]", said[i]) and "=" not in said[i]
+        if concludes or cues.RETRACTS.search(said[i]):
             break
-        if _ASIDE.match(said[i]):
+        if cues.ASIDE.match(said[i]):
             end = i
     return said[:end]
 
 
-def is_unfinished(last: str) -> bool:
-    """Whether a last sentence breaks off, or only announces the next step."""
-    if _DANGLES.search(last[-40:]) or last.count("(") > last.count(")") or last.count("{") > last.count("}"):
-        return True
-    if _PLANS.match(last) and not re.search(r"=|\b(?:gives?|gets?|equals?|is|leaves|leaving)(?: us)? -?[0-9]", last):
-        return True
-    return last[-1].isalpha() and len(last.split()) > 6 and not re.search("[0-9]", last)
+def breaks_off(sentence: str) -> bool:
+    """Whether a sentence stops in the middle."""
+    return bool(cues.DANGLES.search(sentence[-40:])) or sentence.count("{") > sentence.count("}")
+
+
+def only_plans(sentence: str) -> bool:
+    """Whether a sentence announces a step and gives no result."""
+    return bool(cues.PLANS.search(sentence)) and not cues.GIVES_RESULT.search(sentence)

@@ -1,0 +1,60 @@
+"""Match a stated value to the one option that has it."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from aps_dspy.answers.markup import plain_text
+from aps_dspy.answers.numerals import numerals
+
+_LABEL = re.compile(r"\s*\(?([A-Za-z])(?:\)|[.:](?![A-Za-z]))\s*")
+_SYMBOLIC = re.compile(r"[π√^!+*/:]|(?<=[0-9]) ?pi\b|\b[0-9]*[xyn]\b")
+
+
+def by_letter(options: Sequence[str] | None) -> dict[str, str]:
+    """Each option's plain text under its letter. Without options there are five, with no text."""
+    if not options:
+        return dict.fromkeys("ABCDE", "")
+    labels = [_LABEL.match(option) for option in options]
+    return {
+        label[1].upper() if label else letter: plain_text(option[label.end() if label else 0 :]).strip(" .")
+        for letter, label, option in zip(ascii_uppercase, labels, options, strict=False)
+    }
+
+
+def option_worded(text: str, options: dict[str, str]) -> str | None:
+    """The option that `text` spells out: words, a ratio or an expression, but not a single quantity."""
+    squashed, stated = _squash(text), [n.value for n in numerals(text)]
+    named = {}
+    for letter, option in options.items():
+        if _quantity(option) is not None or not option:
+            continue
+        wanted = [n.value for n in numerals(option)]
+        is_list = len(wanted) > 1 and not _SYMBOLIC.search(option)
+        whole = rf"(?<![\w/^+*.-]){re.escape(_squash(option))}(?![\w/^+*!-]|\.[0-9])"
+        if re.search(whole, squashed) or (is_list and stated[-len(wanted) :] == wanted):
+            named[letter] = option
+    return _only([k for k, a in named.items() if not any(a != b and a in b for b in named.values())])
+
+
+def option_valued(value: str, options: dict[str, str]) -> str | None:
+    return _only([letter for letter, option in options.items() if _quantity(option) == value])
+
+
+def _quantity(option: str) -> str | None:
+    """The option's value, if it is one number with at most a unit."""
+    option = re.sub(r"(?<=[a-z])(?:/(?=[a-z])|\^?[23]$)|(?<=Rs)\.", " ", option)
+    found = numerals(option)
+    if len(found) != 1 or _SYMBOLIC.search(option[: found[0].start] + "0" + option[found[0].end :]):
+        return None
+    return found[0].value
+
+
+def _squash(text: str) -> str:
+    text = re.sub(r"(?<![a-z])pi\b", "π", text.lower().replace("sqrt", "√").replace("^", ""))
+    text = re.sub(r"none of (?:these|the above|them)|^none$", "none of these", text)
+    return re.sub(r" ?([-+*/:,]) ?|(?<=[0-9]) (?=[π√])|(?<=√) ", r"\1", text)
+
+
+def _only(letters: list[str]) -> str | None:
+    return letters[0] if len(letters) == 1 else None

@@ -1,0 +1,90 @@
+"""Which of a sentence's numbers is the one that it is about."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from aps_dspy.answers.numerals import Numeral, numerals, values
+
+_NEAR = 30  # characters of context on each side of a number
+_OPERATOR_BEFORE = re.compile(r"(?:[\w)%] ?[+*]|[0-9)] ?/|[0-9)] [-x]|\b[a-z] -|[0-9] (?:plus|minus|times)) ?\(?$")
+_OPERATOR_AFTER = re.compile(r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))")
+_DENIED = re.compile(r"(?:\bnot|n't(?: be)?|\binstead of|\brather than|\bstep|#) ?$", re.I)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:in|for|after|over|at|on|per|from|with|within|during|(?<!total )(?<!profit )(?<!average )of"
+    r"|the|all|each|every|these|those|his|her|their|first|last|next|than) (?:an? )?$|\($",
+    re.I,
+)
+_NOT_A_COUNT = re.compile(r"\b(?:the|these|those|all|each|every|no|this|that|which|any|per|in) $", re.I)
+_FOLLOWS_FROM = re.compile(
+    r"\b(?:so|therefore|thus|hence|which (?:is|gives|means|equals|leaves|makes)|leaving|giving|meaning"
+    r"|for a total of|round\w{0,3} (?:\w{1,7} ){0,2}to(?! [0-9] decimal))\b"
+)
+_GIVES_REASON = re.compile(r"\b(?:because|since|as there|assuming|given that|compared (?:to|with))\b")
+_RESULT = re.compile(r"=|\b(?:equals|to get|we get|gives(?: us)?)(?= -?[0-9])")
+
+
+@dataclass(frozen=True)
+class Question:
+    givens: set[str] = field(default_factory=set)
+    units: set[str] = field(default_factory=set)  # the words after "how many"
+
+    @classmethod
+    def read(cls, text: str) -> "Question":
+        asked = re.findall(r"how many (?:more |fewer |total )?(\w+)", text.lower())
+        return cls(values(text), set(asked[-1:]))
+
+
+def results(working: Sequence[str]) -> list[str]:
+    """The value that each equation arrives at, in order."""
+    ends = (_RESULT.split(sentence) for sentence in working)
+    return [found[0].value for parts in ends if len(parts) > 1 and (found := standalone(parts[-1]))]
+
+
+def standalone(text: str) -> list[Numeral]:
+    """The numbers that are asserted by themselves: no operands, no "not 5", no "the two trains"."""
+
+    def counts(numeral: Numeral) -> bool:
+        before, after = _context(text, numeral)
+        if numeral.in_words and (_NOT_A_COUNT.search(before) or numeral.value == "1" and after[:3] == " of"):
+            return False
+        return not (_OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(after) or _DENIED.search(before))
+
+    return [numeral for numeral in numerals(text) if counts(numeral)]
+
+
+def main_number(sentence: str, question: Question, worked: Sequence[str] = ()) -> Numeral | None:
+    """The result of the sentence's last step, or else its best-supported number; the first wins a tie."""
+    clause = _main_clause(sentence, question)
+    *working, clause = _RESULT.split(clause)
+    found = standalone(clause)
+    if working:
+        return found[0] if found else None
+
+    def support(numeral: Numeral) -> int:
+        before, after = _context(clause, numeral)
+        return (
+            2 * (numeral.value not in question.givens)
+            + (numeral.value in worked)
+            + 2 * (numeral.value in worked[-1:])
+            + (not question.units.isdisjoint(re.findall(r"\w+", after.lower())[:2]))
+            - 2 * bool(_CIRCUMSTANCE.search(before) or re.match("-[a-z]", after))
+            - 2 * numeral.in_words
+        )
+
+    return max(found, key=support, default=None)
+
+
+def _main_clause(sentence: str, question: Question) -> str:
+    """Leave out a trailing reason or bracketed sum, and the steps before the last consequence."""
+    without_sums = re.sub(r"(?<=[\w%]) \([^()=]{0,80}+=[^()]{0,80}+\)", "", sentence)
+    claim = _GIVES_REASON.split(without_sums)[0]
+    sentence = claim if any(n.value not in question.givens for n in standalone(claim)) else sentence
+    for clause in reversed(_FOLLOWS_FROM.split(sentence)[1:]):
+        if any(n.value not in question.givens and not n.in_words for n in standalone(clause)):
+            return clause
+    return sentence
+
+
+def _context(text: str, numeral: Numeral) -> tuple[str, str]:
+    return text[max(0, numeral.start - _NEAR) : numeral.start], text[numeral.end : numeral.end + _NEAR]
