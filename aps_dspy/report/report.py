@@ -2,40 +2,9 @@
 
 from collections.abc import Mapping
 
-from pydantic import BaseModel
-
 from aps_dspy.evaluators import Frozen
 from aps_dspy.report.assessment import Assessment, Result
-
-
-class Spend(BaseModel):
-    """What a compile cost. `dollars` is None where the model's price is unknown."""
-
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-    reused_calls: int = 0
-    failed: int = 0
-    bad_format: int = 0
-    cut_off: int = 0
-    dollars: float | None = None
-
-    def __str__(self) -> str:
-        price = (
-            "cost unknown" if self.dollars is None else f"${self.dollars:,.{2 if self.dollars >= 1 else 4}f}"
-        )
-        line = (
-            f"Spent {self.calls:,} LM calls, {self.input_tokens:,} input and "
-            f"{self.output_tokens:,} output tokens ({price})."
-        )
-        counts = {
-            "calls reused": self.reused_calls,
-            "failed requests": self.failed,
-            "replies in the wrong format": self.bad_format,
-            "replies cut off": self.cut_off,
-        }
-        details = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
-        return f"{line} {details.capitalize()}." if details else line
+from aps_dspy.report.spend import Spend
 
 
 class Report(Frozen):

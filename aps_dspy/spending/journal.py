@@ -1,0 +1,73 @@
+"""The run folder's journal: every paid reply, appended as it arrives.
+
+A rerun runs the program again and takes each reply from here. Entries are keyed by the request itself,
+so a change to the model, program or data can't be answered with a stale one.
+"""
+
+import hashlib
+import json
+import threading
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from aps_dspy.errors import APSError
+from aps_dspy.storage import StrPath, check_format, write_text
+
+FORMAT, VERSION = "aps-journal", 1
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """Holds the folder against other processes until it is closed."""
+
+    def __init__(self, folder: StrPath) -> None:
+        self.folder = Path(folder)
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._writing = threading.Lock()
+        self._holding = FileLock(self.folder / "lock", blocking=False, thread_local=False)
+        try:
+            self._holding.acquire()
+        except Timeout:
+            raise APSError(f"Another run is using {folder}. Wait for it, or choose another folder.") from None
+        try:
+            path = self.folder / "journal.jsonl"
+            self._entries = _read(path)
+            self._file = path.open("ab", buffering=0)
+        except BaseException:
+            self._holding.release()
+            raise
+
+    def get(self, key: str) -> Any:
+        return self._entries.get(key)
+
+    def put(self, key: str, value: Any) -> None:
+        # The newline comes first, so that a line torn by a crash or a full disk can't swallow the next.
+        line = b"\n" + json.dumps([key, value], separators=(",", ":")).encode()
+        with self._writing:
+            while line:
+                line = line[self._file.write(line) :]
+            self._entries[key] = value
+
+    def close(self) -> None:
+        self._file.close()
+        self._holding.release()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.exists() or not path.stat().st_size:
+        write_text(path, json.dumps({"format": FORMAT, "version": VERSION}))
+    with path.open("rb") as file:
+        check_format(_parsed(file.readline()), FORMAT, VERSION, path)
+        return {line[0]: line[1] for line in map(_parsed, file) if isinstance(line, list) and len(line) == 2}
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return None  # A torn line: its call is made again.

@@ -1,0 +1,185 @@
+"""One LM call of a compile: reused from the journal, or else counted, paced, retried and recorded."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from itertools import count
+from typing import Any, NoReturn
+
+import dspy
+from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy.lm15 import Request, Response
+from dspy.utils.exceptions import ContextWindowExceededError, LMError, is_retryable_lm_error
+
+from aps_dspy.errors import APSError
+from aps_dspy.spending.faults import ATTEMPTS, FIRST_WAIT, Health, about_the_request, flawed, without_secrets
+from aps_dspy.spending.journal import Journal
+from aps_dspy.spending.ledger import CapReached, Charge, Ledger, Stop
+from aps_dspy.spending.metered import Metered, OtherCalls, metered
+from aps_dspy.spending.pace import Pace
+from aps_dspy.spending.prices import Prices, parts_text, price_of, request_text, rough_tokens
+from aps_dspy.spending.run import Run
+
+ASSUMED_REPLY_LIMIT = 4096  # Tokens held under the dollar cap for a request that sets no limit.
+
+
+class Meter:
+    def __init__(self, ledger: Ledger, journal: Journal | None = None, prices: Prices | None = None) -> None:
+        self.ledger, self.journal, self.prices = ledger, journal, prices
+        self.stopped = threading.Event()
+        self.cause: BaseException | None = None
+        self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
+        self._health, self._pace, self._other_calls = Health(), Pace(), OtherCalls(self)
+        self._outside_runs = Run()
+        self._copies: dict[int, tuple[dspy.BaseLM, Metered]] = {}
+
+    @property
+    def run(self) -> Run:
+        return dspy.settings.get("aps_run") or self._outside_runs
+
+    def wrap(self, lm: Any) -> Any:
+        """The metered copy of an LM. Anything else is returned as it is."""
+        if not isinstance(lm, dspy.BaseLM) or getattr(lm, "meter", None) is self:
+            return lm
+        if id(lm) not in self._copies:
+            self._copies[id(lm)] = lm, metered(lm, self)  # Holding `lm` keeps its id from being reused.
+        return self._copies[id(lm)][1]
+
+    def watching(self) -> AbstractContextManager[None]:
+        callbacks = [*dspy.settings.callbacks, self._other_calls]
+        return dspy.context(lm=self.wrap(dspy.settings.lm), callbacks=callbacks)
+
+    def call(self, lm: Metered, request: Request, options: dict[str, Any]) -> Response:
+        run = self.run
+        try:
+            key = self.journal and run.key(_identity(lm, options), request_to_dict(request))
+            if entry := key and self.journal.get(key):
+                response, charge = response_from_dict(entry["response"]), Charge(*entry["charge"])
+                with self.ledger.calling(charge.dollars or 0):
+                    self.ledger.charge(charge, reused=True)
+                self._health.ever_succeeded = True
+            elif key and self.defer:
+                self.defer(key, lm, request)
+            else:
+                response, charge = self._ask(lm, request, options, key)
+                if key:
+                    self.record(key, response, charge)
+        except ContextWindowExceededError:
+            raise  # A program may rightly answer this by sending less.
+        except (LMError, Stop) as error:
+            run.failure = error
+            raise
+        run.add(charge, cut_off=response.finish_reason == "length")
+        return response
+
+    def record(self, key: str, response: Response, charge: Charge) -> None:
+        try:
+            if self.journal:
+                self.journal.put(key, {"response": response_to_dict(response), "charge": list(charge)})
+        except OSError as error:
+            self.stop(error)
+
+    def admit(self, lm: dspy.BaseLM, request: Request | str) -> float:
+        """Count a call. Returns the dollars held for it, which the caller releases."""
+        if self.stopped.is_set():
+            raise Stop
+        held = self.most_dollars(lm, request)
+        self.ledger.admit(held)
+        return held
+
+    def most_dollars(self, lm: dspy.BaseLM, request: Request | str) -> float:
+        if self.ledger.max_dollars is None:
+            return 0
+        if not (price := price_of(lm, self.prices)):
+            self.stop(APSError(f"max_dollars needs a price for {lm.model}. Give it in `prices`."))
+        limit = request.config.max_tokens if isinstance(request, Request) else lm.kwargs.get("max_tokens")
+        # No tokenizer makes more than one token of a byte. The constant covers the chat template.
+        return price.of(len(request_text(request).encode()) + 50, limit or ASSUMED_REPLY_LIMIT)
+
+    def bill(self, lm: dspy.BaseLM, request: Request | str, reply: Any) -> Charge:
+        """The server's token counts, or a guess from the length of the text where it gives none."""
+        usage = getattr(reply, "usage", None)
+        read = (usage and usage.input_tokens) or rough_tokens(request_text(request))
+        written = (usage and usage.output_tokens) or rough_tokens(
+            parts_text(reply.message) if usage else str(reply)
+        )
+        price = price_of(lm, self.prices)
+        return Charge(read, written, price.of(read, written) if price else None)
+
+    def stop(self, cause: BaseException, lm: dspy.BaseLM | None = None) -> NoReturn:
+        """End every run. The runner raises `cause` once the calls in flight are recorded."""
+        if isinstance(cause, LMError):
+            hint = f" Run again to resume from {self.journal.folder}." if self.journal else ""
+            cause.message = without_secrets(cause.message, lm)
+            cause.args = (without_secrets(str(cause), lm) + hint,)
+            cause.__cause__ = cause.__context__ = None
+        self.cause = self.cause or cause
+        self.stopped.set()
+        raise Stop
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
+        return self
+
+    def _ask(
+        self, lm: Metered, request: Request, options: dict[str, Any], key: str | None
+    ) -> tuple[Response, Charge]:
+        health = self._health
+        # A request that an earlier run gave up on says nothing about the server today.
+        known_bad = bool(key and self.journal and self.journal.get(f"{key} failed"))
+        started_down, flaws = health.down, 0
+        attempts = 2 if known_bad or started_down else ATTEMPTS
+        for attempt in count(1):
+            try:
+                response, charge = self._attempt(lm, request, options)
+            except LMError as error:
+                if not is_retryable_lm_error(error) and not about_the_request(error):
+                    self.stop(error, lm)
+                if not known_bad:
+                    health.failures.append((key, error, lm))
+                if attempt >= attempts + flaws or about_the_request(error):
+                    self._give_up(key)
+                    if not known_bad and health.lasts(error, self.run.input_id, started_down):
+                        self.stop(error, lm)
+                    raise
+                self.stopped.wait(FIRST_WAIT * 2 ** (attempt - flaws - 1))
+            else:
+                if not health.worth_asking_again(flawed(request, response), flaws):
+                    return response, charge
+                flaws, options = flaws + 1, {**options, "cache": False}
+        raise AssertionError("unreachable")
+
+    def _attempt(self, lm: Metered, request: Request, options: dict[str, Any]) -> tuple[Response, Charge]:
+        with self._pace.turn(self.stopped):
+            try:
+                held = self.admit(lm, request)
+            except CapReached:
+                self._stop_if_failures_ate_the_cap()
+                raise
+            try:
+                with dspy.track_usage() as billed:
+                    response = lm.send(request, **options)
+                charge = self.bill(lm, request, response)
+                from_cache = not billed.usage_data and bool(response.usage.input_tokens)
+                self.ledger.charge(charge, reused=from_cache)
+            finally:
+                self.ledger.release(held)
+        if not from_cache:
+            self._health.succeeded()
+        return response, charge
+
+    def _give_up(self, key: str | None) -> None:
+        if key and self.journal:
+            self.journal.put(f"{key} failed", True)
+
+    def _stop_if_failures_ate_the_cap(self) -> None:
+        if len(failures := list(self._health.failures)) >= 2 * ATTEMPTS:
+            for key in {key for key, _, _ in failures}:
+                self._give_up(key)
+            self.stop(*failures[-1][1:])
+
+
+def _identity(lm: dspy.BaseLM, options: dict[str, Any]) -> list[Any]:
+    """What decides a reply besides the request. DSPy's own cache leaves out the server and the engine."""
+    settings = {**lm.kwargs, **options}
+    engine = lm.engine if isinstance(lm.engine, str) else getattr(lm.engine, "identity", type(lm.engine).__name__)
+    return [engine, lm.model_type, *(settings.get(name) for name in ("api_base", "base_url", "rollout_id"))]

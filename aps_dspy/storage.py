@@ -1,0 +1,74 @@
+"""Versioned JSON files that are never left half written."""
+
+import json
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from aps_dspy.errors import APSError
+
+StrPath = str | os.PathLike[str]
+
+
+class Versioned(BaseModel):
+    """A stored value. Its JSON starts with the format's name and version."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int] = 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": self.FORMAT, "version": self.VERSION, **self.model_dump(mode="json")}
+
+    @classmethod
+    def from_json(cls, stored: Any, source: object = "The file") -> Self:
+        check_format(stored, cls.FORMAT, cls.VERSION, source)
+        try:
+            return cls.model_validate({k: v for k, v in stored.items() if k not in ("format", "version")})
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "its content"
+            raise APSError(f"{source} is damaged at {where}: {first['msg']}.") from None
+
+    def save(self, path: StrPath) -> None:
+        write_text(path, json.dumps(self.to_json(), separators=(",", ":")) + "\n")
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        return cls.from_json(read_json(path), path)
+
+
+def check_format(stored: Any, name: str, version: int, source: object) -> None:
+    if not isinstance(stored, Mapping) or stored.get("format") != name:
+        raise APSError(f"{source} is not in the {name} format, or is damaged.")
+    if stored.get("version") != version:
+        raise APSError(
+            f"{source} has format version {stored.get('version')!r} and this release reads version "
+            f"{version}. If a newer release wrote it, upgrade aps-dspy."
+        )
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise APSError(f"{path} is damaged or is not JSON: {error}.") from None
+
+
+def write_text(path: StrPath, text: str) -> None:
+    """Replace the file in one step, so that a crash or a full disk leaves the old one whole."""
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
