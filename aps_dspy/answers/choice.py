@@ -38,9 +38,12 @@ _PICKS = re.compile(
     r"|(?:which|that|this|it)(?:'s| is) (?:answer )?(?:option|choice))\b",
     re.I,
 )
-_REJECTS = re.compile(r"n't\b|\b(?:not|cannot|incorrect|wrong|eliminat\w{1,3}|rule[sd]? out|too \w{1,6}|if)\b", re.I)
+_REJECTS = re.compile(
+    r"n't\b|\b(?:not|cannot|incorrect|wrong|eliminat\w{1,3}|rule[sd]? out|too \w{1,6}|if)\b", re.I
+)
 _NO_OPTION_FITS = re.compile(
-    r"\b(?:none|not|no)\b[^.]{0,50}\b(?:options?|choices?|listed)\b|\b(?:options|choices)\b[^.]{0,30}(?:\bnot|n't)\b", re.I
+    r"\b(?:none|not|no)\b[^.]{0,50}\b(?:options?|choices?|listed)\b|\b(?:options|choices)\b[^.]{0,30}(?:\bnot|n't)\b",
+    re.I,
 )
 
 
@@ -96,7 +99,9 @@ def _mentioned_letter(said: list[str], offered: dict[str, str]) -> str | None:
         if not letter or only_plans(said[i]):
             continue
         is_closing = i == len(said) - 1 or (i >= len(said) - 3 and cues.CONCLUDES.match(said[i]))
-        if _PICKS.search(said[i]) or (is_closing and not breaks_off(said[i]) and not _is_listed(said, i, offered)):
+        if _PICKS.search(said[i]) or (
+            is_closing and not breaks_off(said[i]) and not _is_listed(said, i, offered)
+        ):
             return letter
     return None
 
@@ -138,7 +143,12 @@ def _is_listed(said: list[str], i: int, offered: dict[str, str]) -> bool:
     nearby = [s for s in said[max(0, i - 4) : i + 5] if re.match(r"(?i:option |\(?[a-z][).:] ?\S)", s)]
     letters = sorted({letter for s in nearby if (letter := _leading(s, offered))})
     heads = [_leading(s, offered) for s in nearby]
-    return said[i] in nearby and len(letters) > 1 and heads == sorted(heads, key=str) and len(set(heads)) == len(heads)
+    return (
+        said[i] in nearby
+        and len(letters) > 1
+        and heads == sorted(heads, key=str)
+        and len(set(heads)) == len(heads)
+    )
 
 
 def _letter(match: re.Match[str]) -> str:

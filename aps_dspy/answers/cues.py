@@ -21,7 +21,9 @@ CONCLUDES = _cue(
     r"\W{0,5}(?:therefore|thus|hence|so|in (?:conclusion|total|summary|all)|altogether|overall"
     r"|(?:this|that) means)\b"
 )
-SUPPOSES = _cue(r"\b(?:if|whether|suppose|assume|thought?|said|(?:check|verify) \w{2,4}) (?:that )?(?:\w{1,8} ){0,2}$")
+SUPPOSES = _cue(
+    r"\b(?:if|whether|suppose|assume|thought?|said|(?:check|verify) \w{2,4}) (?:that )?(?:\w{1,8} ){0,2}$"
+)
 
 DOUBTS = _cue(r"\b(?:wait|actually|hold on|on second thought|recalculat|re-?evaluat|reconsider)")
 RETRACTS = _cue(
@@ -39,11 +41,14 @@ DECLINES = _cue(
 )
 
 ASIDE = _cue(
-    _LEAD_IN + r"(?:(?:let's|let us|let me|we can|you can|to|as a|quick|sanity|please|just) ){0,2}(?:double.)?"
+    _LEAD_IN
+    + r"(?:(?:let's|let us|let me|we can|you can|to|as a|quick|sanity|please|just) ){0,2}(?:double.)?"
     r"(?:check(?:ing)?|verify(?:ing)?|verification|confirm|note|remember|keep in mind|for (?:example|instance)"
     r"|by the way|if (?:instead|you (?:meant?|want|can|have any))|(?:this|that) (?:includes|assumes|is because))\b"
 )
-COURTESY = _cue(r"\b(?:hope (?:this|that|it)|let me know|feel free|would you like|do you want|thank|good luck)")
+COURTESY = _cue(
+    r"\b(?:hope (?:this|that|it)|let me know|feel free|would you like|do you want|thank|good luck)"
+)
 EXPLAINS = _cue(r"\W{0,5}(?:explanation|reasoning|because|here(?:'s| is) (?:how|why|the))\b")
 
 PLANS = _cue(

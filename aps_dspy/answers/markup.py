@@ -15,7 +15,7 @@ _ANSWER_FIELDS = [
 _SYMBOLS = {
     "times": "*", "cdot": "*", "div": "/", "approx": "=", "pi": "π", "sqrt": "√", "circ": "°", "newline": " ",
 }  # fmt: skip
-_CHARACTERS = str.maketrans("−–‒‐‑﹣×·÷⁄≈’“”\r", "------**//='\"\"\n")
+_CHARACTERS = str.maketrans("−–‒‐‑﹣×·÷⁄≈’“”\r", '------**//=\'""\n')
 _REWRITES = [
     (r"(?:\\[\[(](?:[^\\]|\\[^\[\]()]){0,300}+| \$|\n\$ ?)\Z", r"\g<0> ..."),  # mathematics left open
     (r"<<[^<>\n]{0,200}+>>", ""),  # GSM8K's calculator notes

@@ -24,6 +24,11 @@ def choice_match(
     return stated is not None and stated == extract_choice(_text(gold.answer), options)
 
 
+# An optimizer that is given one of these metrics reads its votes with the same extractor.
+number_match.extractor = extract_number  # type: ignore[attr-defined]
+choice_match.extractor = extract_choice  # type: ignore[attr-defined]
+
+
 def _reply(pred: Any) -> str | None:
     """The prediction's `answer`, or else its last output field."""
     if hasattr(pred, "answer"):

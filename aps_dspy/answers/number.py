@@ -69,7 +69,12 @@ def _declaration(said: list[str], question: Question) -> tuple[Finding, int] | N
             main = main_number(claim, question, results(said[max(0, position - _WORKING) : position]))
             return (Finding(main.value, claim), position) if main else None
         return None
-    if said[1:] and re.fullmatch(r"-?[0-9][0-9,.]*%?", said[0]) and said[0] != "1." and (bare := numerals(said[0])):
+    if (
+        said[1:]
+        and re.fullmatch(r"-?[0-9][0-9,.]*%?", said[0])
+        and said[0] != "1."
+        and (bare := numerals(said[0]))
+    ):
         return Finding(bare[0].value, said[0]), 0
     return None
 
@@ -125,7 +130,9 @@ def _opening(said: list[str], question: Question) -> Finding | None:
         return None
     first = said[0]
     found = standalone(first)
-    leads = len(found) == 1 and found[0].start == 0 and re.match(r" ?\w{0,12}(?:[,.]|$)", first[found[0].end :])
+    leads = (
+        len(found) == 1 and found[0].start == 0 and re.match(r" ?\w{0,12}(?:[,.]|$)", first[found[0].end :])
+    )
     if leads and found[0].value not in question.givens or any(cues.EXPLAINS.match(s) for s in said[1:2]):
         return _conclusion([first.partition(", ")[0] if leads else first], question)
     return None

@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 from aps_dspy.answers.numerals import Numeral, numerals, values
 
 _NEAR = 30  # characters of context on each side of a number
-_OPERATOR_BEFORE = re.compile(r"(?:[\w)%] ?[+*]|[0-9)] ?/|[0-9)] [-x]|\b[a-z] -|[0-9] (?:plus|minus|times)) ?\(?$")
-_OPERATOR_AFTER = re.compile(r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))")
+_OPERATOR_BEFORE = re.compile(
+    r"(?:[\w)%] ?[+*]|[0-9)] ?/|[0-9)] [-x]|\b[a-z] -|[0-9] (?:plus|minus|times)) ?\(?$"
+)
+_OPERATOR_AFTER = re.compile(
+    r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))"
+)
 _DENIED = re.compile(r"(?:\bnot|n't(?: be)?|\binstead of|\brather than|\bstep|#) ?$", re.I)
 _CIRCUMSTANCE = re.compile(
     r"\b(?:in|for|after|over|at|on|per|from|with|within|during|(?<!total )(?<!profit )(?<!average )of"

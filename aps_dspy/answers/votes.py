@@ -17,7 +17,9 @@ from aps_dspy.errors import APSError
 
 Extractor = Callable[..., Any]
 
-NUMBER = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII)
+NUMBER = re.compile(
+    r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII
+)
 WORKING = {"history", "logprobs", "plan", "rationale", "reasoning", "termination_reason", "trajectory"}
 
 

@@ -8,9 +8,10 @@ from aps_dspy.evaluators.base import Evaluator, Frozen, Scorer
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
 from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
 from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
+from aps_dspy.evaluators.transformer import TransformerEvaluator, TransformerScorer
 
-# Every scorer that a policy can hold, save and load. Add TransformerScorer here.
-AnyScorer = Annotated[FixedScorer | LinearScorer, Field(discriminator="kind")]
+# Every scorer that a policy can hold, save and load.
+AnyScorer = Annotated[FixedScorer | LinearScorer | TransformerScorer, Field(discriminator="kind")]
 
 __all__ = [
     "AnyScorer",
@@ -21,6 +22,8 @@ __all__ = [
     "LinearEvaluator",
     "LinearScorer",
     "Scorer",
+    "TransformerEvaluator",
+    "TransformerScorer",
     "good_and_bad",
     "informative",
     "preference_pairs",

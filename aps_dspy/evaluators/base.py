@@ -30,6 +30,14 @@ class Scorer(Frozen, ABC):
     def score(self, texts: Sequence[str]) -> Floats:
         """Inputs by prompts; higher is better. Only differences within a row have a meaning."""
 
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of prompts."""
+
+    def check(self) -> None:
+        """Raise if a file that the scorer needs is missing or has changed."""
+
 
 class Evaluator(ABC):
     """Settings for learning which prompt suits an input. Subclasses are frozen dataclasses."""
@@ -38,6 +46,9 @@ class Evaluator(ABC):
 
     @abstractmethod
     def fit(self, table: OutcomeTable, seed: int = 0) -> "AnyScorer": ...
+
+    def check(self) -> None:  # noqa: B027
+        """Raise if `fit` could not run, before any call is paid for."""
 
 
 class Matrix(Frozen):

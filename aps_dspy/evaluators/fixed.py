@@ -15,6 +15,10 @@ class FixedScorer(Scorer):
     kind: Literal["fixed"] = "fixed"
     scores: tuple[float, ...]
 
+    @property
+    def width(self) -> int:
+        return len(self.scores)
+
     def score(self, texts: Sequence[str]) -> Floats:
         return np.tile(self.scores, (len(texts), 1))
 

@@ -26,6 +26,10 @@ class LinearScorer(Scorer):
     bias: tuple[float, ...]
     weights: Matrix
 
+    @property
+    def width(self) -> int:
+        return len(self.bias)
+
     def score(self, texts: Sequence[str]) -> Floats:
         return _words(texts) @ self.weights.array + self.bias
 

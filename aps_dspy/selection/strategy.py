@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from aps_dspy.evaluators import Evaluator
+import numpy as np
+
+from aps_dspy.evaluators import Evaluator, FixedEvaluator
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.policy import Policy
 
@@ -29,3 +31,7 @@ class Strategy:
     def fit(self, table: OutcomeTable) -> Policy:
         scorer = self.evaluator.fit(table, self.seed)
         return Policy(prompts=tuple(table.prompts), scorer=scorer, k=min(self.k, len(table.prompts)))
+
+
+def best_fixed(table: OutcomeTable) -> int:
+    return int(np.argmax(FixedEvaluator().fit(table).scores))

@@ -3,6 +3,8 @@
 import os
 import re
 import threading
+from collections.abc import Iterable
+from typing import Any
 
 import dspy
 from dspy.lm15 import Request, Response
@@ -22,7 +24,7 @@ class Health:
 
     def __init__(self) -> None:
         self.ever_succeeded = False
-        self.failures: list[tuple[str | None, LMError, dspy.BaseLM]] = []  # Each attempt, with its key.
+        self.failures: list[tuple[str | None, LMError]] = []  # Each attempt, with its key.
         self.down = False  # A request has used up its attempts.
         self._lost_inputs: set[str] = set()
         self._flaws = {"passed": 0, "stayed": 0}
@@ -69,11 +71,13 @@ def flawed(request: Request, response: Response) -> bool:
     return not has_content and response.finish_reason != "content_filter"
 
 
-def without_secrets(text: str, lm: dspy.BaseLM | None = None) -> str:
+def without_secrets(text: str, lms: Iterable[dspy.BaseLM] = ()) -> str:
     """Servers echo keys in their errors."""
-    options = lm.kwargs if lm else {}
-    headers = {**(options.get("headers") or {}), **(options.get("extra_headers") or {})}
-    for name, value in [*os.environ.items(), *options.items(), *headers.items()]:
+    settings: list[tuple[str, Any]] = list(os.environ.items())
+    for lm in lms:
+        for group in (lm.kwargs, lm.kwargs.get("headers"), lm.kwargs.get("extra_headers")):
+            settings += (group or {}).items()
+    for name, value in settings:
         if SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
             text = text.replace(value.removeprefix("Bearer "), "[hidden]")
     return re.sub(r"(?<=://)[^/\s@]+@", "[hidden]@", text)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from aps_dspy.report import Spend
+from aps_dspy.report.spend import Spend
+from aps_dspy.spending.estimate import Stage
 
 
 class Stop(BaseException):
@@ -59,6 +60,17 @@ class Ledger:
             yield
         finally:
             self.release(most_dollars)
+
+    @contextmanager
+    def saving(self, later: Stage) -> Iterator[None]:
+        """Lower the caps for a while, so that they can still pay for a later stage."""
+        caps = self.max_calls, self.max_dollars
+        self.max_calls = None if self.max_calls is None else self.max_calls - later.calls
+        self.max_dollars = None if self.max_dollars is None else self.max_dollars - (later.dollars or 0)
+        try:
+            yield
+        finally:
+            self.max_calls, self.max_dollars = caps
 
     def charge(self, charge: Charge, reused: bool = False) -> None:
         with self._changed:

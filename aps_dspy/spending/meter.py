@@ -106,16 +106,22 @@ class Meter:
         price = price_of(lm, self.prices)
         return Charge(read, written, price.of(read, written) if price else None)
 
-    def stop(self, cause: BaseException, lm: dspy.BaseLM | None = None) -> NoReturn:
+    def stop(self, cause: BaseException) -> NoReturn:
         """End every run. The runner raises `cause` once the calls in flight are recorded."""
-        if isinstance(cause, LMError):
-            hint = f" Run again to resume from {self.journal.folder}." if self.journal else ""
-            cause.message = without_secrets(cause.message, lm)
-            cause.args = (without_secrets(str(cause), lm) + hint,)
-            cause.__cause__ = cause.__context__ = None
         self.cause = self.cause or cause
         self.stopped.set()
         raise Stop
+
+    def explained(self, error: BaseException) -> BaseException:
+        """The same error, with no key in it and with how to resume."""
+        if isinstance(error, LMError):
+            lms = [lm for lm, _ in self._copies.values()]
+            hint = "run again" if self.journal else "run again with a run_dir, which keeps what was paid for"
+            where = f" to resume from {self.journal.folder}" if self.journal else ""
+            error.message = without_secrets(error.message, lms)
+            error.args = (f"{without_secrets(str(error), lms).rstrip('. ')}. Mend that and {hint}{where}.",)
+            error.__cause__ = error.__context__ = None
+        return error
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
         return self
@@ -133,13 +139,13 @@ class Meter:
                 response, charge = self._attempt(lm, request, options)
             except LMError as error:
                 if not is_retryable_lm_error(error) and not about_the_request(error):
-                    self.stop(error, lm)
+                    self.stop(error)
                 if not known_bad:
-                    health.failures.append((key, error, lm))
+                    health.failures.append((key, error))
                 if attempt >= attempts + flaws or about_the_request(error):
                     self._give_up(key)
                     if not known_bad and health.lasts(error, self.run.input_id, started_down):
-                        self.stop(error, lm)
+                        self.stop(error)
                     raise
                 self.stopped.wait(FIRST_WAIT * 2 ** (attempt - flaws - 1))
             else:
@@ -173,13 +179,15 @@ class Meter:
 
     def _stop_if_failures_ate_the_cap(self) -> None:
         if len(failures := list(self._health.failures)) >= 2 * ATTEMPTS:
-            for key in {key for key, _, _ in failures}:
+            for key in {key for key, _ in failures}:
                 self._give_up(key)
-            self.stop(*failures[-1][1:])
+            self.stop(failures[-1][1])
 
 
 def _identity(lm: dspy.BaseLM, options: dict[str, Any]) -> list[Any]:
     """What decides a reply besides the request. DSPy's own cache leaves out the server and the engine."""
     settings = {**lm.kwargs, **options}
-    engine = lm.engine if isinstance(lm.engine, str) else getattr(lm.engine, "identity", type(lm.engine).__name__)
+    engine = (
+        lm.engine if isinstance(lm.engine, str) else getattr(lm.engine, "identity", type(lm.engine).__name__)
+    )
     return [engine, lm.model_type, *(settings.get(name) for name in ("api_base", "base_url", "rollout_id"))]

@@ -4,6 +4,7 @@ The prompt travels in `dspy.context`, so calls on other threads and tasks never 
 """
 
 import asyncio
+import re
 import uuid
 import warnings
 from collections.abc import Callable, Collection
@@ -17,10 +18,13 @@ import dspy
 from aps_dspy.errors import APSError
 from aps_dspy.student.copying import copy_program
 
+STOCK_INSTRUCTIONS = re.compile(r"\AGiven the fields `[^\n]*`, produce the fields `[^\n]*`\.$", re.MULTILINE)
+
 
 class Prompted(dspy.Predict):
     """Mixed into the class of every predictor in a prepared program."""
 
+    aps_name: str
     aps_slots: tuple[str, ...] = ()  # The context entries that hold its prompts: one for each selector.
     aps_lm: Callable[["Prompted", Any], Any] | None = None  # Set by the runner, to meter its calls.
 
@@ -72,6 +76,7 @@ def prepare(student: dspy.Module, predictors: Collection[str] | None = None) -> 
     program.aps_slot = f"aps_prompt_{uuid.uuid4().hex}"
     for name, predictor in found.items():
         predictor.__class__ = _mixed(type(predictor))
+        predictor.aps_name = name
         if name in targets:
             predictor.aps_slots += (program.aps_slot,)
     return program
@@ -86,6 +91,11 @@ def with_prompt(program: dspy.Module, prompt: str, **settings: Any) -> AbstractC
     return dspy.context(**{program.aps_slot: prompt}, aps_prompt=prompt, **settings)
 
 
+def own_instructions(signature: Any) -> str:
+    """The instructions without the sentence that DSPy writes when the user gives none."""
+    return STOCK_INSTRUCTIONS.sub("", signature.instructions).strip()
+
+
 def call(program: dspy.Module, *args: Any, **inputs: Any) -> Any:
     """Run a program from synchronous code, even if it only defines `aforward`."""
     if hasattr(type(program), "forward") or "forward" in vars(program):
@@ -97,7 +107,9 @@ def _resolve(wanted: Collection[str] | None, names: Collection[str]) -> set[str]
     """A module's name stands for the predictors inside it."""
     if wanted is None:
         return set(names)
-    matches = {want: {n for n in names if n == want or n.startswith((f"{want}.", f"{want}["))} for want in wanted}
+    matches = {
+        want: {n for n in names if n == want or n.startswith((f"{want}.", f"{want}["))} for want in wanted
+    }
     if not matches or not all(matches.values()):
         unknown = [want for want, found in matches.items() if not found]
         raise APSError(f"The student has no predictor named {unknown}. It has: {', '.join(names)}.")

@@ -1,0 +1,164 @@
+"""What APS and every baseline share: their settings, the estimate, the caps and the runner."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dspy
+from dspy.teleprompt import Teleprompter
+
+from aps_dspy.answers.votes import Ballot, Extractor
+from aps_dspy.errors import APSError
+from aps_dspy.outcomes.cell import Metric
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.prompts.generate import Ask
+from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.journal import Journal
+from aps_dspy.spending.ledger import Ledger
+from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.prices import Prices, price_of
+from aps_dspy.storage import StrPath
+from aps_dspy.student import holds_tools, prepare
+from aps_dspy.task import Task, checked, shuffled, warn_of_flaws
+
+MIN_INPUTS = 10
+GENERATOR_TOKENS = 200  # A limit on the LM below this would cut instructions short.
+
+Examples = Iterable[dspy.Example]
+
+
+@dataclass(kw_only=True, eq=False)
+class Method(Teleprompter, ABC):
+    metric: Metric
+    max_calls: int = 3000
+    max_dollars: float | None = None
+    prices: Prices | None = None  # Model name to dollars for a million input and output tokens.
+    run_dir: StrPath | None = None
+    seed: int = 0
+    num_threads: int | None = None
+    prompt_model: dspy.BaseLM | None = None  # Writes the prompts.
+    task_model: dspy.BaseLM | None = None  # Answers during compile, in place of the student's own LMs.
+    batch_api: bool = False
+    predictors: Collection[str] | None = None  # Those that get the prompt; all by default.
+    vote_field: str | None = None
+    extractor: Extractor | None = None
+    repeatable: bool = False  # The program's tools are safe to run several times on one input.
+
+    def __post_init__(self) -> None:
+        if not callable(self.metric):
+            raise APSError("metric must be a function of an example and a prediction.")
+        require_count("max_calls", self.max_calls, least=0)
+        require_count("num_threads", self.num_threads or 1)
+        if self.max_dollars is not None and not self.max_dollars > 0:
+            raise APSError(f"max_dollars must be above zero, not {self.max_dollars!r}.")
+
+    @abstractmethod
+    def stages(self, task: Task) -> Sequence[Stage]:
+        """The planned cost. Raises if the caps are too small."""
+
+    def estimate(
+        self, student: dspy.Module, *, trainset: Examples, valset: Examples | None = None
+    ) -> Estimate:
+        """What `compile` will spend. It makes no LM call."""
+        return Estimate(tuple(self.stages(self.task(student, trainset, valset))))
+
+    def task(self, student: dspy.Module, trainset: Examples, valset: Examples | None = None) -> Task:
+        program = prepare(student, self.predictors)
+        train, validation = checked(trainset, "trainset"), checked(valset or [], "valset")
+        if not train:
+            raise APSError("The training set is empty.")
+        warn_of_flaws(train, "training")
+        solvers = [self.task_model or predictor.lm or dspy.settings.lm for predictor in program.predictors()]
+        generator = self.prompt_model or self.task_model or dspy.settings.lm or solvers[-1]
+        ballot = self.ballot(sorted({name for example in train[:100] for name in example.labels()}))
+        return Task(
+            program,
+            shuffled(train, self.seed),
+            shuffled(validation, self.seed),
+            ballot,
+            solvers,
+            generator,
+            self.prices,
+            discount=0.5 if self.batch_api else 1,
+        )
+
+    def ballot(self, labelled: Iterable[str] = ()) -> Ballot:
+        """The ready metrics bring their extractor, so that votes are read as answers are graded."""
+        return Ballot(
+            self.vote_field, tuple(labelled), self.extractor or getattr(self.metric, "extractor", None)
+        )
+
+    @contextmanager
+    def runner(self, task: Task) -> Iterator[Runner]:
+        for lm in filter(None, [*task.solvers, task.generator] if self.max_dollars else []):
+            if not price_of(lm, self.prices):
+                raise APSError(f"max_dollars needs a price for {lm.model}. Give it in `prices`.")
+        with ExitStack() as stack:
+            journal = None if self.run_dir is None else stack.enter_context(closing(Journal(self.run_dir)))
+            meter = Meter(Ledger(self.max_calls, self.max_dollars), journal, self.prices)
+            threads = self.num_threads or dspy.settings.num_threads
+            kind = Runner
+            if self.batch_api:
+                from aps_dspy.outcomes.batch import BatchRunner as kind
+
+                kind.check(task, journal)
+            yield kind(meter, two_arguments(self.metric), task.ballot, threads, self.task_model)
+
+    def asker(self, runner: Runner, task: Task, temperature: float = 1.0) -> Ask:
+        """Sends plain requests to the generator, as fresh samples."""
+        if (lm := task.generator) is None:
+            raise APSError("No LM is set. Call dspy.configure(lm=...) or pass prompt_model.")
+        options: dict[str, Any] = {"temperature": temperature}
+        if self.prompt_model and lm.kwargs.get("temperature"):
+            options = {}
+        if "max_completion_tokens" in lm.kwargs or lm.kwargs.get("temperature") == 1:
+            options = {}  # A reasoning model accepts no other temperature.
+        if 0 < (lm.kwargs.get("max_tokens") or 0) < GENERATOR_TOKENS and not self.prompt_model:
+            options["max_tokens"] = GENERATOR_TOKENS
+        return partial(runner.ask, lm, **options)
+
+    def affordable_inputs(self, task: Task, setup: Stage, prompts: int, available: int | None = None) -> int:
+        """How many inputs can be run under every prompt after `setup`. Refuses too few to learn from."""
+        available = len(task.trainset) if available is None else available
+        least = min(MIN_INPUTS, available)
+        row = task.runs("", prompts)
+        if (needed := setup.calls + least * row.calls) > self.max_calls:
+            raise APSError(
+                f"max_calls={self.max_calls} is too small to learn anything. The smallest that works is "
+                f"{needed}: {prompts} prompts on {least} inputs"
+                + (f", after {setup.calls} other calls." if setup.calls else ".")
+            )
+        inputs = min(available, (self.max_calls - setup.calls) // row.calls)
+        if self.max_dollars and row.dollars:
+            # Replies may be shorter than assumed, so only their inputs are certain to be paid for.
+            certain = task.runs("", prompts, replies=False).dollars or 0
+            if least * certain > self.max_dollars:
+                raise APSError(
+                    f"max_dollars={self.max_dollars:g} is too small to learn anything: {prompts} prompts on "
+                    f"{least} inputs cost about ${(setup.dollars or 0) + least * row.dollars:.4f}."
+                )
+            inputs = min(inputs, max(least, int((self.max_dollars - (setup.dollars or 0)) / row.dollars)))
+        return inputs
+
+    def refuse_unsafe_votes(self, program: dspy.Module, k: int) -> None:
+        if k > 1 and not self.repeatable and holds_tools(program):
+            raise APSError(
+                f"k={k} would run this program's tools up to {k} times for one input. "
+                "Use k=1, or pass repeatable=True if that is safe."
+            )
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise APSError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def two_arguments(metric: Metric) -> Metric:
+    """GEPA's metrics require three more arguments, which are None outside its reflection."""
+    parameters = inspect.signature(metric).parameters.values()
+    required = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    return lambda example, prediction: metric(example, prediction, *[None] * (required - 2))

@@ -1,0 +1,48 @@
+"""The paper's request: the prompt, then the question, and no format to follow."""
+
+from typing import Any
+
+import dspy
+from dspy.adapters import Prompt
+from dspy.adapters.base import user_message
+from dspy.adapters.utils import parse_value
+from dspy.lm15 import Message, TextPart
+from dspy.utils.exceptions import AdapterParseError
+
+from aps_dspy.errors import APSError
+from aps_dspy.student import as_text
+from aps_dspy.student.prompting import own_instructions
+
+
+class PlainAdapter(dspy.Adapter):
+    """Sends the instructions and the inputs as one message. The whole reply is the one output field."""
+
+    def format(self, signature: Any, demos: list[Any], inputs: dict[str, Any]) -> Prompt:
+        output, messages = _output_field(signature), []
+        for demo in demos:
+            if output in demo:
+                messages += [_request(signature, demo), Message.assistant(as_text(demo[output]) or " ")]
+        return Prompt(messages=(*messages, _request(signature, inputs)))
+
+    def parse(self, signature: Any, completion: str) -> dict[str, Any]:
+        name = _output_field(signature)
+        try:
+            return {name: parse_value(completion.strip(), signature.output_fields[name].annotation)}
+        except ValueError as error:
+            raise AdapterParseError("PlainAdapter", signature, completion, str(error)) from None
+
+
+def _output_field(signature: Any) -> str:
+    if len(signature.output_fields) != 1:
+        raise APSError(f"PlainAdapter needs one output field, and {signature.signature!r} has more.")
+    return next(iter(signature.output_fields))
+
+
+def _request(signature: Any, inputs: Any) -> Message:
+    values = [inputs[name] for name in signature.input_fields if name in inputs]
+    text = "\n\n".join(filter(None, [own_instructions(signature), *map(as_text, values)]))
+    # Only real attachments are expanded: text that imitates DSPy's markers stays text.
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    media = [item for item in items if isinstance(item, dspy.Type) and not as_text(item)]
+    attached = [part for item in media for part in user_message(item.serialize_model()).parts]
+    return Message.user((TextPart(text or " "), *attached))

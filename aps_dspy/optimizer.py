@@ -1,0 +1,133 @@
+"""Automatic Prompt Selection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import dspy
+
+from aps_dspy.errors import APSError
+from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
+from aps_dspy.method import Examples, Method, require_count
+from aps_dspy.outcomes.recorded import FILE_NAME, Recorded
+from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.plan import Plan, plan_for
+from aps_dspy.program import PromptSelector
+from aps_dspy.prompts.database import Database
+from aps_dspy.prompts.generate import generate
+from aps_dspy.report import Report, Spend, assess
+from aps_dspy.report.validation import validate
+from aps_dspy.selection import Strategy
+from aps_dspy.spending.estimate import Stage
+from aps_dspy.storage import StrPath
+from aps_dspy.student import input_text, inputs_of, prepare
+from aps_dspy.task import Task
+
+
+@dataclass(kw_only=True, eq=False)
+class APS(Method):
+    """Compiles a program into one that picks its prompt for each input. `Method` has the shared settings."""
+
+    prompts: Sequence[str] | None = None  # Your own candidates; None has them written for each cluster.
+    k: int = 1  # The most prompts that may vote on one input.
+    output_budget: float | None = None  # 0.5 aims at half the output tokens of the best fixed prompt.
+    database: Database = Database()
+    evaluator: Evaluator = LinearEvaluator()
+    voting: Literal["learned", "majority"] = "learned"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("k", self.k)
+        if self.prompts is not None:
+            if isinstance(self.prompts, str) or not all(isinstance(prompt, str) for prompt in self.prompts):
+                raise APSError("prompts must be a list of strings.")
+            self.prompts = tuple(self.prompts)
+        self.strategy = Strategy(self.evaluator, self.k, self.output_budget, self.voting, self.seed)
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """The paper's settings. Any setting of `APS` or of `Database` can be changed by name."""
+        database = Database(
+            clusters=10,
+            prompts_per_cluster=3,
+            demonstrations=10,
+            meta_prompt="paper",
+            inputs_per_cluster=10,
+            cluster_fields=("rationale",),
+        )
+        changes = {
+            field.name: settings.pop(field.name) for field in fields(Database) if field.name in settings
+        }
+        database = replace(settings.pop("database", database), **changes)
+        written = (
+            0 if settings.get("prompts") is not None else database.clusters * database.prompts_per_cluster
+        )
+        inputs = database.clusters * (database.inputs_per_cluster or 10)
+        calls = written + inputs * (1 + (written or len(settings["prompts"])))
+        paper = {"k": 5, "voting": "majority", "evaluator": TransformerEvaluator(), "max_calls": calls}
+        return cls(**paper | settings, database=database)
+
+    def compile(
+        self, student: dspy.Module, *, trainset: Examples, teacher: Any = None, valset: Examples | None = None
+    ) -> PromptSelector:
+        """Runs the whole program once for each prompt and input. `student` is left as it was."""
+        task = self.task(student, trainset, valset)
+        plan = self._plan(task)
+        self.evaluator.check()
+        with self.runner(task) as runner:
+            # 1. The prompt database.
+            layout = self.database.lay_out(
+                task.trainset, plan.clusters, plan.written, task.instructions, self.seed
+            )
+            candidates = self.prompts
+            if candidates is None:
+                candidates = generate(
+                    self.asker(runner, task), layout.orders, self.database.encoder, plan.spare_calls
+                )
+            prompts = list(dict.fromkeys(["", *candidates]))
+
+            # 2. The outcomes, and an evaluator that is fitted to them.
+            with runner.meter.ledger.saving(plan.validation):
+                table = runner.label(task.program, layout.to_label, prompts)
+            recorded = self._record(task, table, layout.shown)
+            policy = self.strategy.fit(table)
+
+            # 3. The ranking and vote, scored on inputs that they did not learn from.
+            validation = validate(runner, task.program, plan.valset, policy, table)
+        assessment = assess(self.strategy, policy, table, unscored=recorded.unscored, validation=validation)
+        notes = (*plan.notes(len(prompts), validation), *policy.notes)
+        report = Report(spend=runner.meter.ledger.spend, assessment=assessment, notes=notes)
+        return PromptSelector.of(task.program, task.ballot, policy, report)
+
+    def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
+        """A selector from recorded outcomes, or from the run folder of a compile, with no LM call."""
+        program = prepare(student, self.predictors)
+        self.refuse_unsafe_votes(program, self.k)
+        recorded = (
+            Recorded.of(outcomes, [], ())
+            if isinstance(outcomes, OutcomeTable)
+            else Recorded.from_run(outcomes)
+        )
+        table = recorded.table
+        policy = self.strategy.fit(table)
+        assessment = assess(self.strategy, policy, table, unscored=recorded.unscored)
+        report = Report(spend=Spend(dollars=0), assessment=assessment, notes=policy.notes)
+        return PromptSelector.of(program, self.ballot(recorded.labelled_fields), policy, report)
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        return self._plan(task).stages
+
+    def _plan(self, task: Task) -> Plan:
+        self.refuse_unsafe_votes(task.program, self.k)
+        return plan_for(self, task)
+
+    def _record(self, task: Task, table: OutcomeTable, shown: Sequence[dspy.Example]) -> Recorded:
+        if not table.inputs:
+            raise APSError("The cap was reached before one input had been run under every prompt. Raise it.")
+        seen = {input_text(inputs_of(example)) for example in shown} - {""}
+        unscored = [row for row, text in enumerate(table.inputs) if text in seen]
+        recorded = Recorded.of(table, unscored, task.ballot.labelled)
+        if self.run_dir is not None:
+            recorded.save(Path(self.run_dir) / FILE_NAME)
+        return recorded

@@ -1,0 +1,117 @@
+"""The one runner behind every method: it runs programs and plain requests under the meter."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import dspy
+from dspy.clients.call_result import response_text
+from dspy.clients.requests import build_request
+from dspy.utils.exceptions import LMError
+
+from aps_dspy.answers.votes import Ballot
+from aps_dspy.outcomes.cell import Cell, Metric, run_cell
+from aps_dspy.outcomes.parallel import fill
+from aps_dspy.outcomes.table import MISSING, OutcomeTable, Status
+from aps_dspy.outcomes.watch import Originals, watched
+from aps_dspy.spending.journal import digest
+from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.run import Run
+from aps_dspy.student import input_text, inputs_of, with_prompt
+
+Result = TypeVar("Result")
+
+HOPELESS_RUNS = 20  # If the program raises on this many replies and reads none, it has a bug.
+
+
+@dataclass
+class Runner:
+    meter: Meter
+    metric: Metric
+    ballot: Ballot = Ballot()
+    threads: int = 8
+    task_model: dspy.BaseLM | None = None
+
+    def label(
+        self,
+        program: dspy.Module,
+        examples: Sequence[dspy.Example],
+        prompts: Sequence[str],
+        columns: Sequence[Sequence[int]] | None = None,
+    ) -> OutcomeTable:
+        """Every prompt on as many examples as fit. `columns` limits each row to some of the prompts."""
+        columns = columns or [range(len(prompts))] * len(examples)
+        cells = self.run(program, examples, [[prompts[j] for j in row] for row in columns], keep=False)
+        # A wrong answer must not outscore a poor one where the metric goes below zero.
+        worst = min([0.0, *(cell.outcome.score or 0 for row in cells for cell in row)])
+        rows = [[MISSING] * len(prompts) for _ in cells]
+        for row, asked, results in zip(rows, columns, cells, strict=False):
+            for j, cell in zip(asked, results, strict=True):
+                wrong = cell.outcome.status is Status.BAD_FORMAT
+                row[j] = replace(cell.outcome, score=worst) if wrong else cell.outcome
+        return OutcomeTable([input_text(inputs_of(e)) for e in examples[: len(rows)]], list(prompts), rows)
+
+    def run(
+        self,
+        program: dspy.Module,
+        examples: Sequence[dspy.Example],
+        prompts: Sequence[Sequence[str]],
+        keep: bool = True,
+        title: str = "Labelling",
+    ) -> list[list[Cell]]:
+        """Run a prepared program on each example under its list of prompts. `keep` keeps the predictions."""
+        copy = watched(program, self.meter, self.task_model)
+        originals = Originals(copy, self.meter)
+        seen: Counter[str] = Counter()
+        read: list[bool] = []
+
+        def cell(example: dspy.Example, input_id: str, prompt: str) -> Cell:
+            run = Run(input_id)
+            with with_prompt(copy, prompt, aps_run=run, trace=[]):
+                result = run_cell(copy, example, run, self.metric, self.ballot)
+            read.append(not isinstance(result.error, ValueError))
+            if len(read) == HOPELESS_RUNS and result.error and not any(read):
+                raise result.error
+            return result if keep or result.outcome.score is None else Cell(result.outcome)
+
+        def row(example: dspy.Example, asked: Sequence[str]) -> list[Callable[[], Cell]]:
+            seen[name := digest(inputs_of(example))] += 1
+            return [partial(cell, example, f"{name}-{seen[name]}", prompt) for prompt in asked]
+
+        rows = [row(example, asked) for example, asked in zip(examples, prompts, strict=True)]
+        with dspy.context(callbacks=[*dspy.settings.callbacks, originals]):
+            cells = self._fill(rows, len(program.predictors()), title)
+        self._count([cell for row in cells for cell in row])
+        return cells
+
+    def ask(self, lm: dspy.BaseLM, texts: Sequence[str], draw: int = 0, **options: Any) -> list[str]:
+        """The replies to plain requests, "" where one failed. Each text and `draw` is a fresh sample."""
+        metered = self.meter.wrap(lm)
+
+        def reply(index: int, text: str) -> str:
+            with dspy.context(aps_run=Run(f"request {draw}-{index}")):
+                try:
+                    response = metered(build_request(metered, text, options), rollout_id=f"{draw}-{index}")
+                except LMError:
+                    return ""
+            return response_text(response) or ""
+
+        rows = [[partial(reply, index, text)] for index, text in enumerate(texts)]
+        return [row[0] for row in self._fill(rows, 1, "Writing prompts")]
+
+    def _count(self, cells: list[Cell]) -> None:
+        statuses = Counter(cell.outcome.status for cell in cells)
+        spend = self.meter.ledger.spend
+        spend.failed += statuses[Status.FAILED]
+        spend.bad_format += statuses[Status.BAD_FORMAT]
+        spend.cut_off += statuses[Status.CUT_OFF]
+        if cells and statuses[Status.FAILED] == len(cells) and (error := cells[-1].error):
+            raise self.meter.explained(error)
+
+    def _fill(
+        self, rows: Sequence[Sequence[Callable[[], Result]]], calls_each: int, title: str
+    ) -> list[list[Result]]:
+        with self.meter.watching():
+            return fill(rows, self.meter, self.threads, calls_each, title)

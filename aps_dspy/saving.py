@@ -1,0 +1,93 @@
+"""What a selector has learned, as a DSPy parameter, so that a parent module saves and loads it too."""
+
+from typing import Any, ClassVar
+
+import dspy
+from dspy.predict.parameter import Parameter
+
+from aps_dspy.answers import extract_choice, extract_number
+from aps_dspy.answers.votes import Ballot, Extractor
+from aps_dspy.errors import APSError
+from aps_dspy.evaluators import Frozen
+from aps_dspy.report import Report
+from aps_dspy.selection import Policy
+from aps_dspy.storage import Versioned
+from aps_dspy.student import prompted
+
+EXTRACTORS: dict[str, Extractor] = {"extract_number": extract_number, "extract_choice": extract_choice}
+
+
+class SavedPredictor(Frozen):
+    fields: str
+    prompted: bool
+
+
+class SavedSelector(Versioned):
+    FORMAT: ClassVar[str] = "aps-selector"
+
+    predictors: dict[str, SavedPredictor]
+    policy: Policy
+    vote_field: str | None = None
+    labelled_fields: tuple[str, ...] = ()
+    extractor: str | None = None  # Only a name: a file never holds code.
+    report: Report | None = None
+    recipe: dict[str, Any] | None = None  # How the command line built the student.
+
+
+class Selection(Parameter):
+    def __init__(self, student: dspy.Module, ballot: Ballot) -> None:
+        self.student = student
+        self.ballot = ballot
+        self.policy: Policy | None = None
+        self.report: Report | None = None
+        self.recipe: dict[str, Any] | None = None
+
+    def reset(self) -> None:
+        """Other optimizers reset every parameter before they start. The selector stays."""
+
+    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        if self.policy is None:
+            raise APSError("This selector has not been compiled or loaded, so there is nothing to save.")
+        targets, extractor = prompted(self.student), self.ballot.extractor
+        name = extractor and getattr(extractor, "__name__", "custom")
+        return SavedSelector(
+            predictors={
+                name: SavedPredictor(fields=predictor.signature.signature, prompted=name in targets)
+                for name, predictor in self.student.named_predictors()
+            },
+            policy=self.policy,
+            vote_field=self.ballot.field,
+            labelled_fields=self.ballot.labelled,
+            extractor=name if EXTRACTORS.get(name or "") is extractor else f"the user's {name}",
+            report=self.report,
+            recipe=self.recipe,
+        ).to_json()
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        saved = SavedSelector.from_json(state, "The saved selector")
+        predictors = dict(self.student.named_predictors())
+        _check_same(saved.predictors, predictors)
+        extractor = self.ballot.extractor or EXTRACTORS.get(saved.extractor or "")
+        if saved.extractor and not extractor and saved.policy.k > 1:
+            raise APSError(
+                f"This selector votes with {saved.extractor}. Pass it: PromptSelector(student, extractor=...)."
+            )
+        saved.policy.scorer.check()
+        slot = self.student.aps_slot
+        for name, predictor in predictors.items():
+            others = tuple(other for other in predictor.aps_slots if other != slot)
+            predictor.aps_slots = (*others, slot) if saved.predictors[name].prompted else others
+        self.ballot = Ballot(saved.vote_field, saved.labelled_fields, extractor)
+        self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
+
+
+def _check_same(saved: dict[str, SavedPredictor], predictors: dict[str, dspy.Predict]) -> None:
+    theirs = {name: predictor.fields for name, predictor in saved.items()}
+    ours = {name: predictor.signature.signature for name, predictor in predictors.items()}
+    if theirs != ours:
+        listed = [
+            "; ".join(f"{name!r} ({fields})" for name, fields in side.items()) for side in (theirs, ours)
+        ]
+        raise APSError(
+            f"The selector was compiled for another student. Its predictors: {listed[0]}. This one's: {listed[1]}."
+        )
