@@ -1,6 +1,6 @@
 """Automatic Prompt Selection for DSPy: a program that picks its prompt for each input."""
 
-from aps_dspy.answers import choice_match, extract_choice, extract_number, number_match
+from aps_dspy.answers import choice_match, extract_choice, extract_number, number_match, text_match
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import LinearEvaluator, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
@@ -25,4 +25,5 @@ __all__ = [
     "extract_number",
     "local_lm",
     "number_match",
+    "text_match",
 ]

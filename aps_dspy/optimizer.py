@@ -77,9 +77,7 @@ class APS(Method):
         self.evaluator.check()
         with self.runner(task) as runner:
             # 1. The prompt database.
-            layout = self.database.lay_out(
-                task.trainset, plan.clusters, plan.written, task.instructions, self.seed
-            )
+            layout = self.database.lay_out(task.trainset, plan.clusters, plan.written, task.brief, self.seed)
             candidates = self.prompts
             if candidates is None:
                 candidates = generate(

@@ -58,7 +58,7 @@ def plan_for(aps: "APS", task: Task) -> Plan:
     prompts = written + 1
     if aps.prompts is not None:
         written, prompts = 0, len({"", *aps.prompts})
-    sample = meta_prompt(task.trainset[: database.demonstrations], task.instructions)
+    sample = meta_prompt(task.trainset[: database.demonstrations], task.brief)
     writing = task.requests(f"write {written} prompts", written, sample)
 
     available = len(task.trainset)

@@ -13,11 +13,11 @@ from dspy.utils.saving import get_dependency_versions
 
 from aps_dspy.answers.votes import Ballot, Extractor
 from aps_dspy.errors import APSError
-from aps_dspy.evaluators.weights import bundle, unbundle
+from aps_dspy.evaluators.weights import bundle
 from aps_dspy.report import Report
 from aps_dspy.saving import SavedSelector, Selection
 from aps_dspy.selection import Policy, Ranked
-from aps_dspy.storage import StrPath, read_json, write_text
+from aps_dspy.storage import StrPath, write_text
 from aps_dspy.student import call, input_text, prepare
 from aps_dspy.voting import Vote
 
@@ -91,9 +91,7 @@ class PromptSelector(dspy.Module):
         write_text(path, dumps(state, indent=2) + "\n")
 
     def load(self, path: StrPath, allow_pickle: bool = False, allow_unsafe_lm_state: bool = False) -> None:
-        state = read_json(path)
-        SavedSelector.from_json(state.get("selection") if isinstance(state, dict) else None, path)
-        unbundle(state["selection"]["policy"]["scorer"], Path(path))
+        state = SavedSelector.read(path)
         try:
             self.load_state(state)
         except (KeyError, TypeError, AttributeError) as error:

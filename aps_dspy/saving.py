@@ -1,20 +1,23 @@
 """What a selector has learned, as a DSPy parameter, so that a parent module saves and loads it too."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import dspy
 from dspy.predict.parameter import Parameter
 
 from aps_dspy.answers import extract_choice, extract_number
+from aps_dspy.answers.metrics import plain_text
 from aps_dspy.answers.votes import Ballot, Extractor
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import Frozen
+from aps_dspy.evaluators.weights import unbundle
 from aps_dspy.report import Report
 from aps_dspy.selection import Policy
-from aps_dspy.storage import Versioned
+from aps_dspy.storage import StrPath, Versioned, read_json
 from aps_dspy.student import prompted
 
-EXTRACTORS: dict[str, Extractor] = {"extract_number": extract_number, "extract_choice": extract_choice}
+EXTRACTORS: dict[str, Extractor] = {f.__name__: f for f in (extract_number, extract_choice, plain_text)}
 
 
 class SavedPredictor(Frozen):
@@ -32,6 +35,18 @@ class SavedSelector(Versioned):
     extractor: str | None = None  # Only a name: a file never holds code.
     report: Report | None = None
     recipe: dict[str, Any] | None = None  # How the command line built the student.
+
+    @classmethod
+    def in_file(cls, path: StrPath) -> "SavedSelector":
+        return cls.from_json(cls.read(path)["selection"], path)
+
+    @classmethod
+    def read(cls, path: StrPath) -> dict[str, Any]:
+        """The whole file, checked, with the path of any weights resolved."""
+        state = read_json(path)
+        cls.from_json(state.get("selection") if isinstance(state, dict) else None, path)
+        unbundle(state["selection"]["policy"]["scorer"], Path(path))
+        return state
 
 
 class Selection(Parameter):

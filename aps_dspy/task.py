@@ -12,6 +12,7 @@ from dspy.lm15 import Request
 
 from aps_dspy.answers.votes import Ballot
 from aps_dspy.errors import APSError
+from aps_dspy.prompts.meta_prompts import Brief
 from aps_dspy.spending.estimate import ASSUMED_REPLY_TOKENS, Stage
 from aps_dspy.spending.journal import digest
 from aps_dspy.spending.prices import Price, Prices, price_of, request_text, rough_tokens
@@ -37,11 +38,12 @@ class Task:
         return len(self.solvers)
 
     @cached_property
-    def instructions(self) -> str:
-        """What the user has told the predictors that take the prompt."""
+    def brief(self) -> Brief:
         predictors = dict(self.program.named_predictors())
         texts = (own_instructions(predictors[name].signature) for name in prompted(self.program))
-        return "\n".join(dict.fromkeys(filter(None, texts)))
+        signatures = [vars(module).get("signature") for _, module in self.program.named_sub_modules()]
+        outputs = {name for signature in signatures for name in getattr(signature, "output_fields", ())}
+        return Brief("\n".join(dict.fromkeys(filter(None, texts))), frozenset(outputs))
 
     def runs(self, name: str, count: int, replies: bool = True) -> Stage:
         """The cost of running the program `count` times."""

@@ -1,7 +1,7 @@
 """Read the final answer that a free-form reply states, without a model and without the gold answer."""
 
 from aps_dspy.answers.choice import extract_choice
-from aps_dspy.answers.metrics import choice_match, number_match
+from aps_dspy.answers.metrics import choice_match, number_match, text_match
 from aps_dspy.answers.number import extract_number
 
-__all__ = ["choice_match", "extract_choice", "extract_number", "number_match"]
+__all__ = ["choice_match", "extract_choice", "extract_number", "number_match", "text_match"]

@@ -1,0 +1,41 @@
+"""The `aps` command. Each subcommand has a file of its own."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+from dspy.utils.exceptions import DSPyError
+
+from aps_dspy.errors import APSError
+from aps_dspy.spending.faults import without_secrets
+
+app = App(name="aps", help="Automatic Prompt Selection for DSPy.", result_action="return_value")
+for command in ("demo", "compile", "run", "show", "compare", "eval", "tasks"):
+    app.command(f"aps_dspy.cli.{command}:{command}_command", name=command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Mistakes end in one line and exit status 1. Anything else is a bug, and keeps its traceback."""
+    logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # The report counts cut-off replies.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"aps: warning: {message}", file=sys.stderr
+            )
+            app(arguments, exit_on_error=False, print_error=False, suppress_keyboard_interrupt=False)
+    except KeyboardInterrupt:
+        print("aps: interrupted. Run the same command to resume.", file=sys.stderr, flush=True)
+        if arguments is None:
+            os._exit(130)  # After a second Ctrl-C, don't wait for the calls in flight.
+        return 130
+    except Exception as error:
+        notes = getattr(error, "__notes__", [])
+        if not notes and not isinstance(error, APSError | CycloptsError | DSPyError | OSError):
+            raise
+        text = " ".join([*notes, repr(error)]) if notes and not isinstance(error, DSPyError) else str(error)
+        print("aps:", without_secrets(" ".join(text.split())), file=sys.stderr)
+        return 1
+    return 0

@@ -11,7 +11,7 @@ import dspy
 from aps_dspy.encoder import DEFAULT_ENCODER
 from aps_dspy.prompts.clusters import MAX_CLUSTERED, cluster, cluster_count
 from aps_dspy.prompts.generate import Order
-from aps_dspy.prompts.meta_prompts import PLAIN, STYLES, Style, meta_prompt
+from aps_dspy.prompts.meta_prompts import PLAIN, STYLES, Brief, Style, meta_prompt
 from aps_dspy.student import as_text, input_text, inputs_of
 
 MAX_CLUSTERS = 10
@@ -44,7 +44,7 @@ class Database:
         )
 
     def lay_out(
-        self, examples: Sequence[dspy.Example], clusters: int, prompts: int, task: str, seed: int
+        self, examples: Sequence[dspy.Example], clusters: int, prompts: int, brief: Brief, seed: int
     ) -> Layout:
         """`examples` come shuffled, so the first of them are a random sample."""
         if not prompts and not self.inputs_per_cluster:
@@ -55,7 +55,7 @@ class Database:
         for number in range(prompts):
             style = self._style(number - len(groups))
             shown = [examples[i] for i in demos[number % len(groups)]]
-            orders.append(Order(meta_prompt(shown, task, style), style.ending))
+            orders.append(Order(meta_prompt(shown, brief, style), style.ending))
         seen = {i for group in demos for i in group}
         if self.inputs_per_cluster:
             # Taking turns keeps the clusters even if the cap comes early. Small ones leave room for others.

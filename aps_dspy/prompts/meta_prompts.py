@@ -32,22 +32,40 @@ STYLES = (
 )
 
 
-def meta_prompt(demonstrations: Sequence[dspy.Example], task: str = "", style: Style = PLAIN) -> str:
-    """`task` is the user's own instruction, which the prompt will follow."""
-    parts = [
+class Brief(NamedTuple):
+    """What the generator is told about the program."""
+
+    instructions: str  # The user's own, which the prompt will follow.
+    outputs: frozenset[str]
+
+    def show(self, example: dspy.Example) -> str:
+        """Labels that the program doesn't produce, such as a rationale, are left out."""
+        labels = dict(example.labels().items())
+        produced = {name: value for name, value in labels.items() if name in self.outputs}
+        return f"Input: {_fields(inputs_of(example))}\nOutput: {_fields(produced or labels)}"
+
+    @property
+    def reminder(self) -> str:
+        told = clip(self.instructions, MAX_TASK_CHARACTERS)
+        return f"The assistant has already been told: {told}" if told else ""
+
+
+def meta_prompt(demonstrations: Sequence[dspy.Example], brief: Brief, style: Style = PLAIN) -> str:
+    request = (
+        "Write one instruction that tells an assistant how to get the correct output for any input like these.",
+        style.wish,
+        "Do not mention these examples. Reply with the instruction alone, in one or two sentences.",
+    )
+    return paragraphs(
         "Here are some inputs, each with its correct output.",
-        *map(demonstration, demonstrations),
-        f"The assistant has already been told: {clip(task, MAX_TASK_CHARACTERS)}" if task else "",
-        "Write one instruction that tells an assistant how to get the correct output for any input like "
-        f"these. {style.wish} Do not mention these examples. Reply with the instruction alone, in one or "
-        "two sentences.".replace("  ", " "),
-    ]
-    return "\n\n".join(filter(None, parts))
+        *map(brief.show, demonstrations),
+        brief.reminder,
+        " ".join(filter(None, request)),
+    )
 
 
-def demonstration(example: dspy.Example) -> str:
-    labels = dict(example.labels().items())
-    return f"Input: {_fields(inputs_of(example))}\nOutput: {_fields(labels)}"
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
 def _fields(fields: dict[str, object]) -> str:

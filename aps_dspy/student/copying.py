@@ -5,6 +5,7 @@ from types import MethodType
 from typing import Any, TypeVar, get_args
 
 import dspy
+from dspy.predict.parameter import Parameter
 
 Program = TypeVar("Program", bound=dspy.Module)
 
@@ -16,11 +17,12 @@ def copy_program(program: Program, replace: Callable[[Any], Any] = lambda part: 
     def copy(part: Any) -> Any:
         if id(part) in copies:
             return copies[id(part)]
-        if isinstance(part, dspy.Module):
+        if isinstance(part, dspy.Module | Parameter):
             clone = copies[id(part)] = object.__new__(type(part))
             vars(clone).update({name: copy(value) for name, value in vars(part).items() if name != "history"})
-            clone.history = []
-            clone._compiled = False  # DSPy neither lists nor saves the predictors of a compiled child.
+            if isinstance(part, dspy.Module):
+                clone.history = []
+                clone._compiled = False  # DSPy neither lists nor saves the predictors of a compiled child.
             return clone
         if type(part) in (list, tuple):
             return type(part)(map(copy, part))

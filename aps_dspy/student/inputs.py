@@ -1,5 +1,6 @@
 """The text of an input, as clustering and the evaluators read it."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, is_dataclass
 from datetime import date
@@ -48,3 +49,17 @@ def _lines(value: Any) -> Iterator[str]:
         yield from _lines(dict(value))
     elif is_dataclass(value) and not isinstance(value, type):
         yield from _lines(asdict(value))
+
+
+def input_names(program: dspy.Module) -> list[str]:
+    """The inputs that a program requires: its `forward`'s own, or else those of its signature."""
+    forward = getattr(type(program), "forward", None) or type(program).aforward
+    parameters = list(inspect.signature(forward).parameters.values())[1:]
+    if named := [
+        p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    ]:
+        return named
+    signatures = (vars(module).get("signature") for _, module in program.named_sub_modules())
+    return list(
+        next(signature.input_fields for signature in signatures if hasattr(signature, "input_fields"))
+    )

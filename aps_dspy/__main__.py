@@ -1,0 +1,3 @@
+from aps_dspy.cli import main
+
+raise SystemExit(main())

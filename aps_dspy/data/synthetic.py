@@ -1,0 +1,72 @@
+"""A synthetic workload of four kinds of input. No input says what to do with it, so the prompt must."""
+
+import calendar
+import random
+import re
+from itertools import product
+from typing import Any
+
+import dspy
+
+CITIES = {
+    "Australia": "Sydney Melbourne Perth Brisbane Adelaide",
+    "Brazil": "Recife Curitiba Manaus Fortaleza Brasilia",
+    "Canada": "Toronto Montreal Calgary Ottawa Winnipeg",
+    "China": "Shanghai Beijing Shenzhen Chengdu Wuhan",
+    "France": "Lyon Marseille Bordeaux Toulouse Paris",
+    "Germany": "Munich Hamburg Berlin Cologne Dresden",
+    "India": "Mumbai Chennai Kolkata Jaipur Bangalore",
+    "Italy": "Milan Naples Turin Florence Rome",
+    "Japan": "Osaka Kyoto Tokyo Nagoya Sapporo",
+    "Poland": "Warsaw Krakow Gdansk Poznan Wroclaw",
+    "Spain": "Madrid Seville Bilbao Barcelona Malaga",
+    "Turkey": "Istanbul Ankara Izmir Antalya Bursa",
+}
+PRODUCTS = ("kettle", "backpack", "lamp", "keyboard", "blender", "tent", "jacket", "printer")
+OPINIONS = {
+    "positive": ("is excellent", "works perfectly", "was worth every penny", "is the best I have owned"),
+    "negative": ("is terrible", "broke after a day", "was a waste of money", "is the worst I have owned"),
+}
+MAILBOXES = ("billing", "support", "sales", "press", "office", "orders", "careers", "security")
+DOMAINS = (
+    "example.com",
+    "example.org",
+    "example.net",
+    "mail.example",
+    "shop.example",
+    "news.example",
+    "bank.test",
+    "city.test",
+)
+
+
+def synthetic_examples(split: str = "train") -> list[dspy.Example]:
+    """120 examples, 30 of each kind in turn. The splits "train" and "test" share no input."""
+    rng = random.Random(0)
+    kinds = [
+        [
+            (f"{year}-{month:02}-{rng.randint(13, 28)}", calendar.month_name[month])
+            for year, month in product(range(2015, 2020), range(1, 13))
+        ],
+        [(city, country) for country, cities in CITIES.items() for city in cities.split()],
+        [
+            (f"This {thing} {opinion}.", mood)
+            for mood in OPINIONS
+            for thing, opinion in product(PRODUCTS, OPINIONS[mood])
+        ],
+        [(f"{mailbox}@{domain}", domain) for mailbox, domain in product(MAILBOXES, DOMAINS)],
+    ]
+    halves = [rng.sample(kind, 60)[{"train": 0, "test": 1}[split] :: 2] for kind in kinds]
+    pairs = [pair for turn in zip(*halves, strict=True) for pair in turn]
+    return [dspy.Example(question=text, answer=answer).with_inputs("question") for text, answer in pairs]
+
+
+def synthetic_match(
+    gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
+) -> bool:
+    """The reply's first line holds the answer, apart from any echo of the input, and no rival answer."""
+    line = pred.answer.strip().partition("\n")[0].casefold().replace(gold.question.casefold(), " ")
+    answers = (*calendar.month_name[1:], *CITIES, *OPINIONS, *DOMAINS)
+    return [answer for answer in answers if re.search(rf"\b{re.escape(answer.casefold())}\b", line)] == [
+        gold.answer
+    ]

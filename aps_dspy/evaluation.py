@@ -1,0 +1,42 @@
+"""Run any program on a list of examples, with the runner's retries and journal."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+import dspy
+
+from aps_dspy.answers.votes import Ballot
+from aps_dspy.method import two_arguments
+from aps_dspy.outcomes.cell import Cell, Metric
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.program import PromptSelector
+from aps_dspy.report import Spend
+from aps_dspy.spending.journal import Journal
+from aps_dspy.spending.ledger import Ledger
+from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.prices import Prices
+from aps_dspy.storage import StrPath
+from aps_dspy.student import prepare
+
+
+def evaluate(
+    program: dspy.Module,
+    examples: Sequence[dspy.Example],
+    metric: Metric | None = None,
+    *,
+    run_dir: StrPath | None = None,
+    num_threads: int | None = None,
+    max_dollars: float | None = None,
+    prices: Prices | None = None,
+) -> tuple[list[Cell], Spend]:
+    """One cell for each example, or for as many as `max_dollars` pays for. A failed request has no score."""
+    ballot = Ballot(extractor=getattr(metric, "extractor", None))
+    if isinstance(program, PromptSelector):
+        ballot = program.selection.ballot
+    with ExitStack() as stack:
+        journal = None if run_dir is None else stack.enter_context(closing(Journal(run_dir)))
+        meter = Meter(Ledger(None, max_dollars), journal, prices)
+        score = two_arguments(metric or (lambda example, prediction: 0))
+        runner = Runner(meter, score, ballot, num_threads or dspy.settings.num_threads)
+        rows = runner.run(prepare(program), examples, [[""]] * len(examples), title="Answering")
+    return [row[0] for row in rows], meter.ledger.spend
