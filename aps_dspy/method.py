@@ -108,7 +108,7 @@ class Method(Teleprompter, ABC):
                 kind.check(task, journal)
             yield kind(meter, two_arguments(self.metric), task.ballot, threads, self.task_model)
 
-    def asker(self, runner: Runner, task: Task, temperature: float = 1.0) -> Ask:
+    def asker(self, runner: Runner, task: Task, temperature: float = 0.8) -> Ask:
         """Sends plain requests to the generator, as fresh samples."""
         if (lm := task.generator) is None:
             raise APSError("No LM is set. Call dspy.configure(lm=...) or pass prompt_model.")

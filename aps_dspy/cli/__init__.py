@@ -12,7 +12,7 @@ from dspy.utils.exceptions import DSPyError
 from aps_dspy.errors import APSError
 from aps_dspy.spending.faults import without_secrets
 
-app = App(name="aps", help="Automatic Prompt Selection for DSPy.", result_action="return_value")
+app = App(name="aps", help="Automatic Prompt Selection for DSPy.", result_action="return_value", suppress_keyboard_interrupt=False)
 for command in ("demo", "compile", "run", "show", "compare", "eval", "tasks"):
     app.command(f"aps_dspy.cli.{command}:{command}_command", name=command)
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(
                 f"aps: warning: {message}", file=sys.stderr
             )
-            app(arguments, exit_on_error=False, print_error=False, suppress_keyboard_interrupt=False)
+            app(arguments, exit_on_error=False, print_error=False)
     except KeyboardInterrupt:
         print("aps: interrupted. Run the same command to resume.", file=sys.stderr, flush=True)
         if arguments is None:

@@ -52,7 +52,7 @@ class Generator:
         written = self.model.generate(
             inputs,
             attention_mask=torch.tensor(mask, device=self.model.device),
-            past_key_values=cache,
+            cache=cache,
             max_new_tokens=min(limit, self.context - width),
             do_sample=bool(config.temperature),
             eos_token_id=list(self.ends),

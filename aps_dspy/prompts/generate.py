@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aps_dspy.prompts.cleaning import instruction_in, repeats
+from aps_dspy.prompts.meta_prompts import STYLES
 
 ROUNDS = 3
 
@@ -29,4 +30,8 @@ def generate(ask: Ask, orders: Sequence[Order], encoder: str, spare_calls: int) 
                 written[index] = text
         open_orders = [index for index in open_orders if index not in written][: max(spare_calls, 0)]
         spare_calls -= len(open_orders)
-    return [f"{written[index]} {orders[index].ending}".strip() for index in sorted(written)]
+    prompts = [f"{written[index]} {orders[index].ending}".strip() for index in sorted(written)]
+    # Inputs of one kind get much the same description from every cluster. An ending alone still differs.
+    used = {orders[index].ending for index in written}
+    unused = [style.ending for style in STYLES if style.ending not in used and any(o.ending for o in orders)]
+    return (prompts + unused)[: len(orders)]

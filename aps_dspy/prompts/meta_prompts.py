@@ -23,12 +23,12 @@ PLAIN = Style()
 
 # Prompts must differ in approach and in the length of reply, or there is nothing to select, vote on or save.
 STYLES = (
-    Style("It must say what form the output takes.", "Give only the answer, with no explanation."),
-    Style("It must name the steps to follow.", "Work through it step by step, then state the answer."),
-    Style("It must be as short as it can be.", "Keep any working to one or two short lines."),
-    Style("It must warn of the likeliest mistake.", "Check your result another way before you answer."),
-    Style("It must say which details matter.", "First list the facts that matter, then answer from them."),
-    Style("It must describe a method that an expert would use.", "Break it into smaller questions first."),
+    Style("", "Give only the answer, with no explanation."),
+    Style("Then say in one more sentence how to go about it.", "Work step by step, then state the answer."),
+    Style("Use as few words as you can.", "Keep any working to one or two short lines."),
+    Style("Then warn of the likeliest mistake in one more sentence.", "Check your result before you answer."),
+    Style("Then say in one more sentence which details matter.", "First list the facts, then answer from them."),
+    Style("Then name an expert's method in one more sentence.", "Break it into smaller questions first."),
 )
 
 
@@ -51,16 +51,13 @@ class Brief(NamedTuple):
 
 
 def meta_prompt(demonstrations: Sequence[dspy.Example], brief: Brief, style: Style = PLAIN) -> str:
-    request = (
-        "Write one instruction that tells an assistant how to get the correct output for any input like these.",
-        style.wish,
-        "Do not mention these examples. Reply with the instruction alone, in one or two sentences.",
-    )
+    # Asked for "an instruction", a small model writes about instructions. Given the first words, it does well.
+    request = 'Describe the task that they all share in one sentence that starts with "Your task is to".'
     return paragraphs(
-        "Here are some inputs, each with its correct output.",
+        "Here are inputs with their correct outputs.",
         *map(brief.show, demonstrations),
         brief.reminder,
-        " ".join(filter(None, request)),
+        f"{request} {style.wish}".strip(),
     )
 
 
