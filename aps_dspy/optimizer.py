@@ -21,7 +21,7 @@ from aps_dspy.report.validation import validate
 from aps_dspy.selection import Strategy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.storage import StrPath
-from aps_dspy.student import input_text, inputs_of, prepare
+from aps_dspy.student import input_id, prepare
 from aps_dspy.task import Task
 
 
@@ -123,8 +123,8 @@ class APS(Method):
     def _record(self, task: Task, table: OutcomeTable, shown: Sequence[dspy.Example]) -> Recorded:
         if not table.inputs:
             raise APSError("The cap was reached before one input had been run under every prompt. Raise it.")
-        seen = {input_text(inputs_of(example)) for example in shown} - {""}
-        unscored = [row for row, text in enumerate(table.inputs) if text in seen]
+        seen = set(map(input_id, shown))
+        unscored = [row for row, name in enumerate(table.ids) if name in seen]
         recorded = Recorded.of(table, unscored, task.ballot.labelled)
         if self.run_dir is not None:
             recorded.save(Path(self.run_dir) / FILE_NAME)

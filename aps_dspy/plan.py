@@ -11,8 +11,7 @@ from aps_dspy.prompts.meta_prompts import meta_prompt
 from aps_dspy.report.validation import prompts_per_input
 from aps_dspy.selection.budget import prompt_count
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.spending.journal import digest
-from aps_dspy.student import inputs_of
+from aps_dspy.student import input_id
 from aps_dspy.task import Task
 
 if TYPE_CHECKING:
@@ -68,8 +67,8 @@ def plan_for(aps: "APS", task: Task) -> Plan:
     spare = aps.max_calls - writing.calls - min(MIN_INPUTS, available) * prompts * task.calls_per_run
 
     # Validation takes what labelling leaves, or else a share of the cap.
-    trained = {digest(inputs_of(example)) for example in task.trainset} if task.valset else set()
-    unseen = [example for example in task.valset if digest(inputs_of(example)) not in trained]
+    trained = {input_id(example) for example in task.trainset} if task.valset else set()
+    unseen = [example for example in task.valset if input_id(example) not in trained]
     left = aps.max_calls - writing.calls - available * prompts * task.calls_per_run
     width = prompts_per_input(aps.k, prompts)
     valset = unseen[

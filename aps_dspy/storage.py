@@ -1,7 +1,9 @@
 """Versioned JSON files that are never left half written."""
 
+import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -72,3 +74,16 @@ def write_text(path: StrPath, text: str) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def digest(*parts: Any) -> str:
+    """A name for some values that is the same in every process."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_stable).encode()).hexdigest()[:32]
+
+
+def _stable(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

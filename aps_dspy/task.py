@@ -14,9 +14,8 @@ from aps_dspy.answers.votes import Ballot
 from aps_dspy.errors import APSError
 from aps_dspy.prompts.meta_prompts import Brief
 from aps_dspy.spending.estimate import ASSUMED_REPLY_TOKENS, Stage
-from aps_dspy.spending.journal import digest
 from aps_dspy.spending.prices import Price, Prices, price_of, request_text, rough_tokens
-from aps_dspy.student import input_text, inputs_of, prompted
+from aps_dspy.student import input_id, input_text, inputs_of, prompted
 from aps_dspy.student.prompting import own_instructions
 
 PROMPT_TOKENS = 50
@@ -80,7 +79,7 @@ def warn_of_flaws(examples: Sequence[dspy.Example], name: str) -> None:
         any(v is None or (isinstance(v, str) and not v.strip()) for v in e.labels().values())
         for e in examples
     )
-    repeated = len(examples) - len({digest(inputs_of(example)) for example in examples})
+    repeated = len(examples) - len({input_id(example) for example in examples})
     if blank:
         warnings.warn(f"{blank} of {len(examples)} {name} examples have an empty answer.", stacklevel=5)
     if repeated:

@@ -12,7 +12,12 @@ from dspy.utils.exceptions import DSPyError
 from aps_dspy.errors import APSError
 from aps_dspy.spending.faults import without_secrets
 
-app = App(name="aps", help="Automatic Prompt Selection for DSPy.", result_action="return_value", suppress_keyboard_interrupt=False)
+app = App(
+    name="aps",
+    help="Automatic Prompt Selection for DSPy.",
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
 for command in ("demo", "compile", "run", "show", "compare", "eval", "tasks"):
     app.command(f"aps_dspy.cli.{command}:{command}_command", name=command)
 

@@ -4,14 +4,16 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aps_dspy.evaluators.base import Evaluator, Frozen, Scorer
-from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
+from aps_dspy.evaluators.base import Evaluator, Frozen, Learned, Matrix, Scorer
+from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, RandomScorer
 from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
 from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
 from aps_dspy.evaluators.transformer import TransformerEvaluator, TransformerScorer
 
 # Every scorer that a policy can hold, save and load.
-AnyScorer = Annotated[FixedScorer | LinearScorer | TransformerScorer, Field(discriminator="kind")]
+AnyScorer = Annotated[
+    FixedScorer | LinearScorer | RandomScorer | TransformerScorer, Field(discriminator="kind")
+]
 
 __all__ = [
     "AnyScorer",
@@ -19,8 +21,11 @@ __all__ = [
     "FixedEvaluator",
     "FixedScorer",
     "Frozen",
+    "Learned",
     "LinearEvaluator",
     "LinearScorer",
+    "Matrix",
+    "RandomScorer",
     "Scorer",
     "TransformerEvaluator",
     "TransformerScorer",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,11 @@ class Scorer(Frozen, ABC):
         """Raise if a file that the scorer needs is missing or has changed."""
 
 
+class Learned(NamedTuple):
+    scorer: "AnyScorer"
+    held_out: Floats | None
+
+
 class Evaluator(ABC):
     """Settings for learning which prompt suits an input. Subclasses are frozen dataclasses."""
 
@@ -46,6 +51,10 @@ class Evaluator(ABC):
 
     @abstractmethod
     def fit(self, table: OutcomeTable, seed: int = 0) -> "AnyScorer": ...
+
+    def learn(self, table: OutcomeTable, seed: int = 0) -> "Learned":
+        """`fit`, with held-out scores for the table's own rows where the evaluator can afford them."""
+        return Learned(self.fit(table, seed), None)
 
     def check(self) -> None:  # noqa: B027
         """Raise if `fit` could not run, before any call is paid for."""

@@ -13,7 +13,7 @@ from aps_dspy.encoder import clip, embed
 
 Kind = Literal["embeddings", "words"]
 
-BUCKETS = 2048
+BUCKETS = 1024
 MAX_CHARACTERS = 4000
 WORD = re.compile(r"\w+")
 DIGIT = re.compile(r"\d")
@@ -35,6 +35,8 @@ def _buckets(text: str) -> NDArray[np.uint16]:
     """Groups of three letters serve scripts without spaces, and notations such as chess moves."""
     text = text.casefold()
     words = [crc32(word.encode(errors="replace")) for word in WORD.findall(text)]
-    codes = np.frombuffer(f"\n {DIGIT.sub('0', text)} \n".encode("utf-32-le", "replace"), "<u4").astype(np.uint64)
+    codes = np.frombuffer(f"\n {DIGIT.sub('0', text)} \n".encode("utf-32-le", "replace"), "<u4").astype(
+        np.uint64
+    )
     triples = ((codes[:-2] * 1_000_003 + codes[1:-1]) * 1_000_003 + codes[2:]) * 0x9E3779B97F4A7C15 >> 32
     return np.unique(np.concatenate([np.array(words, dtype=np.uint64), triples]) % BUCKETS).astype(np.uint16)

@@ -1,8 +1,9 @@
-"""The evaluator that ignores the input: prompts rank by their mean score."""
+"""Rankings that ignore what the input says: by each prompt's mean score, or at random."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+from zlib import crc32
 
 import numpy as np
 
@@ -23,6 +24,22 @@ class FixedScorer(Scorer):
         return np.tile(self.scores, (len(texts), 1))
 
 
+class RandomScorer(Scorer):
+    """A control: an arbitrary ranking for each input, the same every time."""
+
+    kind: Literal["random"] = "random"
+    prompts: int
+    seed: int
+
+    @property
+    def width(self) -> int:
+        return self.prompts
+
+    def score(self, texts: Sequence[str]) -> Floats:
+        seeds = [crc32(f"{self.seed} {text}".encode(errors="replace")) for text in texts]
+        return np.array([np.random.default_rng(seed).random(self.prompts) for seed in seeds])
+
+
 @dataclass(frozen=True)
 class FixedEvaluator(Evaluator):
     def fit(self, table: OutcomeTable, seed: int = 0) -> FixedScorer:
@@ -30,6 +47,10 @@ class FixedEvaluator(Evaluator):
             return FixedScorer(scores=tuple(float(prompt == "") for prompt in table.prompts))
         # Rounding keeps equal means equal, so that the tie goes to the earlier prompt.
         return FixedScorer(scores=tuple(float(f"{mean:.12g}") for mean in fill(table.scores).mean(axis=0)))
+
+
+def best_fixed(table: OutcomeTable) -> int:
+    return int(np.argmax(FixedEvaluator().fit(table).scores))
 
 
 def fill(values: Floats) -> Floats:

@@ -16,12 +16,13 @@ class Recorded(Versioned):
     inputs: list[str]
     prompts: list[str]
     rows: list[list[Outcome]]
+    ids: list[str] = []
     unscored: list[int] = []  # Rows that the prompt generator saw.
     labelled_fields: tuple[str, ...] = ()
 
     @property
     def table(self) -> OutcomeTable:
-        return OutcomeTable(self.inputs, self.prompts, self.rows)
+        return OutcomeTable(self.inputs, self.prompts, self.rows, self.ids)
 
     @classmethod
     def of(cls, table: OutcomeTable, unscored: list[int], labelled_fields: tuple[str, ...]) -> Self:
@@ -29,6 +30,7 @@ class Recorded(Versioned):
             inputs=list(table.inputs),
             prompts=list(table.prompts),
             rows=[list(row) for row in table.rows],
+            ids=list(table.ids),
             unscored=unscored,
             labelled_fields=labelled_fields,
         )

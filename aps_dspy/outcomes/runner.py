@@ -16,10 +16,9 @@ from aps_dspy.outcomes.cell import Cell, Metric, run_cell
 from aps_dspy.outcomes.parallel import fill
 from aps_dspy.outcomes.table import MISSING, OutcomeTable, Status
 from aps_dspy.outcomes.watch import Originals, watched
-from aps_dspy.spending.journal import digest
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.run import Run
-from aps_dspy.student import input_text, inputs_of, with_prompt
+from aps_dspy.student import input_id, input_text, inputs_of, with_prompt
 
 Result = TypeVar("Result")
 
@@ -51,7 +50,9 @@ class Runner:
             for j, cell in zip(asked, results, strict=True):
                 wrong = cell.outcome.status is Status.BAD_FORMAT
                 row[j] = replace(cell.outcome, score=worst) if wrong else cell.outcome
-        return OutcomeTable([input_text(inputs_of(e)) for e in examples[: len(rows)]], list(prompts), rows)
+        labelled = examples[: len(rows)]
+        texts = [input_text(inputs_of(example)) for example in labelled]
+        return OutcomeTable(texts, list(prompts), rows, list(map(input_id, labelled)))
 
     def run(
         self,
@@ -67,8 +68,8 @@ class Runner:
         seen: Counter[str] = Counter()
         read: list[bool] = []
 
-        def cell(example: dspy.Example, input_id: str, prompt: str) -> Cell:
-            run = Run(input_id)
+        def cell(example: dspy.Example, run_id: str, prompt: str) -> Cell:
+            run = Run(run_id)
             with with_prompt(copy, prompt, aps_run=run, trace=[]):
                 result = run_cell(copy, example, run, self.metric, self.ballot)
             read.append(not isinstance(result.error, ValueError))
@@ -77,7 +78,7 @@ class Runner:
             return result if keep or result.outcome.score is None else Cell(result.outcome)
 
         def row(example: dspy.Example, asked: Sequence[str]) -> list[Callable[[], Cell]]:
-            seen[name := digest(inputs_of(example))] += 1
+            seen[name := input_id(example)] += 1
             return [partial(cell, example, f"{name}-{seen[name]}", prompt) for prompt in asked]
 
         rows = [row(example, asked) for example, asked in zip(examples, prompts, strict=True)]

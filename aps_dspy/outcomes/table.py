@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from aps_dspy.errors import APSError
+
 
 class Status(StrEnum):
     OK = "ok"
@@ -38,10 +40,11 @@ class OutcomeTable:
     inputs: Sequence[str]
     prompts: Sequence[str]
     rows: Sequence[Sequence[Outcome]]
+    ids: Sequence[str] = ()  # Rows with one id are one input. By default that is rows with the same text.
 
     def __post_init__(self) -> None:
         if len(self.rows) != len(self.inputs) or any(len(row) != len(self.prompts) for row in self.rows):
-            raise ValueError("An outcome table needs one row for each input and one outcome for each prompt.")
+            raise APSError("An outcome table needs one row for each input and one outcome for each prompt.")
 
     @cached_property
     def scores(self) -> NDArray[np.float64]:
@@ -53,11 +56,12 @@ class OutcomeTable:
         return self._grid("output_tokens")
 
     @cached_property
-    def calls(self) -> NDArray[np.float64]:
-        return self._grid("calls")
+    def answers(self) -> list[list[str | None]]:
+        return [[cell.answer for cell in row] for row in self.rows]
 
     def take(self, rows: Sequence[int] | NDArray[np.int_]) -> "OutcomeTable":
-        return OutcomeTable([self.inputs[i] for i in rows], self.prompts, [self.rows[i] for i in rows])
+        inputs, ids = [self.inputs[i] for i in rows], [self.ids[i] for i in rows] if self.ids else ()
+        return OutcomeTable(inputs, self.prompts, [self.rows[i] for i in rows], ids)
 
     def _grid(self, name: str) -> NDArray[np.float64]:
         cells = [np.nan if cell.score is None else getattr(cell, name) for row in self.rows for cell in row]

@@ -27,7 +27,9 @@ STYLES = (
     Style("Then say in one more sentence how to go about it.", "Work step by step, then state the answer."),
     Style("Use as few words as you can.", "Keep any working to one or two short lines."),
     Style("Then warn of the likeliest mistake in one more sentence.", "Check your result before you answer."),
-    Style("Then say in one more sentence which details matter.", "First list the facts, then answer from them."),
+    Style(
+        "Then say in one more sentence which details matter.", "First list the facts, then answer from them."
+    ),
     Style("Then name an expert's method in one more sentence.", "Break it into smaller questions first."),
 )
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import dspy
 
+from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection import Policy
-from aps_dspy.selection.strategy import best_fixed
 from aps_dspy.student import input_text, inputs_of
 
 if TYPE_CHECKING:

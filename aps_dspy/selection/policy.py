@@ -1,25 +1,34 @@
-"""A fitted rule for choosing prompts."""
+"""A fitted rule for choosing prompts: how they rank on an input, and how the first few vote."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import PositiveInt
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt, model_validator
 
-from aps_dspy.evaluators import AnyScorer, FixedScorer, Frozen
+from aps_dspy.evaluators import AnyScorer, FixedScorer, Frozen, Matrix
+from aps_dspy.evaluators.base import Floats
+from aps_dspy.selection.majority import Majority
 from aps_dspy.selection.poll import Poll
+from aps_dspy.selection.trust import Trust
 
 
 class Ranked(NamedTuple):
     prompt: str
     score: float
-    index: int  # type: ignore[assignment]
 
 
 class Policy(Frozen):
-    prompts: tuple[str, ...]
+    prompts: tuple[str, ...] = Field(min_length=1)
     scorer: AnyScorer
     k: PositiveInt = 1
+    rule: Majority | Trust = Field(Majority(), discriminator="kind")
+    overlap: Matrix | None = None  # What two prompts lose by giving the same wrong answer.
+    lengths: AnyScorer | None = None  # Predicts output tokens, each of which costs `token_price` of score.
+    token_price: float = 0
+    temperature: float | None = None  # Each vote is a fresh sample at this temperature.
+    prompt_request: str | None = None  # The LM is sent this and the input, and writes the prompt.
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -29,13 +38,47 @@ class Policy(Frozen):
         return cls(prompts=tuple(prompts), scorer=scorer, k=min(k, len(prompts)))
 
     def rank(self, text: str) -> list[Ranked]:
-        """Every prompt, best first."""
-        scores = self.scorer.score([text])[0]
-        return [Ranked(self.prompts[j], float(scores[j]), int(j)) for j in np.argsort(-scores, kind="stable")]
+        """Every prompt, in the order in which they would be asked."""
+        order, values = self.order(self.values([text]), len(self.prompts))
+        return [Ranked(self.prompts[j], value) for j, value in zip(order[0], values[0].tolist(), strict=True)]
 
     def poll(self, text: str) -> Poll:
         return self.polls([text])[0]
 
     def polls(self, texts: Sequence[str]) -> list[Poll]:
-        orders = np.argsort(-self.scorer.score(texts), axis=1, kind="stable")
-        return [Poll(order) for order in orders[:, : self.k].tolist()]
+        return self.polls_on(self.values(texts))
+
+    def values(self, texts: Sequence[str]) -> Floats:
+        scores = self.scorer.score(texts)
+        return scores - self.token_price * self.lengths.score(texts).clip(0) if self.lengths else scores
+
+    def polls_on(self, values: Floats) -> list[Poll]:
+        order = self.order(values, self.k)[0]
+        centred = np.take_along_axis(values - values.mean(axis=1, keepdims=True), order, axis=1)
+        return [Poll(*pair, self.rule) for pair in zip(order.tolist(), centred.tolist(), strict=True)]
+
+    def order(self, values: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
+        """Best first. With `overlap`, a prompt is marked down for erring as those before it do."""
+        if self.overlap is None:
+            order = np.argsort(-values, axis=1, kind="stable")[:, :count]
+            return order, np.take_along_axis(values, order, axis=1)
+        rows, left, shared = np.arange(len(values)), values.copy(), np.zeros_like(values)
+        picks, worth = [], []
+        for place in range(count):
+            marked = left - shared / max(place, 1)
+            picks.append(pick := marked.argmax(axis=1))
+            worth.append(marked[rows, pick])
+            left[rows, pick] = -np.inf
+            shared += self.overlap.array[pick]
+        return np.column_stack(picks), np.minimum.accumulate(np.column_stack(worth), axis=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        widths = {self.scorer.width, *(self.overlap.shape if self.overlap else ())}
+        if widths | {(self.lengths or self.scorer).width} != {len(self.prompts)} or self.k > len(
+            self.prompts
+        ):
+            raise ValueError("its parts disagree on the number of prompts")
+        if isinstance(self.rule, Trust) and len(self.rule.worth) != self.k - 1:
+            raise ValueError("its voting rule is for another k")
+        return self

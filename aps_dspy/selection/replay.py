@@ -1,12 +1,13 @@
-"""Run a policy against recorded outcomes, with no LM."""
+"""Run votes against recorded outcomes, with no LM."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from aps_dspy.evaluators.base import Floats
-from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.policy import Policy
+from aps_dspy.outcomes.table import OutcomeTable, Status
+from aps_dspy.selection.poll import Poll
 
 
 class Replay(NamedTuple):
@@ -17,14 +18,16 @@ class Replay(NamedTuple):
     output_tokens: Floats
 
 
-def replay(policy: Policy, table: OutcomeTable) -> Replay:
+def replay(polls: Sequence[Poll], table: OutcomeTable) -> Replay:
     results = []
-    for i, (poll, row) in enumerate(zip(policy.polls(table.inputs), table.rows, strict=True)):
-        while batch := poll.next():
-            for j in batch:
-                poll.record(j, row[j].answer)
-        asked = [row[j] for j in poll.answers]
-        results.append(
-            (table.scores[i, poll.winner], sum(o.calls for o in asked), sum(o.output_tokens for o in asked))
-        )
+    for poll, row in zip(polls, table.rows, strict=True):
+        for prompt in poll.order:
+            poll.record(prompt, row[prompt].answer)
+            if len(poll.order) == 1 or poll.done:
+                break
+        asked = [row[prompt] for prompt in poll.answers]
+        # As in the running program, an attempt that raised gives way to one that has a prediction.
+        returned = (o for o in (row[poll.winner], *asked) if o.status in (Status.OK, Status.CUT_OFF))
+        score = next(returned, row[poll.winner]).score
+        results.append((score, sum(o.calls for o in asked), sum(o.output_tokens for o in asked)))
     return Replay(*np.array(results, dtype=float).reshape(-1, 3).T)

@@ -1,13 +1,44 @@
 """Settings that turn an outcome table into a policy."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from aps_dspy.evaluators import Evaluator, FixedEvaluator
+from aps_dspy.errors import APSError
+from aps_dspy.evaluators import Evaluator, FixedEvaluator, Learned, informative
+from aps_dspy.evaluators.base import Floats
+from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.selection.learn_votes import can_vote, with_order, with_trust
+from aps_dspy.selection.output_budget import learn_lengths, within_budget
 from aps_dspy.selection.policy import Policy
+
+EVIDENCE = 0.5  # Standard errors by which choosing for each input must beat the best fixed prompt.
+
+
+class Study:
+    """The slow parts of learning from one table, which strategies that differ in k or budget can share."""
+
+    def __init__(self, table: OutcomeTable, evaluator: Evaluator, seed: int) -> None:
+        self.table = table.take(np.flatnonzero(~np.isnan(table.scores).all(axis=1)))
+        if not self.table.inputs:
+            raise APSError("The outcome table has no scores to learn from.")
+        self.learned = evaluator.learn(self.table, seed)
+
+    @cached_property
+    def lengths(self) -> Learned:
+        return learn_lengths(self.table)
+
+    @cached_property
+    def selection_pays(self) -> bool:
+        if (held_out := self.learned.held_out) is None:
+            return True
+        scores = self.table.scores
+        chosen = scores[np.arange(len(scores)), held_out.argmax(axis=1)]
+        gains = np.nan_to_num(chosen - scores[:, best_fixed(self.table)])
+        return bool(gains.sum() > EVIDENCE * np.linalg.norm(gains))
 
 
 @dataclass(frozen=True)
@@ -19,19 +50,44 @@ class Strategy:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.k, int) or self.k < 1:
-            raise ValueError(f"k must be a whole number of at least 1, not {self.k!r}.")
+        if not isinstance(self.evaluator, Evaluator):
+            raise APSError("evaluator must be a LinearEvaluator or a TransformerEvaluator.")
         if self.output_budget is not None and not 0 < self.output_budget < float("inf"):
-            raise ValueError(
-                f"output_budget must be a positive share such as 0.5, not {self.output_budget!r}."
-            )
+            raise APSError(f"output_budget must be a positive share such as 0.5, not {self.output_budget!r}.")
         if self.voting not in ("learned", "majority"):
-            raise ValueError(f"voting must be 'learned' or 'majority', not {self.voting!r}.")
+            raise APSError(f"voting must be 'learned' or 'majority', not {self.voting!r}.")
 
     def fit(self, table: OutcomeTable) -> Policy:
-        scorer = self.evaluator.fit(table, self.seed)
-        return Policy(prompts=tuple(table.prompts), scorer=scorer, k=min(self.k, len(table.prompts)))
+        return self.policy(self.study(table))
+
+    def study(self, table: OutcomeTable) -> Study:
+        return Study(table, self.evaluator, self.seed)
+
+    def policy(self, study: Study) -> Policy:
+        table, learned, notes = study.table, study.learned, []
+        # A budget needs to know what each input stands to lose, even where no prompt beats the best.
+        if not study.selection_pays and not self.output_budget:
+            learned = FixedEvaluator().learn(table)
+        k = min(self.k, len(table.prompts))
+        if not informative(table.scores).any():
+            k = 1
+        elif learned.scorer.kind == "fixed" and not isinstance(self.evaluator, FixedEvaluator):
+            notes.append(
+                "Choosing a prompt for each input did not beat the best fixed one, so all get one ranking."
+            )
+        if k > 1 and not can_vote(table):
+            k = 1
+            notes.append(
+                "The prompts' answers almost never agree, as with free text, so each input gets one call."
+            )
+        policy = Policy(prompts=tuple(table.prompts), scorer=learned.scorer, k=k, notes=tuple(notes))
+        learns_votes = k > 1 and self.voting == "learned"
+        if learns_votes:
+            policy = with_order(policy, table)
+        if self.output_budget:
+            return within_budget(policy, table, _scores(learned, table), study.lengths, self.output_budget)
+        return with_trust(policy, table, _scores(learned, table)) if learns_votes else policy
 
 
-def best_fixed(table: OutcomeTable) -> int:
-    return int(np.argmax(FixedEvaluator().fit(table).scores))
+def _scores(learned: Learned, table: OutcomeTable) -> Floats:
+    return learned.scorer.score(table.inputs) if learned.held_out is None else learned.held_out

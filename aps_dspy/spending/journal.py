@@ -4,7 +4,6 @@ A rerun runs the program again and takes each reply from here. Entries are keyed
 so a change to the model, program or data can't be answered with a stale one.
 """
 
-import hashlib
 import json
 import threading
 from pathlib import Path
@@ -16,10 +15,6 @@ from aps_dspy.errors import APSError
 from aps_dspy.storage import StrPath, check_format, write_text
 
 FORMAT, VERSION = "aps-journal", 1
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
 
 
 class Journal:

@@ -11,11 +11,18 @@ from typing import Any
 import dspy
 from pydantic import BaseModel
 
+from aps_dspy.storage import digest
+
 CALL_OPTIONS = {"config", "demos", "lm", "max_iters", "signature"}  # DSPy takes these beside the inputs.
 
 
 def inputs_of(example: dspy.Example) -> dict[str, Any]:
     return dict(example.inputs().items())
+
+
+def input_id(example: dspy.Example) -> str:
+    """The same for examples that repeat an input."""
+    return digest({name: v.strip() if isinstance(v, str) else v for name, v in inputs_of(example).items()})
 
 
 def input_text(inputs: Mapping[str, Any]) -> str:

@@ -1,0 +1,60 @@
+"""Learn from the table which prompts to ask, in what order, and when to stop."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aps_dspy.evaluators import Matrix
+from aps_dspy.evaluators.base import Floats
+from aps_dspy.evaluators.fixed import fill
+from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.selection.learn_trust import CALL_PRICE, learn_trust
+from aps_dspy.selection.majority import Majority
+from aps_dspy.selection.policy import Policy
+from aps_dspy.selection.replay import replay
+
+FREE_TEXT_AGREEMENT = 0.03
+MIN_DISAGREEMENTS = 40  # With fewer inputs to learn trust from, a lead of two does as well.
+
+
+def can_vote(table: OutcomeTable) -> bool:
+    """False for free text, where two prompts almost never give the same answer."""
+    answered = np.array([[answer is not None for answer in row] for row in table.answers]).sum(axis=1)
+    return _agreements(table).sum() - answered.sum() > FREE_TEXT_AGREEMENT * (answered * (answered - 1)).sum()
+
+
+def with_order(policy: Policy, table: OutcomeTable) -> Policy:
+    """Two prompts that err alike add little to each other, so the second is asked later."""
+    scores = fill(table.scores)
+    overlap = np.einsum("ijk,ij->jk", _agreements(table), scores.max() - scores) / len(scores)
+    return policy.model_copy(update={"overlap": Matrix.of(overlap), "rule": Majority(lead=2)})
+
+
+def with_trust(policy: Policy, table: OutcomeTable, held_out: Floats) -> Policy:
+    """The learned rule, if it earns more for its calls than the policy's own."""
+    polls = policy.polls_on(held_out)
+    answers = [[row[prompt] for prompt in poll.order] for poll, row in zip(polls, table.answers, strict=True)]
+    if sum(len(set(votes) - {None}) > 1 for votes in answers) < MIN_DISAGREEMENTS:
+        return policy
+    scores = fill(table.scores)
+    low, span = scores.min(), np.ptp(scores)
+    quality = np.take_along_axis((scores - low) / span, np.array([poll.order for poll in polls]), axis=1)
+    rule = learn_trust(answers, np.array([poll.scores for poll in polls]) / span, quality)
+    weights = (
+        *rule.weights[:4],
+        rule.weights[4] / span,
+        rule.weights[5],
+    )  # It will be given unscaled scores.
+    learned = policy.model_copy(update={"rule": rule.model_copy(update={"weights": weights})})
+
+    def earnings(candidate: Policy) -> float:
+        polls = candidate.polls_on(held_out)
+        earned = np.nanmean(replay(polls, table).scores) / span
+        return float(earned - CALL_PRICE * np.mean([len(poll.answers) for poll in polls]))
+
+    return max(policy, learned, key=earnings)
+
+
+def _agreements(table: OutcomeTable) -> NDArray[np.bool_]:
+    """Inputs by prompts by prompts."""
+    ids = np.array([[-1 if answer is None else row.index(answer) for answer in row] for row in table.answers])
+    return (ids[:, :, None] == ids[:, None, :]) & (ids[:, :, None] >= 0)
