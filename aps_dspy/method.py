@@ -15,7 +15,10 @@ from aps_dspy.answers.votes import Ballot, Extractor
 from aps_dspy.errors import APSError
 from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.runner import Runner
+from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.generate import Ask
+from aps_dspy.report import Assessment, Report
+from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.ledger import Ledger
@@ -59,6 +62,19 @@ class Method(Teleprompter, ABC):
     @abstractmethod
     def stages(self, task: Task) -> Sequence[Stage]:
         """The planned cost. Raises if the caps are too small."""
+
+    @abstractmethod
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        """The method itself. Every LM call goes through `runner`."""
+
+    def compile(
+        self, student: dspy.Module, *, trainset: Examples, teacher: Any = None, valset: Examples | None = None
+    ) -> PromptSelector:
+        """A new program; `student` is left as it was. It is run once, whole, for each prompt and input."""
+        task = self.task(student, trainset, valset)
+        self.stages(task)
+        with self.runner(task) as runner:
+            return self.optimize(task, runner)
 
     def estimate(
         self, student: dspy.Module, *, trainset: Examples, valset: Examples | None = None
@@ -107,6 +123,18 @@ class Method(Teleprompter, ABC):
 
                 kind.check(task, journal)
             yield kind(meter, two_arguments(self.metric), task.ballot, threads, self.task_model)
+
+    def selector(
+        self,
+        task: Task,
+        runner: Runner,
+        policy: Policy,
+        assessment: Assessment | None = None,
+        notes: Sequence[str] = (),
+        program: dspy.Module | None = None,
+    ) -> PromptSelector:
+        report = Report(spend=runner.meter.ledger.spend, assessment=assessment, notes=(*notes, *policy.notes))
+        return PromptSelector.of(program or task.program, task.ballot, policy, report)
 
     def asker(self, runner: Runner, task: Task, temperature: float = 0.8) -> Ask:
         """Sends plain requests to the generator, as fresh samples."""

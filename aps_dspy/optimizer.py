@@ -9,10 +9,11 @@ import dspy
 
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
-from aps_dspy.method import Examples, Method, require_count
+from aps_dspy.method import Method, require_count
 from aps_dspy.outcomes.recorded import FILE_NAME, Recorded
+from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.plan import Plan, plan_for
+from aps_dspy.plan import plan_for
 from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.database import Database
 from aps_dspy.prompts.generate import generate
@@ -43,7 +44,7 @@ class APS(Method):
             if isinstance(self.prompts, str) or not all(isinstance(prompt, str) for prompt in self.prompts):
                 raise APSError("prompts must be a list of strings.")
             self.prompts = tuple(self.prompts)
-        self.strategy = Strategy(self.evaluator, self.k, self.output_budget, self.voting, self.seed)
+        self.strategy.check()
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -68,35 +69,30 @@ class APS(Method):
         paper = {"k": 5, "voting": "majority", "evaluator": TransformerEvaluator(), "max_calls": calls}
         return cls(**paper | settings, database=database)
 
-    def compile(
-        self, student: dspy.Module, *, trainset: Examples, teacher: Any = None, valset: Examples | None = None
-    ) -> PromptSelector:
-        """Runs the whole program once for each prompt and input. `student` is left as it was."""
-        task = self.task(student, trainset, valset)
-        plan = self._plan(task)
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        plan = plan_for(self, task)
         self.evaluator.check()
-        with self.runner(task) as runner:
-            # 1. The prompt database.
-            layout = self.database.lay_out(task.trainset, plan.clusters, plan.written, task.brief, self.seed)
-            candidates = self.prompts
-            if candidates is None:
-                candidates = generate(
-                    self.asker(runner, task), layout.orders, self.database.encoder, plan.spare_calls
-                )
-            prompts = list(dict.fromkeys(["", *candidates]))
 
-            # 2. The outcomes, and an evaluator that is fitted to them.
-            with runner.meter.ledger.saving(plan.validation):
-                table = runner.label(task.program, layout.to_label, prompts)
-            recorded = self._record(task, table, layout.shown)
-            policy = self.strategy.fit(table)
+        # 1. The prompt database.
+        layout = self.database.lay_out(task.trainset, plan.clusters, plan.written, task.brief, self.seed)
+        candidates = self.prompts
+        if candidates is None:
+            ask = self.asker(runner, task)
+            candidates = generate(ask, layout.orders, self.database.encoder, plan.spare_calls)
+        prompts = list(dict.fromkeys(["", *candidates]))
 
-            # 3. The ranking and vote, scored on inputs that they did not learn from.
-            validation = validate(runner, task.program, plan.valset, policy, table)
-        assessment = assess(self.strategy, policy, table, unscored=recorded.unscored, validation=validation)
-        notes = (*plan.notes(len(prompts), validation), *policy.notes)
-        report = Report(spend=runner.meter.ledger.spend, assessment=assessment, notes=notes)
-        return PromptSelector.of(task.program, task.ballot, policy, report)
+        # 2. What each prompt does on each input, and an evaluator that learns from it.
+        with runner.meter.ledger.saving(plan.validation):
+            table = runner.label(task.program, layout.to_label, prompts)
+        unscored = table.rows_of(set(map(input_id, layout.shown)))
+        if self.run_dir is not None:
+            Recorded.of(table, unscored, task.ballot.labelled).save(Path(self.run_dir) / FILE_NAME)
+        policy = self.strategy.fit(table)
+
+        # 3. The ranking and the vote, scored on inputs that they did not learn from.
+        validation = validate(runner, task.program, plan.valset, policy, table)
+        assessment = assess(self.strategy, policy, table, unscored=unscored, validation=validation)
+        return self.selector(task, runner, policy, assessment, plan.notes(len(prompts), validation))
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
         """A selector from recorded outcomes, or from the run folder of a compile, with no LM call."""
@@ -114,18 +110,9 @@ class APS(Method):
         return PromptSelector.of(program, self.ballot(recorded.labelled_fields), policy, report)
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        return self._plan(task).stages
-
-    def _plan(self, task: Task) -> Plan:
         self.refuse_unsafe_votes(task.program, self.k)
-        return plan_for(self, task)
+        return plan_for(self, task).stages
 
-    def _record(self, task: Task, table: OutcomeTable, shown: Sequence[dspy.Example]) -> Recorded:
-        if not table.inputs:
-            raise APSError("The cap was reached before one input had been run under every prompt. Raise it.")
-        seen = set(map(input_id, shown))
-        unscored = [row for row, name in enumerate(table.ids) if name in seen]
-        recorded = Recorded.of(table, unscored, task.ballot.labelled)
-        if self.run_dir is not None:
-            recorded.save(Path(self.run_dir) / FILE_NAME)
-        return recorded
+    @property
+    def strategy(self) -> Strategy:
+        return Strategy(self.evaluator, self.k, self.output_budget, self.voting, self.seed)

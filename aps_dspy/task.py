@@ -44,8 +44,8 @@ class Task:
         outputs = {name for signature in signatures for name in getattr(signature, "output_fields", ())}
         return Brief("\n".join(dict.fromkeys(filter(None, texts))), frozenset(outputs))
 
-    def runs(self, name: str, count: int, replies: bool = True) -> Stage:
-        """The cost of running the program `count` times."""
+    def runs(self, name: str, count: int, replies: bool = True, first_only: bool = False) -> Stage:
+        """The cost of running the program `count` times, or only its first predictor."""
         read = fmean(rough_tokens(input_text(inputs_of(example))) for example in self.trainset[:200])
         stages = []
         for predictor, lm in zip(self.program.predictors(), self.solvers, strict=True):
@@ -53,7 +53,7 @@ class Task:
             price = price and Price(price.input * self.discount, price.output * self.discount)
             tokens = read + _fixed_tokens(predictor) + PROMPT_TOKENS
             stages.append(Stage.of(name, count, tokens, replies * _reply_tokens(lm, predictor.config), price))
-        return Stage.total(name, stages)
+        return Stage.total(name, stages[:1] if first_only else stages)
 
     def requests(self, name: str, count: int, sample: str) -> Stage:
         """The cost of `count` requests to the generator, each about as long as `sample`."""

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
+from dspy.clients.call_result import response_text
+from dspy.clients.requests import build_request
 from dspy.utils.callback import BaseCallback
 
 from aps_dspy.answers.votes import Ballot
+from aps_dspy.prompts.cleaning import instruction_in
 from aps_dspy.selection import Policy
 from aps_dspy.student import input_text, with_prompt
 
@@ -36,7 +39,10 @@ class Attempt(BaseCallback):
 
 class Vote:
     def __init__(self, program: dspy.Module, policy: Policy, ballot: Ballot, inputs: dict[str, Any]) -> None:
-        self.program, self.prompts, self.ballot, self.inputs = program, policy.prompts, ballot, inputs
+        self.program, self.policy, self.ballot, self.inputs = program, policy, ballot, inputs
+        self.prompts = (
+            [self._written_prompt(policy.prompt_request)] if policy.prompt_request else policy.prompts
+        )
         self.poll = policy.poll(input_text(inputs))
         self.attempts: dict[int, Attempt] = {}
 
@@ -53,9 +59,12 @@ class Vote:
 
     @contextmanager
     def asking(self, index: int) -> Iterator[Attempt]:
-        attempt = self.attempts[index]
+        attempt, temperature = self.attempts[index], self.policy.temperature
+        sampling = temperature and {"temperature": temperature, "rollout_id": index}
         callbacks = [*dspy.settings.callbacks, attempt]
-        with with_prompt(self.program, self.prompts[index], callbacks=callbacks, trace=attempt.trace):
+        with with_prompt(
+            self.program, self.prompts[index], callbacks=callbacks, trace=attempt.trace, aps_sampling=sampling
+        ):
             try:
                 yield attempt
             except Exception as error:
@@ -77,9 +86,14 @@ class Vote:
                 prompt=self.prompts[index],
                 prompts=[self.prompts[asked] for asked in self.attempts],
                 votes=[self.poll.answers[asked] for asked in self.attempts],
-                calls=sum(len(attempt.calls) for attempt in self.attempts.values()),
+                calls=sum(len(a.calls) for a in self.attempts.values()) + bool(self.policy.prompt_request),
             )
             object.__setattr__(
                 winner.prediction, "aps", details
             )  # Plain assignment would add an output field.
         return winner.prediction
+
+    def _written_prompt(self, request: str) -> str:
+        lm = dspy.settings.lm or self.program.predictors()[-1].lm
+        response = lm(build_request(lm, f"{request}\n\nInput: {input_text(self.inputs)}"))
+        return instruction_in(response_text(response) or "")

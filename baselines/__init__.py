@@ -1,5 +1,28 @@
-from aps_dspy import APS
+"""Methods to compare APS with. Each is a DSPy optimizer with APS's caps, run folder, estimate and file format."""
 
+from aps_dspy.baselines.ape import APE
+from aps_dspy.baselines.ape_voting import APEVoting
+from aps_dspy.baselines.auto_cot import AutoCoT
+from aps_dspy.baselines.controls import FixedVoting, Original, RandomPrompt, SelfConsistency
+from aps_dspy.baselines.fixed_prompt import FixedPrompt
+from aps_dspy.baselines.naive_prompt import NaivePrompt
+from aps_dspy.baselines.no_prompt import NoPrompt
+from aps_dspy.baselines.opro import OPRO
+from aps_dspy.baselines.peers import GEPA, MIPROv2, Peer
 
-def method_named(name, **settings):
-    return APS(**settings)
+__all__ = [
+    "APE",
+    "GEPA",
+    "OPRO",
+    "APEVoting",
+    "AutoCoT",
+    "FixedPrompt",
+    "FixedVoting",
+    "MIPROv2",
+    "NaivePrompt",
+    "NoPrompt",
+    "Original",
+    "Peer",
+    "RandomPrompt",
+    "SelfConsistency",
+]

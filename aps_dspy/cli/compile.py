@@ -4,7 +4,7 @@ from typing import Annotated
 import dspy
 from cyclopts import Parameter
 
-from aps_dspy.baselines import method_named
+from aps_dspy.cli.methods import method_named
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import Recipe
 from aps_dspy.cli.settings import OptimizerFlags, say
@@ -51,7 +51,7 @@ def compile_command(
     student = program or plain_student(fields_of(trainset[0]), flags.instruction)
     with model.context(own_program=bool(program)):
         settings = flags.settings(metric_named(metric), model, output.stem)
-        optimizer = method_named(method, seed=seed, **settings, **{"k": k} if k is not None else {})
+        optimizer = method_named(method, settings | {"seed": seed} | ({} if k is None else {"k": k}))
         say(f"{len(trainset):,} training examples, scored by the {metric} metric.")
         print(optimizer.estimate(student, trainset=trainset, valset=validation), end="\n\n", flush=True)
         if flags.dry_run:

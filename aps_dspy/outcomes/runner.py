@@ -1,9 +1,9 @@
 """The one runner behind every method: it runs programs and plain requests under the meter."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import dspy
@@ -12,6 +12,7 @@ from dspy.clients.requests import build_request
 from dspy.utils.exceptions import LMError
 
 from aps_dspy.answers.votes import Ballot
+from aps_dspy.errors import APSError
 from aps_dspy.outcomes.cell import Cell, Metric, run_cell
 from aps_dspy.outcomes.parallel import fill
 from aps_dspy.outcomes.table import MISSING, OutcomeTable, Status
@@ -39,10 +40,16 @@ class Runner:
         examples: Sequence[dspy.Example],
         prompts: Sequence[str],
         columns: Sequence[Sequence[int]] | None = None,
+        partial: bool = False,
     ) -> OutcomeTable:
-        """Every prompt on as many examples as fit. `columns` limits each row to some of the prompts."""
+        """Every prompt on as many examples as fit. `columns` limits each row to some of the prompts.
+
+        `partial` accepts a table with no rows.
+        """
         columns = columns or [range(len(prompts))] * len(examples)
         cells = self.run(program, examples, [[prompts[j] for j in row] for row in columns], keep=False)
+        if not cells and not partial:
+            raise APSError("The cap was reached before one input had been run under every prompt. Raise it.")
         # A wrong answer must not outscore a poor one where the metric goes below zero.
         worst = min([0.0, *(cell.outcome.score or 0 for row in cells for cell in row)])
         rows = [[MISSING] * len(prompts) for _ in cells]
@@ -79,7 +86,7 @@ class Runner:
 
         def row(example: dspy.Example, asked: Sequence[str]) -> list[Callable[[], Cell]]:
             seen[name := input_id(example)] += 1
-            return [partial(cell, example, f"{name}-{seen[name]}", prompt) for prompt in asked]
+            return [functools.partial(cell, example, f"{name}-{seen[name]}", prompt) for prompt in asked]
 
         rows = [row(example, asked) for example, asked in zip(examples, prompts, strict=True)]
         with dspy.context(callbacks=[*dspy.settings.callbacks, originals]):
@@ -99,7 +106,7 @@ class Runner:
                     return ""
             return response_text(response) or ""
 
-        rows = [[partial(reply, index, text)] for index, text in enumerate(texts)]
+        rows = [[functools.partial(reply, index, text)] for index, text in enumerate(texts)]
         return [row[0] for row in self._fill(rows, 1, "Writing prompts")]
 
     def _count(self, cells: list[Cell]) -> None:

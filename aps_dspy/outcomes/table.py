@@ -1,6 +1,6 @@
 """The outcome table: what happened when each input was run under each prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -58,6 +58,9 @@ class OutcomeTable:
     @cached_property
     def answers(self) -> list[list[str | None]]:
         return [[cell.answer for cell in row] for row in self.rows]
+
+    def rows_of(self, ids: Collection[str]) -> list[int]:
+        return [row for row, name in enumerate(self.ids) if name in ids]
 
     def take(self, rows: Sequence[int] | NDArray[np.int_]) -> "OutcomeTable":
         inputs, ids = [self.inputs[i] for i in rows], [self.ids[i] for i in rows] if self.ids else ()

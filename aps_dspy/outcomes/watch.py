@@ -11,17 +11,22 @@ from dspy.utils.callback import BaseCallback
 
 from aps_dspy.errors import APSError
 from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.metered import Metered
 from aps_dspy.student import Prompted, copy_program
 
 
-def watched(program: dspy.Module, meter: Meter, task_model: dspy.BaseLM | None = None) -> dspy.Module:
+def watched(
+    program: dspy.Module, meter: Meter, task_model: dspy.BaseLM | None = None, strict: bool = True
+) -> dspy.Module:
+    """If `strict`, a predictor that runs without its prompt stops the run."""
+
     def replace(part: Any) -> Any:
         if isinstance(part, dspy.Tool) and meter.journal and part.name != "submit":
             return part.model_copy(update={"func": _journalled(part.func, meter)})
         return meter.wrap(part)
 
     def choose_lm(predictor: Prompted, lm: Any) -> Any:
-        if any(dspy.settings.get(slot) is None for slot in predictor.aps_slots if slot in slots):
+        if strict and any(dspy.settings.get(slot) is None for slot in predictor.aps_slots if slot in slots):
             reason = "in a thread of the program's own. Use dspy.Parallel or contextvars.copy_context"
             meter.stop(_unprompted(predictor.aps_name, reason))
         return meter.wrap(task_model or lm)
@@ -30,6 +35,20 @@ def watched(program: dspy.Module, meter: Meter, task_model: dspy.BaseLM | None =
     slots = {vars(module).get("aps_slot") for _, module in copy.named_sub_modules()}
     for _, predictor in copy.named_sub_modules(Prompted):
         predictor.aps_lm = choose_lm
+    return copy
+
+
+def unwatched(program: dspy.Module) -> dspy.Module:
+    """The program that another optimizer made of a watched one, with its own LMs and tools back."""
+
+    def restore(part: Any) -> Any:
+        if isinstance(part, dspy.Tool):
+            return part.model_copy(update={"func": getattr(part.func, "aps_tool", part.func)})
+        return part.original if isinstance(part, Metered) else part
+
+    copy = copy_program(program, restore)
+    for _, predictor in copy.named_sub_modules(Prompted):
+        predictor.aps_lm = None
     return copy
 
 
@@ -70,4 +89,5 @@ def _journalled(tool: Callable[..., Any], meter: Meter) -> Callable[..., Any]:
             meter.journal.put(key, text)
         return result
 
+    vars(run)["aps_tool"] = tool
     return run

@@ -31,5 +31,5 @@ def validate(
     rivals = [policy.prompts.index(""), best_fixed(table)]
     polls = policy.polls([input_text(inputs_of(example)) for example in valset])
     columns = [sorted({*rivals, *poll.order}) for poll in polls]
-    validation = runner.label(program, valset, policy.prompts, columns)
+    validation = runner.label(program, valset, policy.prompts, columns, partial=True)
     return validation if validation.inputs else None

@@ -11,7 +11,7 @@ from aps_dspy.evaluators.base import Floats
 from aps_dspy.selection.majority import Answers
 from aps_dspy.selection.trust import Trust, evidence, form, state
 
-CALL_PRICE = 0.0125  # A further call must be expected to add this much to the chance of a right answer.
+CALL_PRICE = 0.015  # A further call must be expected to add this much to the chance of a right answer.
 MIN_FORM_VOTES = 3
 PRIOR = np.array([0, 0.5, 1, -1, 0, 0.5])  # With little data, the weights stay near a plain count.
 PRIOR_STRENGTH = 3

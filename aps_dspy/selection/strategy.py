@@ -49,7 +49,7 @@ class Strategy:
     voting: Literal["learned", "majority"] = "learned"
     seed: int = 0
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not isinstance(self.evaluator, Evaluator):
             raise APSError("evaluator must be a LinearEvaluator or a TransformerEvaluator.")
         if self.output_budget is not None and not 0 < self.output_budget < float("inf"):

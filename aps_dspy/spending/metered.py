@@ -18,6 +18,7 @@ class Metered(dspy.BaseLM):
     """Mixed into a copy of the user's LM."""
 
     meter: "Meter"
+    original: dspy.BaseLM
 
     def __call__(self, prompt: Any = None, **options: Any) -> Any:
         prompt = options.pop("request", prompt)
@@ -44,7 +45,7 @@ class Metered(dspy.BaseLM):
 def metered(lm: dspy.BaseLM, meter: "Meter") -> Metered:
     copy = lm.copy(num_retries=0)  # DSPy's own retries can't be counted.
     copy.__class__ = _mixed(type(lm))
-    copy.meter = meter
+    copy.meter, copy.original = meter, lm
     return copy
 
 

@@ -57,6 +57,8 @@ class Prompted(dspy.Predict):
     def _for_this_call(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         if self.aps_lm:
             kwargs["lm"] = self.aps_lm(self, kwargs.get("lm", self.lm) or dspy.settings.lm)
+        if self.aps_slots and (sampling := dspy.settings.get("aps_sampling")):
+            kwargs["config"] = {**kwargs.get("config", {}), **sampling}
         for slot in self.aps_slots:
             if prompt := dspy.settings.get(slot):
                 signature = dspy.ensure_signature(kwargs.get("signature", self.signature))

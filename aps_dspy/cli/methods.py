@@ -1,0 +1,57 @@
+"""The methods that the command line knows by name."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from dspy.teleprompt import Teleprompter
+
+from aps_dspy import baselines
+from aps_dspy.cli.source import imported
+from aps_dspy.errors import APSError
+from aps_dspy.method import Method
+from aps_dspy.optimizer import APS
+
+METHODS: dict[str, Callable[..., Method]] = {
+    "aps": APS,
+    "paper": APS.paper,
+    "original": baselines.Original,
+    "no-prompt": baselines.NoPrompt,
+    "fixed": baselines.FixedPrompt,
+    "naive": baselines.NaivePrompt,
+    "ape": baselines.APE,
+    "ape-voting": baselines.APEVoting,
+    "opro": baselines.OPRO,
+    "auto-cot": baselines.AutoCoT,
+    "random": baselines.RandomPrompt,
+    "fixed-voting": baselines.FixedVoting,
+    "self-consistency": baselines.SelfConsistency,
+    "miprov2": baselines.MIPROv2,
+    "gepa": baselines.GEPA,
+}
+
+
+def method_named(name: str, settings: dict[str, Any], lenient: bool = False) -> Method:
+    """`aps@5` is APS with k=5, and module:name is the user's own optimizer.
+
+    If `lenient`, settings that the method lacks are left out. Otherwise they are refused.
+    """
+    name, _, k = name.partition("@")
+    given = {"optimizer": _own(name, settings)} if ":" in name else {}
+    if not (build := baselines.Peer if given else METHODS.get(name)):
+        raise APSError(
+            f"There is no method {name!r}. Choose from: {', '.join(METHODS)}, or give module:name."
+        )
+    known = {field.name for field in fields(build if isinstance(build, type) else APS)}
+    if k and not (k.isdecimal() and "k" in known):
+        raise APSError(f"{name}@{k} is not a method. A number after @ sets k, as in aps@5.")
+    if not lenient and (unknown := sorted(settings.keys() - known)):
+        raise APSError(f"The method {name} has no --{unknown[0].replace('_', '-')}.")
+    return build(
+        **{key: settings[key] for key in settings.keys() & known} | given | ({"k": int(k)} if k else {})
+    )
+
+
+def _own(name: str, settings: dict[str, Any]) -> Teleprompter:
+    found = imported(name, "The method")
+    return found if isinstance(found, Teleprompter) else found(metric=settings["metric"])

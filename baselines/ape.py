@@ -1,0 +1,58 @@
+"""APE (Zhou et al.): infer instructions from random demonstrations, and keep the one that scores best."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aps_dspy.evaluators import FixedEvaluator
+from aps_dspy.method import Method
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.program import PromptSelector
+from aps_dspy.prompts.cleaning import instruction_in
+from aps_dspy.prompts.meta_prompts import meta_prompt
+from aps_dspy.report import assess
+from aps_dspy.selection import Strategy
+from aps_dspy.selection.budget import prompt_count
+from aps_dspy.spending.estimate import Stage
+from aps_dspy.student import input_id
+from aps_dspy.task import Task
+
+VOTERS = 5
+
+
+@dataclass(kw_only=True, eq=False)
+class APE(Method):
+    """Every candidate, and the student's own instruction, is scored on the same examples with the user's metric."""
+
+    candidates: int | None = None  # By default as many as APS would write, and enough for five to vote.
+    demonstrations: int = 5
+    k: int = 1
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        self.refuse_unsafe_votes(task.program, self.k)
+        count = self._count(task)
+        writing = task.requests(f"write {count} prompts", count, meta_prompt(task.trainset[:5], task.brief))
+        inputs = self.affordable_inputs(task, writing, count + 1)
+        return writing, task.runs(f"score {count + 1} prompts on {inputs} inputs", (count + 1) * inputs)
+
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        # Demonstrations come from the end of the training set, and scoring starts at its other end.
+        rng, pool = random.Random(self.seed), task.trainset[-min(100, len(task.trainset) // 2 + 1) :]
+        draws = [rng.sample(pool, min(self.demonstrations, len(pool))) for _ in range(self._count(task))]
+        replies = self.asker(runner, task, temperature=0.9)(
+            [meta_prompt(draw, task.brief) for draw in draws], 0
+        )
+        prompts = list(dict.fromkeys(["", *map(instruction_in, replies)]))
+
+        table = runner.label(task.program, task.trainset, prompts)
+        strategy = Strategy(FixedEvaluator(), self.k, voting="majority", seed=self.seed)
+        policy = strategy.fit(table)
+        shown = {input_id(example) for draw in draws for example in draw}
+        assessment = assess(strategy, policy, table, unscored=table.rows_of(shown))
+        note = (
+            f"The generator gave {len(prompts) - 1} distinct, usable prompts of the {len(draws)} asked for."
+        )
+        return self.selector(task, runner, policy, assessment, [note] * (len(prompts) <= len(draws)))
+
+    def _count(self, task: Task) -> int:
+        return self.candidates or max(prompt_count(self.max_calls // task.calls_per_run), VOTERS, self.k) - 1

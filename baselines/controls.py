@@ -1,0 +1,64 @@
+"""Controls that the paper lacks. They tell choosing for each input apart from luck and from extra calls."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from aps_dspy.baselines.fixed_prompt import FixedPrompt
+
+from aps_dspy.evaluators import Evaluator, RandomScorer
+from aps_dspy.method import Method
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.program import PromptSelector
+from aps_dspy.selection import Policy
+from aps_dspy.spending.estimate import Stage
+from aps_dspy.task import Task
+
+
+@dataclass(kw_only=True, eq=False)
+class Original(Method):
+    """The student as it is."""
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        return ()
+
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        return self.selector(task, runner, Policy.fixed([""]))
+
+
+class RandomEvaluator(Evaluator):
+    def fit(self, table: OutcomeTable, seed: int = 0) -> RandomScorer:
+        return RandomScorer(prompts=len(table.prompts), seed=seed)
+
+
+@dataclass(kw_only=True, eq=False)
+class RandomPrompt(FixedPrompt):
+    """One of APS's candidates at random for each input."""
+
+    evaluator: Evaluator = RandomEvaluator()
+
+
+@dataclass(kw_only=True, eq=False)
+class FixedVoting(FixedPrompt):
+    """The paper's vote among the prompts that are best overall."""
+
+    k: int = 5
+    voting: Literal["learned", "majority"] = "majority"
+
+
+@dataclass(kw_only=True, eq=False)
+class SelfConsistency(FixedPrompt):
+    """The paper's vote among repeated samples of the best fixed prompt."""
+
+    samples: int = 5
+    temperature: float = 0.7
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        self.refuse_unsafe_votes(task.program, self.samples)
+        return super().stages(task)
+
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        best = super().optimize(task, runner).rank()[0].prompt
+        policy = Policy.fixed([best] * self.samples, k=self.samples)
+        return self.selector(task, runner, policy.model_copy(update={"temperature": self.temperature}))

@@ -1,0 +1,11 @@
+"""Fixed Prompt: APS's own candidates and outcomes, and the one prompt that is best on them."""
+
+from dataclasses import dataclass
+
+from aps_dspy.evaluators import Evaluator, FixedEvaluator
+from aps_dspy.optimizer import APS
+
+
+@dataclass(kw_only=True, eq=False)
+class FixedPrompt(APS):
+    evaluator: Evaluator = FixedEvaluator()

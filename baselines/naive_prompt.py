@@ -1,0 +1,25 @@
+"""Naive Prompt: for each input, the LM first writes a prompt and then answers under it. Nothing is learned."""
+
+from dataclasses import dataclass
+
+from aps_dspy.baselines.controls import Original
+
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.program import PromptSelector
+from aps_dspy.prompts.meta_prompts import paragraphs
+from aps_dspy.selection import Policy
+from aps_dspy.task import Task
+
+REQUEST = (
+    "Do not answer the input below. Tell an assistant how to go about it, "
+    'in one sentence that starts with "Your task is to".'
+)
+
+
+@dataclass(kw_only=True, eq=False)
+class NaivePrompt(Original):
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        policy = Policy.fixed([""]).model_copy(
+            update={"prompt_request": paragraphs(task.brief.reminder, REQUEST)}
+        )
+        return self.selector(task, runner, policy)

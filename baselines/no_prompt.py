@@ -1,0 +1,23 @@
+"""No Prompt: the question alone."""
+
+from dataclasses import dataclass
+
+import dspy
+from aps_dspy.baselines.controls import Original
+
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.program import PromptSelector
+from aps_dspy.student import prompted
+from aps_dspy.task import Task
+
+
+@dataclass(kw_only=True, eq=False)
+class NoPrompt(Original):
+    """Removes the student's instructions. An agent keeps them, because they tell it how to use its tools."""
+
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        agents = [agent.react for _, agent in task.program.named_sub_modules(dspy.ReAct)]
+        for name, predictor in task.program.named_predictors():
+            if name in prompted(task.program) and predictor not in agents:
+                predictor.signature = predictor.signature.with_instructions(" ")  # "" restores DSPy's own.
+        return super().optimize(task, runner)
