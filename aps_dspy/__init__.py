@@ -1,6 +1,7 @@
 """Automatic Prompt Selection for DSPy: a program that picks its prompt for each input."""
 
 from aps_dspy.answers import choice_match, extract_choice, extract_number, number_match, text_match
+from aps_dspy.comparison import Comparison, Results
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import LinearEvaluator, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
@@ -13,12 +14,14 @@ from aps_dspy.prompts.database import Database
 __all__ = [
     "APS",
     "APSError",
+    "Comparison",
     "Database",
     "LinearEvaluator",
     "Outcome",
     "OutcomeTable",
     "PlainAdapter",
     "PromptSelector",
+    "Results",
     "TransformerEvaluator",
     "choice_match",
     "extract_choice",

@@ -1,7 +1,8 @@
 """Sentence embeddings, shared by clustering and the default evaluator."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -40,6 +41,18 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} {text[1 - limit // 2 :]}"
 
 
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """Hide transformers' bar for loading weights, which would tear through ours. Downloads keep theirs."""
+    from transformers.utils import logging
+
+    previous = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(previous)
+
+
 def _encode(texts: list[str], encoder: str) -> NDArray[np.float32]:
     return _load(encoder).encode(texts, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
 
@@ -48,4 +61,5 @@ def _encode(texts: list[str], encoder: str) -> NDArray[np.float32]:
 def _load(encoder: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    return SentenceTransformer(encoder, trust_remote_code=False)
+    with quiet_loading():
+        return SentenceTransformer(encoder, trust_remote_code=False).eval()

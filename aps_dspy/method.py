@@ -102,6 +102,11 @@ class Method(Teleprompter, ABC):
             discount=0.5 if self.batch_api else 1,
         )
 
+    @property
+    def runs_per_input(self) -> int:
+        """The most times that the compiled program runs its student, or calls an LM beside it, for one input."""
+        return getattr(self, "k", 1)
+
     def ballot(self, labelled: Iterable[str] = ()) -> Ballot:
         """The ready metrics bring their extractor, so that votes are read as answers are graded."""
         return Ballot(

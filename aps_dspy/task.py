@@ -90,6 +90,14 @@ def shuffled(examples: Sequence[dspy.Example], seed: int) -> list[dspy.Example]:
     return random.Random(seed).sample(list(examples), len(examples))
 
 
+def hold_out(examples: Sequence[dspy.Example], share: float) -> set[int]:
+    """The places of a fixed random share of the examples. Repeats of an input stay together."""
+    names = list(map(input_id, examples))
+    distinct = list(dict.fromkeys(names))
+    chosen = set(random.Random(0).sample(distinct, round(share * len(distinct))))
+    return {place for place, name in enumerate(names) if name in chosen}
+
+
 def _fixed_tokens(predictor: dspy.Predict) -> int:
     """The instructions, format and demos that go with every input."""
     adapter = dspy.settings.adapter or dspy.XMLAdapter()

@@ -54,6 +54,10 @@ class SelfConsistency(FixedPrompt):
     samples: int = 5
     temperature: float = 0.7
 
+    @property
+    def runs_per_input(self) -> int:
+        return self.samples
+
     def stages(self, task: Task) -> Sequence[Stage]:
         self.refuse_unsafe_votes(task.program, self.samples)
         return super().stages(task)

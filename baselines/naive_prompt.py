@@ -18,6 +18,8 @@ REQUEST = (
 
 @dataclass(kw_only=True, eq=False)
 class NaivePrompt(Original):
+    runs_per_input = 2
+
     def optimize(self, task: Task, runner: Runner) -> PromptSelector:
         policy = Policy.fixed([""]).model_copy(
             update={"prompt_request": paragraphs(task.brief.reminder, REQUEST)}

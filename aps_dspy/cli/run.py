@@ -16,7 +16,7 @@ from aps_dspy.evaluation import evaluate
 from aps_dspy.method import require_count
 from aps_dspy.outcomes.cell import Cell
 from aps_dspy.storage import write_text
-from aps_dspy.student import as_text, input_text, inputs_of
+from aps_dspy.student import input_text, inputs_of
 from aps_dspy.student.inputs import input_names
 
 
@@ -90,13 +90,11 @@ def run_command(
 
 
 def _row(example: dspy.Example, cell: Cell, scored: bool) -> dict[str, Any]:
-    details = vars(cell.prediction).get("aps") if isinstance(cell.prediction, dspy.Example) else None
-    outputs = cell.prediction.values() if details else [cell.prediction]
     return {
         "input": input_text(inputs_of(example)),
         "answer": cell.outcome.answer,
-        "reply": as_text(outputs[0] if len(outputs) == 1 else cell.prediction),
-        "prompt": details and details.prompt,
+        "reply": cell.reply,
+        "prompt": cell.prompt,
         "calls": cell.outcome.calls,
         "status": cell.outcome.status.value,
         **({"gold": example.answer, "score": cell.outcome.score} if scored else {}),

@@ -40,7 +40,11 @@ def _output_field(signature: Any) -> str:
 
 def _request(signature: Any, inputs: Any) -> Message:
     values = [inputs[name] for name in signature.input_fields if name in inputs]
-    text = "\n\n".join(filter(None, [own_instructions(signature), *map(as_text, values)]))
+    texts = {name: text for name in signature.input_fields if (text := as_text(inputs.get(name)))}
+    named = [
+        f"{name.capitalize()}:\n{text}" if place else text for place, (name, text) in enumerate(texts.items())
+    ]
+    text = "\n\n".join(filter(None, [own_instructions(signature), *named]))
     # Only real attachments are expanded: text that imitates DSPy's markers stays text.
     items = [item for value in values for item in (value if isinstance(value, list) else [value])]
     media = [item for item in items if isinstance(item, dspy.Type) and not as_text(item)]

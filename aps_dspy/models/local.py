@@ -11,6 +11,7 @@ from typing import Any
 import dspy
 from dspy.lm15 import Config, ContextLengthError, Message, Request, Response, Usage
 
+from aps_dspy.encoder import quiet_loading
 from aps_dspy.spending.prices import parts_text
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -58,7 +59,8 @@ class LocalEngine:
     def _generator(self) -> Any:
         from aps_dspy.models.generation import Generator
 
-        return Generator(self.name, self.device)
+        with quiet_loading():
+            return Generator(self.name, self.device)
 
     def _serve(self, config: Config) -> None:
         arrived = 0

@@ -14,7 +14,7 @@ from aps_dspy.outcomes.table import Outcome, Status
 from aps_dspy.spending.faults import about_the_request
 from aps_dspy.spending.ledger import Stop
 from aps_dspy.spending.run import Run
-from aps_dspy.student import call, inputs_of
+from aps_dspy.student import as_text, call, inputs_of
 
 Metric = Callable[..., Any]
 
@@ -24,6 +24,17 @@ class Cell:
     outcome: Outcome
     prediction: Any = None
     error: Exception | None = None
+
+    @property
+    def reply(self) -> str:
+        fields = self.prediction.values() if isinstance(self.prediction, dspy.Example) else ()
+        return as_text(fields[0] if len(fields) == 1 else self.prediction)
+
+    @property
+    def prompt(self) -> str | None:
+        """The one that a selector answered with."""
+        details = getattr(self.prediction, "__dict__", {}).get("aps")
+        return details and details.prompt
 
 
 def run_cell(program: dspy.Module, example: dspy.Example, run: Run, metric: Metric, ballot: Ballot) -> Cell:

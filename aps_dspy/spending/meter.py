@@ -31,6 +31,7 @@ class Meter:
         self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
         self._health, self._pace, self._other_calls = Health(), Pace(), OtherCalls(self)
         self._outside_runs = Run()
+        self._purse: Ledger = dspy.settings.get("aps_purse") or Ledger(None)  # Shared by a whole comparison.
         self._copies: dict[int, tuple[dspy.BaseLM, Metered]] = {}
 
     @property
@@ -79,16 +80,29 @@ class Meter:
         except OSError as error:
             self.stop(error)
 
-    def admit(self, lm: dspy.BaseLM, request: Request | str) -> float:
-        """Count a call. Returns the dollars held for it, which the caller releases."""
+    def admit(self, lm: dspy.BaseLM, request: Request | str, discount: float = 1) -> float:
+        """Count a call. Returns the dollars held for it until `settle`."""
         if self.stopped.is_set():
             raise Stop
-        held = self.most_dollars(lm, request)
+        held = discount * self.most_dollars(lm, request)
         self.ledger.admit(held)
+        try:
+            self._purse.admit(held)
+        except CapReached:
+            self.ledger.release(held)
+            self.stop(APSError("The comparison reached max_dollars. Raise it and run again to resume."))
         return held
 
+    def settle(self, held: float, charge: Charge | None, reused: bool = False) -> None:
+        """`charge` is None if the request failed."""
+        if charge:
+            self.ledger.charge(charge, reused)
+            self._purse.charge(Charge(0, 0, 0) if reused else charge)
+        self.ledger.release(held)
+        self._purse.release(held)
+
     def most_dollars(self, lm: dspy.BaseLM, request: Request | str) -> float:
-        if self.ledger.max_dollars is None:
+        if self.ledger.max_dollars is None and self._purse.max_dollars is None:
             return 0
         if not (price := price_of(lm, self.prices)):
             self.stop(APSError(f"max_dollars needs a price for {lm.model}. Give it in `prices`."))
@@ -161,14 +175,14 @@ class Meter:
             except CapReached:
                 self._stop_if_failures_ate_the_cap()
                 raise
+            charge, from_cache = None, False
             try:
                 with dspy.track_usage() as billed:
                     response = lm.send(request, **options)
                 charge = self.bill(lm, request, response)
                 from_cache = not billed.usage_data and bool(response.usage.input_tokens)
-                self.ledger.charge(charge, reused=from_cache)
             finally:
-                self.ledger.release(held)
+                self.settle(held, charge, reused=from_cache)
         if not from_cache:
             self._health.succeeded()
         return response, charge

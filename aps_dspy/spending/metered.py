@@ -64,11 +64,10 @@ class OtherCalls(BaseCallback):
     def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
         if call_id in self.open:
             lm, request, held = self.open.pop(call_id)
-            if outputs is not None:
-                charge = self.meter.bill(lm, request, outputs)
-                self.meter.ledger.charge(charge)
+            charge = None if outputs is None else self.meter.bill(lm, request, outputs)
+            self.meter.settle(held, charge)
+            if charge:
                 self.meter.run.add(charge)
-            self.meter.ledger.release(held)
 
 
 @cache

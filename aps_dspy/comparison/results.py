@@ -1,0 +1,113 @@
+"""A finished comparison: every method's outcome on every item, and what may be concluded."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from aps_dspy.comparison import tables
+from aps_dspy.comparison.records import Item, Trial
+from aps_dspy.comparison.statistics import Difference, Summary, differences, item_scores, summarise
+from aps_dspy.evaluators.base import Floats
+from aps_dspy.storage import StrPath, Versioned, write_text
+
+
+class Results(Versioned):
+    FORMAT: ClassVar[str] = "aps-results"
+
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    overlap: int  # Test inputs that are also training inputs.
+    items: list[Item]
+    trials: list[Trial]
+
+    @cached_property
+    def by_method(self) -> dict[str, list[Trial]]:
+        names = dict.fromkeys(trial.method for trial in self.trials)
+        return {name: [trial for trial in self.trials if trial.method == name] for name in names}
+
+    @cached_property
+    def scores(self) -> dict[str, Floats]:
+        """Each method's score on each item; NaN where its requests failed."""
+        return {name: item_scores(trials) for name, trials in self.by_method.items()}
+
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        return [summarise(trials) for trials in self.by_method.values()]
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        return differences(self.scores)
+
+    @cached_property
+    def leader(self) -> Summary:
+        """The highest score; of equals, the one with the fewest calls."""
+        return max(
+            self.summaries, key=lambda s: (s.score.mean if s.score else -np.inf, -s.calls, -s.compile_calls)
+        )
+
+    @property
+    def verdict(self) -> str:
+        name, score = self.leader.method, self.leader.score
+        if score is None:
+            return "Every request failed, so there is nothing to compare."
+        beaten = [pair.worse for pair in self.differences if pair.better == name and pair.significant]
+        others = [other for other in self.by_method if other not in (name, *beaten)]
+        text = f"{name} scores highest, {self.number(score.mean)} at {self.leader.calls:.2f} calls an input."
+        if beaten:
+            text += f" It is significantly better than {', '.join(beaten)}."
+        if others:
+            text += f" Its difference from {', '.join(others)} is not significant."
+        return text
+
+    @property
+    def caveats(self) -> list[str]:
+        lines = [f"{self.overlap} of the {len(self.items)} test inputs are also in the training set."]
+        if failed := sum(summary.failed for summary in self.summaries):
+            lines.append(f"{failed} failed requests are left out of the scores. Run again to fill them in.")
+        return lines + list(dict.fromkeys(f"{t.method}: {note}" for t in self.trials for note in t.notes))
+
+    @cached_property
+    def percent(self) -> bool:
+        return not any(((scores < 0) | (scores > 1)).any() for scores in self.scores.values())
+
+    def number(self, score: float, sign: str = "") -> str:
+        return f"{100 * score:{sign}z.1f}" if self.percent else f"{score:{sign}z.4g}"
+
+    def without_text(self) -> Self:
+        """For publishing: items keep their ids, and inputs and replies are dropped, as are prompts that hold demos."""
+        trials = [
+            trial.model_copy(
+                update={
+                    "replies": [],
+                    "prompts": ["(holds training inputs)" if "Q: " in p else p for p in trial.prompts],
+                    "heat_map": trial.heat_map and trial.heat_map.model_copy(update={"examples": []}),
+                }
+            )
+            for trial in self.trials
+        ]
+        items = [Item(id=item.id) for item in self.items]
+        return type(self)(
+            settings=self.settings, versions=self.versions, overlap=self.overlap, items=items, trials=trials
+        )
+
+    def write(self, folder: StrPath) -> None:
+        """Every format, each in a file of its own."""
+        from aps_dspy.comparison.page import page
+
+        self.save(Path(folder) / "results.json")
+        files = {
+            "results.md": tables.markdown(self),
+            "results.tex": tables.latex(self),
+            "results.csv": tables.summary_csv(self),
+            "items.csv": tables.items_csv(self),
+            "report.html": page(self),
+        }
+        for name, text in files.items():
+            write_text(Path(folder) / name, text)
+
+    def __str__(self) -> str:
+        return tables.terminal(self)
+
+    __repr__ = __str__

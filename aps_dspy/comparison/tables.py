@@ -1,0 +1,109 @@
+"""The results as tables for a terminal, Markdown, LaTeX and CSV."""
+
+import re
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from tabulate import tabulate
+
+from aps_dspy.data.export import csv_text
+from aps_dspy.report import Interval
+
+if TYPE_CHECKING:
+    from aps_dspy.comparison.results import Results
+
+Rows = list[dict[str, str]]
+
+METHOD_NOTE = "Intervals are 95%, each on its own. Adjusted p is Holm's, over every pair of methods."
+
+
+def summary_rows(results: "Results") -> Rows:
+    return [
+        {
+            "method": s.method,
+            "score": results.number(s.score.mean) if s.score else "none",
+            "95% interval": _span(results, s.score),
+            **({"by seed": " ".join(map(results.number, s.by_seed))} if len(s.by_seed) > 1 else {}),
+            "compile calls": f"{s.compile_calls:,.0f}",
+            "compile tokens": f"{s.compile_tokens:,.0f}",
+            "calls/input": f"{s.calls:.2f}",
+            "tokens/input": f"{s.tokens:,.0f}",
+            "unanswered": str(s.unanswered),
+            "cut off": str(s.cut_off),
+            "failed": str(s.failed),
+        }
+        for s in results.summaries
+    ]
+
+
+def difference_rows(results: "Results", leader_only: bool = False) -> Rows:
+    return [
+        {
+            "method": pair.better,
+            "against": pair.worse,
+            "difference": results.number(pair.gain.mean, "+"),
+            "95% interval": _span(results, pair.gain, "+"),
+            "wins-losses": f"{pair.wins}-{pair.losses}",
+            "test": pair.test,
+            "p": f"{pair.p:.3g}",
+            "adjusted p": f"{pair.adjusted_p:.3g}",
+            "reading": "significant" if pair.significant else "not significant",
+        }
+        for pair in results.differences
+        if not leader_only or results.leader.method in (pair.better, pair.worse)
+    ]
+
+
+def terminal(results: "Results") -> str:
+    pairs = difference_rows(results, leader_only=len(results.summaries) > 4)
+    tables = [_table(rows, "simple") for rows in (summary_rows(results), pairs) if rows]
+    return "\n\n".join([results.verdict, *tables, "\n".join([METHOD_NOTE, *results.caveats])])
+
+
+def markdown(results: "Results") -> str:
+    def plain(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
+
+    both = (summary_rows(results), difference_rows(results))
+    tables = [
+        _table([{k: plain(v) for k, v in row.items()} for row in rows], "pipe") for rows in both if rows
+    ]
+    return "\n\n".join([plain(results.verdict), *tables, METHOD_NOTE, *map(plain, results.caveats)]) + "\n"
+
+
+def latex(results: "Results") -> str:
+    both = (summary_rows(results), difference_rows(results))
+    return "\n\n".join(_table(rows, "latex_booktabs") for rows in both if rows) + "\n"
+
+
+def summary_csv(results: "Results") -> str:
+    rows = []
+    for summary in results.summaries:
+        counts = {
+            name: value for name, value in summary._asdict().items() if name not in ("score", "by_seed")
+        }
+        mean, low, high = dict(summary.score).values() if summary.score else (None,) * 3
+        rows.append({"method": summary.method, "score": mean, "low": low, "high": high} | counts)
+    return csv_text(rows)
+
+
+def items_csv(results: "Results") -> str:
+    return csv_text(
+        [
+            {"method": trial.method, "seed": trial.seed, **dict(item), **asdict(outcome)}
+            for trial in results.trials
+            for item, outcome in zip(results.items, trial.outcomes, strict=True)
+        ]
+    )
+
+
+def _table(rows: Rows, style: str) -> str:
+    words = ("method", "against", "test", "reading")
+    alignment = ["left" if name in words else "right" for name in rows[0]]
+    return tabulate(rows, headers="keys", tablefmt=style, disable_numparse=True, colalign=alignment)
+
+
+def _span(results: "Results", interval: Interval | None, sign: str = "") -> str:
+    return (
+        f"{results.number(interval.low, sign)} to {results.number(interval.high, sign)}" if interval else ""
+    )
