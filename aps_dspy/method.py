@@ -13,6 +13,7 @@ from dspy.teleprompt import Teleprompter
 
 from aps_dspy.answers.votes import Ballot, Extractor
 from aps_dspy.errors import APSError
+from aps_dspy.outcomes.batch import BatchRunner, check_batch
 from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
@@ -23,7 +24,7 @@ from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.meter import Meter
-from aps_dspy.spending.prices import Prices, price_of
+from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
 from aps_dspy.storage import StrPath
 from aps_dspy.student import holds_tools, prepare
 from aps_dspy.task import Task, checked, shuffled, warn_of_flaws
@@ -91,7 +92,7 @@ class Method(Teleprompter, ABC):
         solvers = [self.task_model or predictor.lm or dspy.settings.lm for predictor in program.predictors()]
         generator = self.prompt_model or self.task_model or dspy.settings.lm or solvers[-1]
         ballot = self.ballot(sorted({name for example in train[:100] for name in example.labels()}))
-        return Task(
+        task = Task(
             program,
             shuffled(train, self.seed),
             shuffled(validation, self.seed),
@@ -99,8 +100,16 @@ class Method(Teleprompter, ABC):
             solvers,
             generator,
             self.prices,
-            discount=0.5 if self.batch_api else 1,
+            discount=BATCH_DISCOUNT if self.batch_api else 1,
         )
+        for lm in filter(None, solvers if self.max_dollars else []):
+            if not price_of(lm, self.prices):
+                raise APSError(
+                    f"max_dollars needs a price for {lm.model}. Give one with `prices` or --price."
+                )
+        if self.batch_api:
+            check_batch(task, two_arguments(self.metric), self.run_dir is not None)
+        return task
 
     @property
     def runs_per_input(self) -> int:
@@ -115,18 +124,11 @@ class Method(Teleprompter, ABC):
 
     @contextmanager
     def runner(self, task: Task) -> Iterator[Runner]:
-        for lm in filter(None, [*task.solvers, task.generator] if self.max_dollars else []):
-            if not price_of(lm, self.prices):
-                raise APSError(f"max_dollars needs a price for {lm.model}. Give it in `prices`.")
         with ExitStack() as stack:
             journal = None if self.run_dir is None else stack.enter_context(closing(Journal(self.run_dir)))
             meter = Meter(Ledger(self.max_calls, self.max_dollars), journal, self.prices)
             threads = self.num_threads or dspy.settings.num_threads
-            kind = Runner
-            if self.batch_api:
-                from aps_dspy.outcomes.batch import BatchRunner as kind
-
-                kind.check(task, journal)
+            kind = BatchRunner if self.batch_api else Runner
             yield kind(meter, two_arguments(self.metric), task.ballot, threads, self.task_model)
 
     def selector(

@@ -1,11 +1,24 @@
 import os
 from pathlib import Path
 
-import pytest
-
 os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 
+import dspy  # noqa: E402
+import pytest  # noqa: E402
+
+from tests.fakes import Engine, lm_of  # noqa: E402
+from tests.server import Server  # noqa: E402
+
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has a folder of its own, no keys, and short waits between retries."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "APS_API_KEY", "APS_DATA_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("aps_dspy.spending.meter.FIRST_WAIT", 0.001)
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +27,17 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the recorded data in ../shared/data, which is not part of the repository")
     return folder
+
+
+@pytest.fixture
+def engine():
+    """The fake model, set as DSPy's LM."""
+    engine = Engine()
+    with dspy.context(lm=lm_of(engine)):
+        yield engine
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running

@@ -11,6 +11,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import dspy
 from pydantic import BaseModel
 
 from aps_dspy.errors import APSError
@@ -32,13 +33,15 @@ class Ballot:
     extractor: Extractor | None = None
 
     def read(self, prediction: Any, inputs: Mapping[str, Any]) -> str | None:
-        value = self._answer(prediction) if hasattr(prediction, "keys") else prediction
+        value = self.answer(prediction)
         if self.extractor and value is not None:
             context = {name: inputs[name] for name in self._wanted_inputs if name in inputs}
             value = self.extractor(vote_key(value) if isinstance(value, int | float) else value, **context)
         return vote_key(value)
 
-    def _answer(self, prediction: Any) -> Any:
+    def answer(self, prediction: Any) -> Any:
+        if not isinstance(prediction, Mapping | dspy.Example):
+            return prediction
         names = list(prediction.keys())
         if self.field:
             if self.field not in names:

@@ -25,7 +25,7 @@ class Benchmark:
 
 
 def _gsm8k(row: Row) -> Row:
-    return {"answer": row["answer"].rpartition("####")[2].strip().replace(",", "")}
+    return {"answer": row["answer"].rpartition("####")[2].strip().replace(",", ""), "solution": row["answer"]}
 
 
 def _multiarith(row: Row) -> Row:

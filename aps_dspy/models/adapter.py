@@ -1,5 +1,6 @@
 """The paper's request: the prompt, then the question, and no format to follow."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import dspy
@@ -38,15 +39,20 @@ def _output_field(signature: Any) -> str:
     return next(iter(signature.output_fields))
 
 
-def _request(signature: Any, inputs: Any) -> Message:
-    values = [inputs[name] for name in signature.input_fields if name in inputs]
-    texts = {name: text for name in signature.input_fields if (text := as_text(inputs.get(name)))}
+def plain_request(instructions: str, inputs: Mapping[str, Any]) -> str:
+    """The instructions, the first input, and any other input under its name."""
+    texts = {name: text for name, value in inputs.items() if (text := as_text(value))}
     named = [
         f"{name.capitalize()}:\n{text}" if place else text for place, (name, text) in enumerate(texts.items())
     ]
-    text = "\n\n".join(filter(None, [own_instructions(signature), *named]))
+    return "\n\n".join(filter(None, [instructions, *named]))
+
+
+def _request(signature: Any, inputs: Any) -> Message:
+    values = {name: inputs[name] for name in signature.input_fields if name in inputs}
+    text = plain_request(own_instructions(signature), values)
     # Only real attachments are expanded: text that imitates DSPy's markers stays text.
-    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    items = [item for value in values.values() for item in (value if isinstance(value, list) else [value])]
     media = [item for item in items if isinstance(item, dspy.Type) and not as_text(item)]
     attached = [part for item in media for part in user_message(item.serialize_model()).parts]
     return Message.user((TextPart(text or " "), *attached))

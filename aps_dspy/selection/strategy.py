@@ -15,8 +15,6 @@ from aps_dspy.selection.learn_votes import can_vote, with_order, with_trust
 from aps_dspy.selection.output_budget import learn_lengths, within_budget
 from aps_dspy.selection.policy import Policy
 
-EVIDENCE = 0.5  # Standard errors by which choosing for each input must beat the best fixed prompt.
-
 
 class Study:
     """The slow parts of learning from one table, which strategies that differ in k or budget can share."""
@@ -33,12 +31,12 @@ class Study:
 
     @cached_property
     def selection_pays(self) -> bool:
+        """Whether choosing for each input beats the best fixed prompt on held-out inputs."""
         if (held_out := self.learned.held_out) is None:
             return True
         scores = self.table.scores
         chosen = scores[np.arange(len(scores)), held_out.argmax(axis=1)]
-        gains = np.nan_to_num(chosen - scores[:, best_fixed(self.table)])
-        return bool(gains.sum() > EVIDENCE * np.linalg.norm(gains))
+        return bool(np.nansum(chosen - scores[:, best_fixed(self.table)]) > 0)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import dspy
-from dspy.lm15 import Request, Response
+from dspy.lm15 import Response
 from dspy.utils.exceptions import LMError, LMInvalidRequestError, LMTransportError, LMUnsupportedModelError
 
 from aps_dspy.spending.prices import parts_text, rough_tokens
@@ -61,12 +61,12 @@ def about_the_request(error: LMError) -> bool:
     return isinstance(error, LMInvalidRequestError) and not isinstance(error, LMUnsupportedModelError)
 
 
-def flawed(request: Request, response: Response) -> bool:
+def flawed(response: Response, limit: int | None) -> bool:
     """Null content, or a reply that was cut well short of the token limit."""
     text = parts_text(response.message)
     if response.finish_reason == "length":
         written = max(response.usage.output_tokens or 0, rough_tokens(text))
-        return written < min(request.config.max_tokens or 200, 200) / 2
+        return written < min(limit or 200, 200) / 2
     has_content = text or any(part.type != "text" for part in response.message.parts)
     return not has_content and response.finish_reason != "content_filter"
 

@@ -9,9 +9,12 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from dspy._vendor.lm15.serde import response_from_dict, response_to_dict
+from dspy.lm15 import Response
 from filelock import FileLock, Timeout
 
 from aps_dspy.errors import APSError
+from aps_dspy.spending.ledger import Charge
 from aps_dspy.storage import StrPath, check_format, write_text
 
 FORMAT, VERSION = "aps-journal", 1
@@ -47,6 +50,13 @@ class Journal:
             while line:
                 line = line[self._file.write(line) :]
             self._entries[key] = value
+
+    def get_reply(self, key: str) -> tuple[Response, Charge] | None:
+        entry = self.get(key)
+        return entry and (response_from_dict(entry["response"]), Charge(*entry["charge"]))
+
+    def put_reply(self, key: str, response: Response, charge: Charge) -> None:
+        self.put(key, {"response": response_to_dict(response), "charge": list(charge)})
 
     def close(self) -> None:
         self._file.close()

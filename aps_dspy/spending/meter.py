@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, NoReturn
 
 import dspy
-from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy._vendor.lm15.serde import request_to_dict
 from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import ContextWindowExceededError, LMError, is_retryable_lm_error
 
@@ -31,7 +31,7 @@ class Meter:
         self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
         self._health, self._pace, self._other_calls = Health(), Pace(), OtherCalls(self)
         self._outside_runs = Run()
-        self._purse: Ledger = dspy.settings.get("aps_purse") or Ledger(None)  # Shared by a whole comparison.
+        self.purse: Ledger = dspy.settings.get("aps_purse") or Ledger(None)  # Shared by a whole comparison.
         self._copies: dict[int, tuple[dspy.BaseLM, Metered]] = {}
 
     @property
@@ -53,18 +53,7 @@ class Meter:
     def call(self, lm: Metered, request: Request, options: dict[str, Any]) -> Response:
         run = self.run
         try:
-            key = self.journal and run.key(_identity(lm, options), request_to_dict(request))
-            if entry := key and self.journal.get(key):
-                response, charge = response_from_dict(entry["response"]), Charge(*entry["charge"])
-                with self.ledger.calling(charge.dollars or 0):
-                    self.ledger.charge(charge, reused=True)
-                self._health.ever_succeeded = True
-            elif key and self.defer:
-                self.defer(key, lm, request)
-            else:
-                response, charge = self._ask(lm, request, options, key)
-                if key:
-                    self.record(key, response, charge)
+            response, charge = self._reply(lm, request, options)
         except ContextWindowExceededError:
             raise  # A program may rightly answer this by sending less.
         except (LMError, Stop) as error:
@@ -73,21 +62,14 @@ class Meter:
         run.add(charge, cut_off=response.finish_reason == "length")
         return response
 
-    def record(self, key: str, response: Response, charge: Charge) -> None:
-        try:
-            if self.journal:
-                self.journal.put(key, {"response": response_to_dict(response), "charge": list(charge)})
-        except OSError as error:
-            self.stop(error)
-
-    def admit(self, lm: dspy.BaseLM, request: Request | str, discount: float = 1) -> float:
+    def admit(self, lm: dspy.BaseLM, request: Request | str) -> float:
         """Count a call. Returns the dollars held for it until `settle`."""
         if self.stopped.is_set():
             raise Stop
-        held = discount * self.most_dollars(lm, request)
+        held = self.most_dollars(lm, request)
         self.ledger.admit(held)
         try:
-            self._purse.admit(held)
+            self.purse.admit(held)
         except CapReached:
             self.ledger.release(held)
             self.stop(APSError("The comparison reached max_dollars. Raise it and run again to resume."))
@@ -97,15 +79,17 @@ class Meter:
         """`charge` is None if the request failed."""
         if charge:
             self.ledger.charge(charge, reused)
-            self._purse.charge(Charge(0, 0, 0) if reused else charge)
+            self.purse.charge(Charge(0, 0, 0) if reused else charge)
         self.ledger.release(held)
-        self._purse.release(held)
+        self.purse.release(held)
 
     def most_dollars(self, lm: dspy.BaseLM, request: Request | str) -> float:
-        if self.ledger.max_dollars is None and self._purse.max_dollars is None:
+        if self.ledger.max_dollars is None and self.purse.max_dollars is None:
             return 0
         if not (price := price_of(lm, self.prices)):
-            self.stop(APSError(f"max_dollars needs a price for {lm.model}. Give it in `prices`."))
+            self.stop(
+                APSError(f"max_dollars needs a price for {lm.model}. Give one with `prices` or --price.")
+            )
         limit = request.config.max_tokens if isinstance(request, Request) else lm.kwargs.get("max_tokens")
         # No tokenizer makes more than one token of a byte. The constant covers the chat template.
         return price.of(len(request_text(request).encode()) + 50, limit or ASSUMED_REPLY_LIMIT)
@@ -140,6 +124,28 @@ class Meter:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
         return self
 
+    def _reply(self, lm: Metered, request: Request, options: dict[str, Any]) -> tuple[Response, Charge]:
+        if not self.journal:
+            return self._ask(lm, request, options, None)
+        key = self.run.key(_identity(lm, options), request_to_dict(request))
+        if kept := self.journal.get_reply(key):
+            with self.ledger.calling(kept[1].dollars or 0):
+                self.ledger.charge(kept[1], reused=True)
+            self._health.ever_succeeded = True
+            return kept
+        if self.defer:
+            self.defer(key, lm, request)
+        reply = self._ask(lm, request, options, key)
+        try:
+            self.journal.put_reply(key, *reply)
+        except OSError as error:
+            self.stop(
+                APSError(
+                    f"{self.journal.folder} can't be written ({error}). Mend that and run again to resume."
+                )
+            )
+        return reply
+
     def _ask(
         self, lm: Metered, request: Request, options: dict[str, Any], key: str | None
     ) -> tuple[Response, Charge]:
@@ -163,7 +169,7 @@ class Meter:
                     raise
                 self.stopped.wait(FIRST_WAIT * 2 ** (attempt - flaws - 1))
             else:
-                if not health.worth_asking_again(flawed(request, response), flaws):
+                if not health.worth_asking_again(flawed(response, request.config.max_tokens), flaws):
                     return response, charge
                 flaws, options = flaws + 1, {**options, "cache": False}
         raise AssertionError("unreachable")

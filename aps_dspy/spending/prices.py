@@ -9,6 +9,7 @@ from dspy.clients.backend_selection import resolve
 from dspy.clients.model_metadata import model_info, rate
 from dspy.lm15 import Request, UnknownModelError
 
+BATCH_DISCOUNT = 0.5
 CHARACTERS_PER_TOKEN = 4
 
 Prices = Mapping[str, tuple[float, float]]

@@ -60,6 +60,8 @@ def _lines(value: Any) -> Iterator[str]:
 
 def input_names(program: dspy.Module) -> list[str]:
     """The inputs that a program requires: its `forward`'s own, or else those of its signature."""
+    if hasattr(program, "selection"):  # A selector passes its inputs on.
+        return input_names(program.student)
     forward = getattr(type(program), "forward", None) or type(program).aforward
     parameters = list(inspect.signature(forward).parameters.values())[1:]
     if named := [

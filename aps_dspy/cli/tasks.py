@@ -1,0 +1,13 @@
+from aps_dspy.cli.settings import Switch
+from aps_dspy.harness_tasks import PATH, TASKS
+
+
+def tasks_command(*, path: Switch = False) -> None:
+    """List the lm-eval tasks.
+
+    Parameters
+    ----------
+    path
+        Print their folder, for lm_eval's --include_path.
+    """
+    print(PATH if path else "\n".join(TASKS))

@@ -1,0 +1,4 @@
+include: _common.yaml
+task: aps_aqua
+dataset_kwargs:
+  benchmark: aqua
