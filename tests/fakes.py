@@ -84,6 +84,7 @@ class Engine:
 
     def complete(self, request):
         parts = [part for message in request.messages for part in message.parts]
+        parts += [inner for part in parts if part.type == "tool_result" for inner in part.content]
         text = "\n".join([request.system or "", *(getattr(part, "text", "") for part in parts)]).strip()
         with self.lock:
             self.requests.append(request)

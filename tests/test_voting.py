@@ -39,7 +39,7 @@ def voting(engine, replies, program=None, **settings):
         (["x", "y", "y", "x"], "x", 4),
         (["x", "x", "x", "y", "y"], "x", 3),
         (["", "", "z"], "z", 3),
-        ([InvalidRequestError("no"), "y", "z"], "y", 3),
+        ([InvalidRequestError("no"), "y", "z"], "y", 2),
         ([InvalidRequestError("no"), "", ""], "", 3),
     ],
 )

@@ -33,6 +33,7 @@ _MARKED_LETTER = re.compile(
     r"|\b([A-Z])(?= is (?:correct|right)\b)"
 )
 _EITHER = re.compile(r"\W{0,2}[A-Z]\)?(?:,| or| and) \(?[A-Z]\b")
+_ROLL_CALL = re.compile(r"\b[A-Z](?:, ?[A-Z]){2,25}\b(?:,? (?:and|or) [A-Z]\b)?")
 _PICKS = re.compile(
     r"\b(?:closest|nearest|match(?:es|ing)|correspond\w{0,3}|choose|pick|select|go with|is (?:correct|right)"
     r"|(?:which|that|this|it)(?:'s| is) (?:answer )?(?:option|choice))\b",
@@ -115,6 +116,8 @@ def _described_option(said: list[str], offered: dict[str, str]) -> str | None:
             return None
         if not breaks_off(claim) and (letter := option_worded(claim, offered)):
             return letter
+    if said and _is_listed(said, len(said) - 1, offered):
+        return None
     found = final_number(said, Question())
     return option_valued(found.value, offered) if found else None
 
@@ -127,6 +130,7 @@ def _leading(text: str, offered: dict[str, str]) -> str | None:
 
 def _marked(sentence: str, offered: dict[str, str]) -> str | None:
     """The one letter that the sentence writes as an option and does not reject."""
+    sentence = _ROLL_CALL.sub("", sentence)
     clauses = re.split(r",? \b(?:but|so|because|since|while)\b|[,;] ", sentence)
     kept = (clause.strip() for clause in clauses)
     letters = {

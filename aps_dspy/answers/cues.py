@@ -7,14 +7,19 @@ def _cue(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-_VERBS = "find|figure|calculate|compute|determine|solve|add|subtract|multiply|divide|substitute|simplify|convert|set up"
+_VERBS = (
+    "find|figure|calculate|compute|determine|solve|add|subtract|multiply|divide|substitute|simplify|convert"
+    "|set up"
+)
 _LEAD_IN = r"\W{0,5}(?:(?:so|now|next|then|finally|first|and|but),? ){0,2}"
 
 ANSWER_IS = _cue(
-    r"\b(?:answer|(?:correct|closest|nearest|best|right|final|my) (?:option|choice)|final result)(?: choice| option)?"
+    r"\b(?:answer|(?:correct|closest|nearest|best|right|final|my) (?:option|choice)"
+    r"|final result)(?: choice| option)?"
     r"(?: (?:to|for|in|of|among|from|based|that|here) [^:=]{0,60}?)?(?: \([^()]{1,30}\))?"
     r"(?:,? (?:therefore|then|thus),?)?"
-    r"(?: (?:is|would be|should be|must be|will be|remains|(?:seems|appears|has) to be)\b ?:?| ?[:=]| -(?= )|$)"
+    r"(?: (?:is|would be|should be|must be|will be|remains|(?:seems|appears"
+    r"|has) to be)\b ?:?| ?[:=]| -(?= )|$)"
 )
 IS_THE_ANSWER = _cue(r" (?:is|as) (?:the|my|our) (?:\w{1,12} ){0,2}(?:answer|option|choice)\b")
 CONCLUDES = _cue(
@@ -27,7 +32,8 @@ SUPPOSES = _cue(
 
 DOUBTS = _cue(r"\b(?:wait|actually|hold on|on second thought|recalculat|re-?evaluat|reconsider)")
 RETRACTS = _cue(
-    r"^no[,.!]|\b(?:oops|sorry|correction|my (?:mistake|bad)|I(?:'ve| have)? made an? (?:\w{1,12} )?(?:mistake|error)"
+    r"^no[,.!]|\b(?:oops|sorry|correction|my (?:mistake|bad)|I(?:'ve"
+    r"| have)? made an? (?:\w{1,12} )?(?:mistake|error)"
     r"|I (?:was wrong|forgot|meant?|mis\w{1,12}|apologi[sz]e)|scratch that"
     r"|(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)))\b"
 )
@@ -35,7 +41,8 @@ CONFIRMS = _cue(r"^yes\b|\b(?:checks out|confirm|still|same|(?:'s|is|was|seems|l
 DECLINES = _cue(
     r"\b(?:cannot|can't|can not|unable to|impossible to|not possible to|no way to) (?:be |\w{1,15}ly ){0,2}"
     r"(?:determin|calculat|solv|answer|find|found|comput|know|provid|give an|say|tell|help|assist)"
-    r"|(?:\bnot|n't|\binsufficient|\bneed|\bwithout|\bmissing|\bprovide)(?: \w{1,12}){0,2} (?:information|details)\b"
+    r"|(?:\bnot|n't|\binsufficient|\bneed|\bwithout|\bmissing"
+    r"|\bprovide)(?: \w{1,12}){0,2} (?:information|details)\b"
     r"|\bI (?:don't|do not) know|\bI(?:'m| am) not sure|\bno (?:valid |unique )?(?:solution|answer)\b"
     r"|\b(?:problem|question) (?:does not|doesn't) (?:say|state|specify|provide|give)"
 )
@@ -43,8 +50,10 @@ DECLINES = _cue(
 ASIDE = _cue(
     _LEAD_IN
     + r"(?:(?:let's|let us|let me|we can|you can|to|as a|quick|sanity|please|just) ){0,2}(?:double.)?"
-    r"(?:check(?:ing)?|verify(?:ing)?|verification|confirm|note|remember|keep in mind|for (?:example|instance)"
-    r"|by the way|if (?:instead|you (?:meant?|want|can|have any))|(?:this|that) (?:includes|assumes|is because))\b"
+    r"(?:check(?:ing)?|verify(?:ing)?|verification|confirm|note|remember|keep in mind"
+    r"|for (?:example|instance)"
+    r"|by the way|if (?:instead|you (?:meant?|want|can|have any))|(?:this"
+    r"|that) (?:includes|assumes|is because))\b"
 )
 COURTESY = _cue(
     r"\b(?:hope (?:this|that|it)|let me know|feel free|would you like|do you want|thank|good luck)"
@@ -53,13 +62,17 @@ EXPLAINS = _cue(r"\W{0,5}(?:explanation|reasoning|because|here(?:'s| is) (?:how|
 
 PLANS = _cue(
     rf"^{_LEAD_IN}(?:let's|let us|let me|to (?:get|{_VERBS})|{_VERBS})\b"
-    rf"|\b(?:we|I|you)(?: now| just| still)?(?: can| need to| have to| must| will|'ll)?(?: now)? (?:use|do this|{_VERBS})\b"
+    rf"|\b(?:we|I|you)(?: now| just| still)?(?: can| need to| have to| must| will"
+    rf"|'ll)?(?: now)? (?:use|do this|{_VERBS})\b"
 )
 GIVES_RESULT = _cue(
-    r"=|\b(?:gives?|giving|gets?|getting|got|equals?|is|are|be|leaves|leaving|makes?|yields?|obtain|results? in"
-    r"|total of|find that)(?: us| you)?:? -?[0-9]"
+    r"=|\b(?:gives?|giving|gets?|getting|got|equals?|is|are|be|leaves|leaving|makes?"
+    r"|yields?|obtain|results? in"
+    r"|total of|find that|into)(?: us| you)?:? -?[0-9]"
 )
 DANGLES = re.compile(
-    r"(?:[-+*/=(\[{,:;^\\?…]|\\[a-z]{1,20}|\.\.\.|^(?:Now|Next|Then|So|The)|\b(?:the|a|an|of|to|is|are|was|were|be"
-    r"|and|or|but|by|for|from|with|that|which|we|he|she|they|has|have|had|will|can|so|if|as|than|at|his|their))$"
+    r"(?:[-+*/=(\[{,:;^\\?…]|\\[a-z]{1,20}|\.\.\.|^(?:Now|Next|Then|So|The|If)|\b(?:the|a"
+    r"|an|of|to|is|are|was|were|be"
+    r"|and|or|but|by|for|from|with|that|which|we|he|she|they|has|have|had|will|can|so|if"
+    r"|as|than|at|his|their))$"
 )

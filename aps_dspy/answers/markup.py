@@ -24,13 +24,14 @@ _REWRITES = [
     (r"(?<![\w)*])\*(?=\S)([^*\n]{1,80}+)(?<=\S)\*(?![\w(])", r"\1"),  # italics
     (r"\[\[ ## (\w{1,40}) ## ]]", r"\1:"),
     (r"(?<=[0-9])(?:\{,\}|,\\! ?|\\,|\\ )(?=[0-9]{3}(?![0-9]))", ","),
-    (r"\\[dt]?frac ?([0-9])([0-9])", r" \1/\2"),
+    (r"\\[dt]?frac ?([0-9])([0-9])", r"\\frac{\1}{\2}"),
     (r"\\(?:left|right|displaystyle)\b|\\[!()\[\]]|\\(?=[$%])", ""),
     (r"\\(?:begin|end)\{[a-z*]{1,20}\}|\\[ ,;:\\]|\\q?quad|[&~\t]", " "),
 ]
 _GROUP = r"\{([^{}]{0,400}+)\}"
 _INNERMOST_GROUPS = [
-    (rf"\\[dt]?frac ?{_GROUP} ?{_GROUP}", r" \1/\2"),
+    (r"(?<=[0-9])(?=\\[dt]?frac)", " "),  # a mixed number
+    (rf"\\[dt]?frac ?{_GROUP} ?{_GROUP}", r"\1/\2"),
     (rf"\\(?:boxed|fbox) ?{_GROUP}", r"⟦\1⟧"),
     (rf"(?:\\(?:text|math|mbox)[a-z]{{0,6}} ?|(?<=[_^√])){_GROUP}", r"\1"),
 ]
@@ -43,6 +44,8 @@ def plain_text(reply: str) -> str:
     text = re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", text)
     # One character at a time: normalizing a long run of combining marks takes quadratic time.
     text = re.sub("[^\0-\x7f]", lambda m: unicodedata.normalize("NFKC", m[0]), text).translate(_CHARACTERS)
+    if re.search(r"\$[^$\n]*\\[a-z]+[^$\n]*\$[^$]*= \$[0-9.,]+\Z", text[-200:]):
+        text += " ..."  # After $...$ mathematics, this dollar sign opens more of it and is never closed.
     for field in _ANSWER_FIELDS:
         text = re.sub(field, lambda m: f"\n⟦{m[1]}⟧\n", text, flags=re.I | re.M)
     for pattern, replacement in _REWRITES:

@@ -34,6 +34,8 @@ def extract_number(reply: str | None, question: str | None = None) -> str | None
     """
     thought, spoken = split_thoughts(reply or "")
     asked = Question.read(plain_text(question or ""))
+    if re.search(r"(?i)\b(?:what|which) (?:place|position|rank|floor|grade)\b", question or ""):
+        spoken = re.sub(r"(?<=[0-9])(?:st|nd|rd|th)\b", "", spoken)  # Elsewhere an ordinal is no answer.
     said = sentences(spoken)
     found = final_number(said, asked)
     if not found and not any(cues.DECLINES.search(sentence) for sentence in said):
@@ -118,10 +120,16 @@ def _is_algebra(sentence: str, main: object) -> bool:
 
 
 def _is_cut(said: list[str], has_result: bool) -> bool:
-    """Whether the last sentence dangles, or is prose that lacks the full stop that the others have."""
-    last = said[-1]
-    unstopped = last[-1].isalpha() and said[-2:][0].endswith(".") and "=" not in last
-    return breaks_off(last) or (unstopped and not has_result and not re.match(r"\W{0,3}[0-9]", last))
+    """Whether the last sentence dangles, or lacks a result and the full stop that the others have."""
+    last, stopped_before = said[-1], said[-2:][0].endswith(".")
+    if breaks_off(last) or ("=" not in last and re.search(r"[0-9] [-+*/] [0-9.]{0,20}[0-9]$", last[-40:])):
+        return True
+    is_stub = len(said) > 3 and last.istitle() and last.isalpha()
+    is_prose = "=" not in last and (
+        last[-1].isalpha() or (len(said) > 3 and len(last.split()) > 8 and last[-1].isdigit())
+    )
+    unstopped = is_stub or (is_prose and stopped_before)
+    return unstopped and not has_result and not re.match(r"\W{0,3}[0-9]", last)
 
 
 def _opening(said: list[str], question: Question) -> Finding | None:

@@ -11,6 +11,7 @@ _UNITS = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_UNITS.split())}
 _WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+_END = 1500
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
 _PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 
@@ -23,13 +24,15 @@ _NUMERAL = re.compile(
     (?P<minus>(?<![)%])(?<![0-9)%]\ )-|negative\ |(?:^|(?<=\bis\ )|(?<=[:=]\ )|(?<=⟦))minus\ )?
     (?:
         (?P<hour>[0-9]{{1,2}}):[0-5][0-9](?![0-9])
-      | (?:(?P<whole>[0-9]{{1,9}})\ (?:and\ )?)?(?P<over>[0-9]{{1,20}})/(?P<under>[1-9][0-9]{{0,19}})(?![.,]?[0-9])
+      | (?:(?P<whole>[0-9]{{1,9}})\ (?:and\ )?)?
+        (?P<over>[0-9]{{1,20}})/(?P<under>[1-9][0-9]{{0,19}})(?![.,]?[0-9])
       | (?P<digits>(?:[0-9]{{1,3}}(?:,[0-9]{{2}}){{0,3}}(?:,[0-9]{{3}}){{1,20}}(?![0-9])|[0-9]{{1,100}}+)
             (?:\.[0-9]{{1,100}}+)?|(?<!\.)\.[0-9]{{1,100}}+)
-        (?:(?:e|\ ?[*x]\ ?10\^)(?P<power>[-+]?[0-9]{{1,2}})|\ (?P<scale>{_SCALE}))?(?![0-9]|st\b|nd\b|rd\b|th\b)
+        (?:(?:e|\ ?[*x]\ ?10\^)(?P<power>[-+]?[0-9]{{1,2}})|\ (?P<scale>{_SCALE}))?
+        (?![0-9]|st\b|nd\b|rd\b|th\b)
       | (?P<words>(?-x:{_BELOW_1000}(?: {_SCALE}(?:,? (?:and )?{_BELOW_1000})?){{0,3}}))
         (?:\ point(?P<decimals>(?:\ {_DIGIT}){{1,20}})|(?P<half>\ and\ a\ half)
-          |[- ](?P<part>{"|".join(_PARTS)})(?:(?<!quarter)s|(?<=quarter)s(?=\ of)|)\b)?
+          |[- ](?P<part>{"|".join(_PARTS)})(?:(?<!quarter)s|(?<=quarter)s(?=\ of)|(?<=three.quarter)s|)\b)?
     )""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
@@ -43,7 +46,10 @@ class Numeral(NamedTuple):
 
 
 def numerals(text: str) -> list[Numeral]:
-    return [Numeral(_value(m), m.start(), m.end(), bool(m["words"])) for m in _NUMERAL.finditer(text)]
+    """A "sentence" of many thousand characters is a loop or a dump, so only its two ends are read."""
+    spans = [(0, len(text))] if len(text) <= 2 * _END else [(0, _END), (len(text) - _END, len(text))]
+    matches = (match for start, end in spans for match in _NUMERAL.finditer(text, start, end))
+    return [Numeral(_value(m), m.start(), m.end(), bool(m["words"])) for m in matches]
 
 
 def values(text: str) -> set[str]:

@@ -9,7 +9,7 @@ from aps_dspy.answers.markup import plain_text
 
 _BOX = re.compile("⟦([^⟦⟧]*+)⟧")
 _SENTENCE_END = re.compile(
-    r"\n|(?<=[.!?])(?<!\b[RM]s\.)(?<!\b[MD]r\.)(?<!\bMrs\.)(?<!approx\.)(?<!i\.e\.) (?![a-z])"
+    r"\n|(?<=[.!?])(?<!\b[RM]s\.)(?<!\b[MD]r\.)(?<!\bMrs\.)(?<!approx\.)(?<!i\.e\.) (?![a-z])|(?<=⟧) (?=[A-Z][a-z])"
     r"|(?:[,.]| ?[-—]) ?(?=(?:no, )?(?:wait|actually|sorry|oops|I mean)\b)"
 )
 _LINE_LABEL = re.compile(r"^ ?(?:(?:[-*•>]|#{1,6}|[0-9]{1,2}[.)]) |Step [0-9]{1,2}[:.] ){1,3}(?=\S)", re.M)
@@ -82,6 +82,9 @@ def is_withdrawn(doubts: list[str]) -> bool:
 
 def without_afterthoughts(said: list[str]) -> list[str]:
     """Drop courtesies, and the checks or notes that follow the result and change nothing."""
+    declined = next((i for i, s in enumerate(said) if cues.DECLINES.search(s)), len(said))
+    if said[declined + 1 :] and cues.ASIDE.match(said[declined + 1]):
+        said = said[: declined + 1]  # What follows only shows how it would be done.
     said = [s for s in said if not cues.COURTESY.search(s) or cues.GIVES_RESULT.search(s)]
     end = len(said)
     first_number = next((i for i, s in enumerate(said) if re.search("[0-9]", s)), end)
@@ -89,14 +92,33 @@ def without_afterthoughts(said: list[str]) -> list[str]:
         concludes = cues.CONCLUDES.match(said[i]) and re.search("[0-9]", said[i]) and "=" not in said[i]
         if concludes or cues.RETRACTS.search(said[i]):
             break
+        # A note in the middle of the first working is no afterthought.
+        if (
+            "=" in said[i]
+            and not any(map(_ends_working, said[max(0, i - 12) : i]))
+            and not cues.ASIDE.match(said[i])
+        ):
+            break
         if cues.ASIDE.match(said[i]):
             end = i
     return said[:end]
 
 
+def _ends_working(sentence: str) -> bool:
+    return bool(re.search("(?i)=|check|verif|confirm", sentence) or cues.CONCLUDES.match(sentence))
+
+
 def breaks_off(sentence: str) -> bool:
     """Whether a sentence stops in the middle."""
-    return bool(cues.DANGLES.search(sentence[-40:])) or sentence.count("{") > sentence.count("}")
+    return (
+        bool(cues.DANGLES.search(sentence[-40:]))
+        or sentence.count("{") > sentence.count("}")
+        or _loops(sentence)
+    )
+
+
+def _loops(sentence: str) -> bool:
+    return sentence[-1:] != "." and len(sentence) > 200 and sentence[-400:].count(sentence[-20:]) > 4
 
 
 def only_plans(sentence: str) -> bool:

@@ -8,10 +8,11 @@ from aps_dspy.answers.numerals import Numeral, numerals, values
 
 _NEAR = 30  # characters of context on each side of a number
 _OPERATOR_BEFORE = re.compile(
-    r"(?:[\w)%] ?[+*]|[0-9)] ?/|[0-9)] [-x]|\b[a-z] -|[0-9] (?:plus|minus|times)) ?\(?$"
+    r"(?:[\w)%] ?[+*] |[\w)%][+*]|[0-9)%] [+*]|[0-9)] ?/|[0-9)] [-x]|(?:\b|[0-9])[a-z] -|\w (?:plus|times)|[0-9] minus)"
+    r" ?\(?$"
 )
 _OPERATOR_AFTER = re.compile(
-    r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))"
+    r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))| plus "
 )
 _DENIED = re.compile(r"(?:\bnot|n't(?: be)?|\binstead of|\brather than|\bstep|#) ?$", re.I)
 _CIRCUMSTANCE = re.compile(
@@ -80,7 +81,10 @@ def main_number(sentence: str, question: Question, worked: Sequence[str] = ()) -
 
 
 def _main_clause(sentence: str, question: Question) -> str:
-    """Leave out a trailing reason or bracketed sum, and the steps before the last consequence."""
+    """Leave out a reason or a bracketed sum, and the steps before the last consequence."""
+    if re.match(r"(?i)since|because", sentence) and "=" in sentence:
+        consequence = sentence.rpartition("=")[2].partition(", ")[2]
+        sentence = consequence if any(not n.in_words for n in standalone(consequence)) else sentence
     without_sums = re.sub(r"(?<=[\w%]) \([^()=]{0,80}+=[^()]{0,80}+\)", "", sentence)
     claim = _GIVES_REASON.split(without_sums)[0]
     sentence = claim if any(n.value not in question.givens for n in standalone(claim)) else sentence

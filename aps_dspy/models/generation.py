@@ -40,7 +40,7 @@ class Generator:
         inputs = torch.tensor(ids, device=self.model.device)
         cache = None
         if shared:
-            cache = self.model(inputs[:1, :shared], use_cache=True, logits_to_keep=1).past_key_values
+            cache = self.model(inputs[:1, :shared], use_cache=True, logits_to_keep=1).cache
             cache.batch_repeat_interleave(len(prompts))
         sampling = {
             "temperature": config.temperature,

@@ -172,6 +172,8 @@ def test_a_reply_without_an_answer_gives_none(reply):
         ("What do 16 glasses cost at $4?", "16 glasses cost $64.", "64"),
         ("Ann had 20 pens and lost 2. How many are left?", "She has 18. She had 20 and lost 2.", "18"),
         ("Ann shares 25 pens among 5 people. How many each?", "25 / 5 = 5. Each gets 5.", "5"),
+        ("Toys cost $7 and Bo has $21. How many toys?", "Since 3 * 7 = 21, Bo can buy 3 toys.", "3"),
+        ("What place is Bo in?", "Bo ends up 6th.", "6"),
         ("How many cows are there?", "There are 12 hens and 7 cows.", "7"),
         ("Ann walks for 3 days. How far?", "She walks twelve miles in 3 days.", "12"),
         ("Ann had 4 pens and lost none. How many?", "4", "4"),

@@ -1,0 +1,25 @@
+"""The commands behind every published figure. Run each from the repository's root: python -m benchmarks.NAME"""
+
+import json
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in file]
+
+
+def publish(name: str, figures: Any, *libraries: str, folder: Path = RESULTS) -> None:
+    versions = {"python": platform.python_version()} | {
+        lib: version(lib) for lib in ("aps-dspy", "dspy", *libraries)
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{name}.json").write_text(
+        json.dumps({"versions": versions, "figures": figures}, indent=1) + "\n"
+    )

@@ -1,0 +1,52 @@
+"""Feed the extractors random replies for a bounded time: python -m tests.answers.fuzz [SECONDS]"""
+
+import random
+import re
+import sys
+import time
+
+from aps_dspy import extract_choice, extract_number
+
+OPTIONS = ["A)27", "B)8 1", "C)√3:2", "D)Rs.1,680", "E)None of these"]
+PIECES = [
+    *"0123456789.,:;-−+*/=^%$()[]{}<>\\\"'_#\n\t ⟦⟧½²\u0301\ud800٣ſK",
+    *"The answer is |Therefore, |so |wait, |Oops. |Note that |Since |If |minus |one |twenty |hundred |million ".split(
+        "|"
+    ),
+    *r"\boxed{ \frac{ \text{ \( \[ \$ <think> </think> <answer> </answer> #### ** {,} 1e 10^ 2:30 6th".split(),
+    *[
+        "option ",
+        "(A)",
+        "B)",
+        " C ",
+        "A, ",
+        " and a half",
+        '"answer": "',
+        "Question: ",
+        "1. ",
+        ". ",
+        ", ",
+        " = ",
+    ],
+]
+
+
+def random_reply(rng):
+    return "".join(rng.choices(PIECES, k=rng.randrange(60)))
+
+
+def check(reply):
+    number = extract_number(reply, reply[::-1])
+    assert number is None or re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?", number), reply
+    for options in (OPTIONS, None):
+        assert extract_choice(reply, options) in (None, *"ABCDE"), reply
+    assert extract_choice("So it is 27.", [reply, reply[::-1]]) in (None, *"ABCDEFGHIJKLMNOPQRSTUVWXYZ"), (
+        reply
+    )
+
+
+if __name__ == "__main__":
+    deadline, count = time.monotonic() + float(sys.argv[1] if sys.argv[1:] else 60), 0
+    while time.monotonic() < deadline:
+        check(random_reply(random.Random(count := count + 1)))
+    print(f"{count:,} replies raised nothing.")
