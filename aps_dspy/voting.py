@@ -14,6 +14,7 @@ from aps_dspy.answers.votes import Ballot
 from aps_dspy.prompts.cleaning import instruction_in
 from aps_dspy.selection import Policy
 from aps_dspy.student import input_text, with_prompt
+from aps_dspy.student.listening import Listening
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Vote:
     def asking(self, index: int) -> Iterator[Attempt]:
         attempt, temperature = self.attempts[index], self.policy.temperature
         sampling = temperature and {"temperature": temperature, "rollout_id": index}
-        callbacks = [*dspy.settings.callbacks, attempt]
+        callbacks = Listening(attempt)
         with with_prompt(
             self.program, self.prompts[index], callbacks=callbacks, trace=attempt.trace, aps_sampling=sampling
         ):

@@ -45,6 +45,8 @@ class Comparison:
     def __post_init__(self) -> None:
         if not self.methods or not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise APSError("A comparison needs at least one method, and seeds that differ.")
+        if self.max_dollars is not None and not self.max_dollars > 0:
+            raise APSError(f"max_dollars must be above zero, not {self.max_dollars!r}.")
         for name, method in self.methods.items():
             if not isinstance(method, Method):
                 raise APSError(f"Wrap {name} to cap it: aps_dspy.baselines.Peer(optimizer=..., metric=...).")
@@ -69,7 +71,7 @@ class Comparison:
         self.estimate(student, trainset=train, testset=test)  # Every refusal comes before the first call.
         with (
             tempfile.TemporaryDirectory() as scratch,
-            dspy.context(aps_purse=Ledger(None, self.max_dollars)),
+            dspy.context(aps_purse=self.max_dollars and Ledger(None, self.max_dollars)),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", ".* training examples ")  # The estimate has warned once.

@@ -86,8 +86,9 @@ class BatchRunner(Runner):
             self.meter.defer = None
         # The replay only saw replies in the journal. The account saw what they and the failures cost.
         spend = self.meter.ledger.spend
-        counts = {"failed", "bad_format", "cut_off"}
-        vars(spend).update(account.spend.model_dump(exclude=counts))
+        self.meter.ledger.spend = replace(
+            account.spend, failed=spend.failed, bad_format=spend.bad_format, cut_off=spend.cut_off
+        )
         return cells
 
     def _rehearse(
@@ -102,7 +103,7 @@ class BatchRunner(Runner):
             raise Stop
 
         meter.ledger, meter.defer = copy(real), collect
-        meter.ledger.spend = real.spend.model_copy()
+        meter.ledger.spend = copy(real.spend)
         try:
             # One thread keeps the requests in order, so that a cap cuts whole rows from the end.
             rehearsal = Runner(meter, lambda *_: 0, replace(self.ballot, extractor=None), 1, self.task_model)
@@ -115,10 +116,10 @@ class BatchRunner(Runner):
     def _affordable(self, lm: Metered, wanted: dict[str, Request], account: Ledger) -> dict[str, Request]:
         """The leading requests whose worst cost fits the caps."""
         fitting: dict[str, Request] = {}
-        dollars = 0.0
+        dollars, purse = 0.0, self.meter.purse
         for key, request in wanted.items():
             dollars += BATCH_DISCOUNT * self.meter.most_dollars(lm, request)
-            if not account.affords(len(fitting) + 1, dollars) or not self.meter.purse.affords(0, dollars):
+            if not account.affords(len(fitting) + 1, dollars) or (purse and not purse.affords(0, dollars)):
                 break
             fitting[key] = request
         return fitting
@@ -131,7 +132,8 @@ class BatchRunner(Runner):
                 charge = self.meter.bill(api.lm, sent.get(key, ""), response)
                 charge = charge._replace(dollars=charge.dollars and BATCH_DISCOUNT * charge.dollars)
                 account.charge(charge)
-                self.meter.purse.charge(charge)
+                if self.meter.purse:
+                    self.meter.purse.charge(charge)
                 if self.failures[key] == ATTEMPTS or not flawed(response, api.lm.kwargs.get("max_tokens")):
                     api.journal.put_reply(key, response, charge)
 

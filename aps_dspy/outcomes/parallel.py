@@ -1,9 +1,11 @@
 """Run rows of work on threads, in order, starting a row only when the caps can pay for all of it."""
 
 import contextvars
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from itertools import takewhile
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -22,7 +24,7 @@ def fill(
 ) -> list[list[Result]]:
     """The results of the leading rows that finished whole. `calls_each` is a first guess at a job's calls."""
     ledger, spend = meter.ledger, meter.ledger.spend
-    before = spend.model_copy()
+    before = copy(spend)
     started: list[list[Future[Result]]] = []
     finished: SimpleQueue[Future[Result]] = SimpleQueue()
     waiting = done = 0
@@ -65,7 +67,9 @@ def fill(
                     future.add_done_callback(finished.put)
             while waiting:
                 collect()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                bar.write("Keeping the calls in flight. Press Ctrl-C again to drop them.", file=sys.stderr)
             # Calls in flight are paid for, so leaving the pool waits until the journal has them.
             meter.stopped.set()
             pool.shutdown(wait=False, cancel_futures=True)

@@ -16,7 +16,7 @@ from aps_dspy.errors import APSError
 from aps_dspy.outcomes.cell import Cell, Metric, run_cell
 from aps_dspy.outcomes.parallel import fill
 from aps_dspy.outcomes.table import MISSING, OutcomeTable, Status
-from aps_dspy.outcomes.watch import Originals, watched
+from aps_dspy.outcomes.watch import refuse_originals, watched
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.run import Run
 from aps_dspy.student import input_id, input_text, inputs_of, with_prompt
@@ -71,7 +71,7 @@ class Runner:
     ) -> list[list[Cell]]:
         """Run a prepared program on each example under its list of prompts. `keep` keeps the predictions."""
         copy = watched(program, self.meter, self.task_model)
-        originals = Originals(copy, self.meter)
+        self.meter.before_call = refuse_originals(copy, self.meter)
         seen: Counter[str] = Counter()
         read: list[bool] = []
 
@@ -89,8 +89,7 @@ class Runner:
             return [functools.partial(cell, example, f"{name}-{seen[name]}", prompt) for prompt in asked]
 
         rows = [row(example, asked) for example, asked in zip(examples, prompts, strict=True)]
-        with dspy.context(callbacks=[*dspy.settings.callbacks, originals]):
-            cells = self._fill(rows, len(program.predictors()), title)
+        cells = self._fill(rows, len(program.predictors()), title)
         self._count([cell for row in cells for cell in row])
         return cells
 

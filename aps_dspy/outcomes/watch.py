@@ -7,7 +7,6 @@ from functools import wraps
 from typing import Any
 
 import dspy
-from dspy.utils.callback import BaseCallback
 
 from aps_dspy.errors import APSError
 from aps_dspy.spending.meter import Meter
@@ -52,18 +51,19 @@ def unwatched(program: dspy.Module) -> dspy.Module:
     return copy
 
 
-class Originals(BaseCallback):
-    """Stops the run if the copy reaches a predictor of the user's own student, which takes no prompt."""
+def refuse_originals(program: dspy.Module, meter: Meter) -> Callable[[], None]:
+    """A check that stops the run if an LM call comes from the user's own student, which takes no prompt."""
+    # `stage` is a random tag that a predictor shares with its copies.
+    names = {p.stage: p.aps_name for _, p in program.named_sub_modules(Prompted) if p.aps_slots}
 
-    def __init__(self, program: dspy.Module, meter: Meter) -> None:
-        self.meter = meter
-        self.names = {p.stage: p.aps_name for _, p in program.named_sub_modules(Prompted) if p.aps_slots}
-
-    def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        # `stage` is a random tag that a predictor shares with its copies.
-        if name := not isinstance(instance, Prompted) and self.names.get(vars(instance).get("stage")):
+    def check() -> None:
+        callers = dspy.settings.caller_modules
+        unprepared = callers and callers[-1] is not callers[0] and not isinstance(callers[-1], Prompted)
+        if name := unprepared and names.get(vars(callers[-1]).get("stage")):
             reason = "through a closure or a global. Call it through an attribute of the module"
-            self.meter.stop(_unprompted(name, reason))
+            meter.stop(_unprompted(name, reason))
+
+    return check
 
 
 def _unprompted(name: str, how: str) -> APSError:

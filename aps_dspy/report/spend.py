@@ -1,9 +1,10 @@
 """What a compile cost."""
 
-from pydantic import BaseModel
+from dataclasses import dataclass
 
 
-class Spend(BaseModel):
+@dataclass(kw_only=True)
+class Spend:
     """Totals include reused calls, which came from the run folder or DSPy's cache; `paid_dollars` doesn't.
 
     Dollars are at list price, and None where a model's price is unknown.

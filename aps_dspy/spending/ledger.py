@@ -51,7 +51,8 @@ class Ledger:
     def release(self, most_dollars: float = 0) -> None:
         with self._changed:
             self._held.remove(most_dollars)
-            self._changed.notify_all()
+            if self.max_dollars is not None:
+                self._changed.notify_all()
 
     @contextmanager
     def calling(self, most_dollars: float = 0) -> Iterator[None]:

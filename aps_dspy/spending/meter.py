@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any, NoReturn
 
@@ -19,6 +19,7 @@ from aps_dspy.spending.metered import Metered, OtherCalls, metered
 from aps_dspy.spending.pace import Pace
 from aps_dspy.spending.prices import Prices, parts_text, price_of, request_text, rough_tokens
 from aps_dspy.spending.run import Run
+from aps_dspy.student.listening import Listening
 
 ASSUMED_REPLY_LIMIT = 4096  # Tokens held under the dollar cap for a request that sets no limit.
 
@@ -29,9 +30,10 @@ class Meter:
         self.stopped = threading.Event()
         self.cause: BaseException | None = None
         self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
+        self.before_call: Callable[[], None] = lambda: None
         self._health, self._pace, self._other_calls = Health(), Pace(), OtherCalls(self)
         self._outside_runs = Run()
-        self.purse: Ledger = dspy.settings.get("aps_purse") or Ledger(None)  # Shared by a whole comparison.
+        self.purse: Ledger | None = dspy.settings.get("aps_purse")  # Shared by a whole comparison.
         self._copies: dict[int, tuple[dspy.BaseLM, Metered]] = {}
 
     @property
@@ -47,11 +49,12 @@ class Meter:
         return self._copies[id(lm)][1]
 
     def watching(self) -> AbstractContextManager[None]:
-        callbacks = [*dspy.settings.callbacks, self._other_calls]
+        callbacks = Listening(self._other_calls, wants=lambda lm: not isinstance(lm, Metered))
         return dspy.context(lm=self.wrap(dspy.settings.lm), callbacks=callbacks)
 
     def call(self, lm: Metered, request: Request, options: dict[str, Any]) -> Response:
         run = self.run
+        self.before_call()
         try:
             response, charge = self._reply(lm, request, options)
         except ContextWindowExceededError:
@@ -69,7 +72,8 @@ class Meter:
         held = self.most_dollars(lm, request)
         self.ledger.admit(held)
         try:
-            self.purse.admit(held)
+            if self.purse:
+                self.purse.admit(held)
         except CapReached:
             self.ledger.release(held)
             self.stop(APSError("The comparison reached max_dollars. Raise it and run again to resume."))
@@ -79,12 +83,14 @@ class Meter:
         """`charge` is None if the request failed."""
         if charge:
             self.ledger.charge(charge, reused)
-            self.purse.charge(Charge(0, 0, 0) if reused else charge)
         self.ledger.release(held)
-        self.purse.release(held)
+        if self.purse:
+            if charge and not reused:
+                self.purse.charge(charge)
+            self.purse.release(held)
 
     def most_dollars(self, lm: dspy.BaseLM, request: Request | str) -> float:
-        if self.ledger.max_dollars is None and self.purse.max_dollars is None:
+        if self.ledger.max_dollars is None and not self.purse:
             return 0
         if not (price := price_of(lm, self.prices)):
             self.stop(
@@ -183,10 +189,12 @@ class Meter:
                 raise
             charge, from_cache = None, False
             try:
-                with dspy.track_usage() as billed:
+                with dspy.track_usage() if lm.cache else nullcontext() as billed:
                     response = lm.send(request, **options)
                 charge = self.bill(lm, request, response)
-                from_cache = not billed.usage_data and bool(response.usage.input_tokens)
+                from_cache = (
+                    billed is not None and not billed.usage_data and bool(response.usage.input_tokens)
+                )
             finally:
                 self.settle(held, charge, reused=from_cache)
         if not from_cache:

@@ -58,6 +58,7 @@ class OtherCalls(BaseCallback):
 
     def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         if not isinstance(instance, Metered):
+            self.meter.before_call()
             request = inputs.get("prompt") or ""
             self.open[call_id] = instance, request, self.meter.admit(instance, request)
 

@@ -1,0 +1,102 @@
+import csv
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from aps_dspy.cli import main
+from tests.fakes import ADD, PROMPTS, aps, examples, student
+from tests.server import KEY
+
+
+@pytest.fixture
+def run(server, capsys, monkeypatch):
+    """Runs a command line, in which @ stands for the server's flags. Returns its status and output."""
+    monkeypatch.setenv("APS_API_KEY", KEY)
+    Path("prompts.txt").write_text("\n".join(PROMPTS))
+    for name, rows in {"train.csv": examples(), "test.csv": examples(6, start=100)}.items():
+        Path(name).write_text("Problem,Gold\n" + "".join(f"{row.question},{row.answer}\n" for row in rows))
+
+    def run(line):
+        status = main(shlex.split(line.replace(" @", f" --model mine --api-base {server.url}")))
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_compile_show_and_run(run, server):
+    status, out, _ = run("compile train.csv --prompts prompts.txt --dry-run --price 1 2 @")
+    assert status == 0 and "$" in out and not server.bodies
+    status, out, _ = run("compile train.csv --prompts prompts.txt @")
+    assert status == 0 and out.index("total") < out.index("beats the best fixed prompt")
+    assert server.keys == {f"Bearer {KEY}"} and server.bodies[0]["temperature"] == 0
+    assert not any(
+        KEY in path.read_text() or server.url in path.read_text() for path in Path().rglob("*.json*")
+    )
+
+    assert "120 LM calls" in run("show selector.json")[1]
+    assert ADD in run("show selector.json 'What is the sum of 1 and 2?'")[1].splitlines()[0]
+    assert "Give --api-base" in run("run selector.json 'sum of 1 and 2'")[2]
+    line = json.loads(run(f"run selector.json 'What is the sum of 1 and 2?' --api-base {server.url}")[1])
+    assert (line["answer"], line["prompt"], line["calls"]) == ("3", ADD, 1)
+    assert "Score: 1.000 on 6 inputs" in run("run selector.json --data test.csv @")[2]
+
+
+def test_exported_csv_holds_no_live_formula(run, server):
+    run("compile train.csv --method original @")
+    server.reply = lambda text: "=HYPERLINK(1)"
+    assert run("run selector.json --data test.csv -o out.csv @")[0] == 0
+    assert next(csv.DictReader(Path("out.csv").read_text().splitlines()))["reply"] == "'=HYPERLINK(1)"
+
+
+def test_a_selector_from_python_needs_its_program(run, engine):
+    aps().compile(student(), trainset=examples()).save("mine.json")
+    assert "--program module:name" in run("run mine.json hello @")[2]
+    assert "Score: 1.000" in run("run mine.json --data test.csv --program tests.fakes:student @")[2]
+
+
+def test_compare_holds_out_part_of_a_file(run):
+    status, out, _ = run(
+        "compare train.csv --prompts prompts.txt --methods no-prompt,fixed,aps,aps@3 --seeds 2 @"
+    )
+    assert status == 0 and "aps scores highest" in out and "0 of the 13 test inputs" in out
+    assert Path("comparison/report.html").exists()
+
+
+def test_a_file_cannot_name_an_address(run):
+    run("compile train.csv --method original @")
+    state = json.loads(Path("selector.json").read_text())
+    state["selection"]["recipe"] |= {"needs_address": False, "model": "huggingface/http://127.0.0.1:9/v1"}
+    Path("selector.json").write_text(json.dumps(state))
+    assert "holds an address" in run("run selector.json hello")[2]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("compile nothing.csv @", "no file nothing.csv"),
+        ("compile svamp @", "gsm8k, multiarith"),
+        ("compile train.csv --answer result @", "no column named 'result'"),
+        ("compile train.csv --max-calls 5 @", "smallest that works"),
+        ("compile train.csv --max-calls many @", "--max-calls"),
+        ("compile train.csv --method magic @", "Choose from: aps"),
+        ("compile train.csv --method opro -k 3 @", "has no --k"),
+        ("compile train.csv --program nowhere:thing @", "can't be imported"),
+        ("compile train.csv -o out.pkl @", ".json"),
+        ("compile train.csv --max-dollars 1 @", "needs a price"),
+        ("compare train.csv --max-dollars 1 @", "needs a price"),
+        ("show train.csv", "not JSON"),
+        ("show absent.json", "absent.json"),
+        ("frobnicate", "frobnicate"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, server, line, cause):
+    status, _, error = run(line)
+    assert status == 1 and cause in error.splitlines()[-1] and "Traceback" not in error and not server.bodies
+
+
+def test_a_wrong_key_is_named_and_hidden(run, server):
+    server.fault = lambda text: 401
+    status, _, error = run("compile train.csv --prompts prompts.txt @")
+    assert status == 1 and "[hidden]" in error and KEY not in error

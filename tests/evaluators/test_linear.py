@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from aps_dspy import LinearEvaluator, Outcome, OutcomeTable
+from aps_dspy.evaluators import good_and_bad
+
+ENGLISH = ("Who won the football match on day {}?", "How long should I bake loaf number {}?")
+CHINESE = ("第{}场足球比赛是谁赢了", "第{}个面包要烤多长时间")
+
+
+def table(kinds=ENGLISH, good=1.0, bad=0.0, missing=0.0, padding=""):
+    rng = np.random.default_rng(0)
+    rows = [
+        [Outcome(None if rng.random() < missing else good if i % 2 == j else bad) for j in range(2)]
+        for i in range(40)
+    ]
+    return OutcomeTable([padding + kinds[i % 2].format(i) for i in range(40)], ["sport", "food"], rows)
+
+
+def picks(scorer, kinds=ENGLISH, padding=""):
+    return scorer.score([padding + kind.format(777) for kind in kinds]).argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize("features", ["words", "embeddings", "both"])
+@pytest.mark.parametrize("loss", ["preference", "regression"])
+def test_every_choice_learns_a_preference_for_each_input(features, loss):
+    assert picks(LinearEvaluator(features=features, loss=loss).fit(table())) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "hard",
+    [
+        {"missing": 0.3},
+        {"good": 0.9, "bad": 0.6},
+        {"good": -10, "bad": -300},
+        {"kinds": CHINESE},
+        {"padding": "Background. " * 5000},
+    ],
+    ids=["missing cells", "graded", "negative", "Chinese", "long"],
+)
+def test_the_default_copes(hard):
+    shape = {name: value for name, value in hard.items() if name in ("kinds", "padding")}
+    assert picks(LinearEvaluator().fit(table(**hard)), **shape) == [0, 1]
+
+
+def test_repeats_of_an_input_do_not_pass_for_a_pattern():
+    rng = np.random.default_rng(1)
+    texts = [" ".join(map(str, rng.integers(10**6, size=5))) for _ in range(60)]
+    rows = [[Outcome(float(score)) for score in rng.integers(2, size=4)] for _ in texts]
+    once, often = (
+        LinearEvaluator(features="words").learn(OutcomeTable(texts * n, list("abcd"), rows * n))
+        for n in (1, 5)
+    )
+    assert often.scorer.score(texts) == pytest.approx(once.scorer.score(texts))
+
+
+def test_good_and_bad_split_each_row_at_its_midpoint():
+    good, bad = good_and_bad(np.array([[0.6, 0.7, 0.9], [1, 1, 1], [0, np.nan, 1]]))
+    assert good.tolist() == [[False, False, True], [False] * 3, [False, False, True]]
+    assert bad.tolist() == [[True, True, False], [False] * 3, [True, False, False]]

@@ -1,0 +1,144 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import dspy
+import lm_eval
+import pytest
+from aps_dspy.harness_tasks import PATH, task_manager
+from aps_dspy.harness_tasks.model import ProgramLM
+
+from aps_dspy import APSError, PlainAdapter
+from tests.cli.test_commands import run  # noqa: F401
+from tests.fakes import ADD, examples, student
+from tests.server import KEY
+
+
+@pytest.fixture(autouse=True)
+def data(isolated, monkeypatch):
+    """Files in the benchmarks' layout, with our own questions."""
+    shapes = {
+        "gsm8k": lambda row: {"answer": f"WORKED\n#### {row.answer}"},
+        "multiarith": lambda row: {"final_ans": row.answer},
+        "aqua": lambda row: {"options": ["A)0", f"B){row.answer}"], "rationale": "SECRET", "correct": "B"},
+    }
+    for name, shape in shapes.items():
+        Path("data", name).mkdir(parents=True)
+        for split, rows in {
+            "train": examples(),
+            "train_sample": examples(),
+            "test": examples(4, start=100),
+        }.items():
+            lines = [json.dumps({"question": row.question, **shape(row)}) + "\n" for row in rows]
+            Path("data", name, f"{split}.jsonl").write_text("".join(lines))
+    monkeypatch.setenv("APS_DATA_DIR", str(Path("data").resolve()))
+
+
+def evaluate(program, task, prompt="", **options):
+    with dspy.context(adapter=PlainAdapter()):
+        manager = task_manager(prompt, include_defaults=False)
+        return lm_eval.simple_evaluate(ProgramLM(program), tasks=[task], task_manager=manager, **options)[
+            "results"
+        ]
+
+
+def test_the_stock_command_runs_the_group_on_a_chat_api_with_shots_and_a_prompt(server):
+    solve = server.reply
+    server.reply = lambda text: f"Question: which?\n\nThe answer is {solve(text)}, for 2 reasons."
+    model = [
+        "--model",
+        "local-chat-completions",
+        "--model_args",
+        f"model=mine,base_url={server.url}/chat/completions",
+    ]
+    flags = [
+        "--apply_chat_template",
+        "--num_fewshot",
+        "1",
+        "--metadata",
+        json.dumps({"prompt": ADD}),
+        "--output_path",
+        "out",
+    ]
+    command = [
+        sys.executable,
+        "-m",
+        "lm_eval",
+        "run",
+        *model,
+        "--tasks",
+        "aps_math",
+        "--include_path",
+        str(PATH),
+        *flags,
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    results = json.loads(next(Path("out").rglob("results*.json")).read_text())["results"]
+    assert {name: scores["exact_match,stated-answer"] for name, scores in results.items()} == dict.fromkeys(
+        results, 0.5
+    )
+    assert len(results) == 4 and results["aps_gsm8k"]["exact_match,flexible-extract"] == 0
+    assert {(body["temperature"], body["max_tokens"], len(body["stop"])) for body in server.bodies} == {
+        (0, 1000, 0)
+    }
+    assert "WORKED" in server.answered[0] + server.answered[4] + server.answered[8] and "SECRET" not in str(
+        server.bodies
+    )
+
+
+def test_any_program_is_a_model_and_never_sees_the_gold(engine):
+    seen = []
+
+    class Spy(dspy.Module):
+        def __init__(self):
+            self.solve = student()
+
+        def forward(self, **inputs):
+            seen.append(inputs)
+            return self.solve(**inputs)
+
+    assert evaluate(Spy(), "aps_aqua", prompt=ADD)["aps_aqua"]["exact_match,stated-answer"] == 0.5
+    assert {tuple(inputs) for inputs in seen} == {("question",)} and "SECRET" not in str(seen)
+    with pytest.raises(APSError, match="needs 'answer'"):
+        evaluate(dspy.Predict("question, answer -> reply"), "aps_multiarith")
+
+
+def test_two_programs_never_share_cached_answers(engine):
+    adding = dspy.Predict(dspy.Signature("question -> answer", ADD))
+    results = [
+        evaluate(program, "aps_multiarith", use_cache="cache") for program in (student(), adding, adding)
+    ]
+    assert [result["aps_multiarith"]["exact_match,stated-answer"] for result in results] == [0, 0.5, 0.5]
+    assert len(engine.requests) == 8
+
+
+def other_task(**config):
+    data = {
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": "data/multiarith/test.jsonl"}, "cache_dir": "hf"},
+    }
+    return {"task": "other", "test_split": "test", "doc_to_text": ADD + " {{question}}", **data, **config}
+
+
+def test_other_generative_tasks_run_and_log_likelihood_ones_are_refused(engine):
+    assert evaluate(student(), other_task(doc_to_target="final_ans"))["other"]["exact_match,none"] == 0.5
+    with pytest.raises(APSError, match="no log-likelihoods"):
+        evaluate(
+            student(), other_task(output_type="multiple_choice", doc_to_choice=["a", "b"], doc_to_target=0)
+        )
+
+
+@pytest.mark.parametrize("name", ["multiarith", "aqua"])
+def test_aps_eval_agrees_with_aps_run_on_every_item(run, name):  # noqa: F811
+    assert run(f"compile {name} --prompts prompts.txt --method fixed @")[0] == 0
+    ran = [json.loads(line) for line in run(f"run selector.json --data {name} @")[1].splitlines()]
+    assert (
+        run(f"eval selector.json --tasks aps_{name} --log_samples --output_path out --run-dir other @")[0]
+        == 0
+    )
+    samples = [json.loads(line) for line in next(Path("out").rglob("samples*")).read_text().splitlines()]
+    assert [(s["filtered_resps"][0], s["exact_match"]) for s in samples] == [
+        (row["answer"], row["score"]) for row in ran
+    ]
+    assert not any(KEY in path.read_text() for path in Path("out").rglob("*.json*"))
