@@ -86,6 +86,8 @@ class MIPROv2(Peer):
     def run_optimizer(self, student: dspy.Module, task: Task, runner: Runner) -> dspy.Module:
         runs = (self.max_calls - self._setup_calls(task)) // task.calls_per_run
         trainset, valset = self.split(task, max(min(runs // (TRIALS + 1), 200), MIN_INPUTS))
+        # Each set of demos may take a run of every training example, and each instruction three calls.
+        trainset = trainset[: (self._setup_calls(task) // task.calls_per_run - 12) // self.candidates - 3]
         optimizer = dspy.MIPROv2(
             metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction)),
             prompt_model=self.writer(task, runner),
@@ -105,7 +107,7 @@ class MIPROv2(Peer):
 
     def _setup_calls(self, task: Task) -> int:
         """An allowance for bootstrapping demos and proposing instructions."""
-        return max(self.max_calls // 5, 10 * self.candidates * task.calls_per_run)
+        return max(self.max_calls // 4, (12 + 12 * self.candidates) * task.calls_per_run)
 
 
 @dataclass(kw_only=True, eq=False)

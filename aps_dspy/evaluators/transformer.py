@@ -64,7 +64,7 @@ class TransformerEvaluator(Evaluator):
 
         try:
             pretrained(self.model)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise APSError(f"The evaluator's model {self.model!r} can't be loaded: {error}") from None
 
     def fit(self, table: OutcomeTable, seed: int = 0) -> TransformerScorer | FixedScorer:

@@ -1,8 +1,9 @@
 """How to divide a labelling budget between prompts and inputs."""
 
-from math import sqrt
 
+def prompt_count(runs: int) -> int:
+    """How many prompts to try, the user's own included: 5 for 300 runs, 7 for 1,000 and 9 for 3,000.
 
-def prompt_count(max_runs: int) -> int:
-    """How many prompts, the user's own included, to try when `max_runs` program runs can be labelled."""
-    return min(max(round(sqrt(max_runs) / 4), 2), 12)
+    On recorded tables a few prompts find most of the gain, and choosing among them needs many inputs.
+    """
+    return max(min(round(1.2 * runs**0.25), runs // 12, 16), 2)

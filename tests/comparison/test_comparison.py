@@ -9,10 +9,10 @@ from aps_dspy.baselines import FixedPrompt, Original
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from aps_dspy import APSError, Comparison, Outcome, Results
+from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.report import Spend
-from tests.fakes import PROMPTS, aps, exact, examples, formatted, solve, student
+from tests.fakes import PROMPTS, aps, exact, examples, solve, student
 from tests.server import KEY
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"></script> $x_1$"
@@ -93,10 +93,9 @@ def test_every_format_is_written_with_no_key_and_no_live_formula(server):
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and chromedriver")
 def test_the_report_in_a_browser_keeps_markup_as_text_and_searches(engine):
-    engine.reply = lambda text: formatted(
-        text, solve(text).replace("0", MARKUP.replace("<", "&lt;"), solve(text) == "0")
-    )
-    compare(prompts=[*PROMPTS, MARKUP]).write("out")
+    engine.reply = lambda text: MARKUP if solve(text) == "0" else solve(text)
+    with dspy.context(adapter=PlainAdapter()):
+        compare(prompts=[*PROMPTS, MARKUP]).write("out")
     options = webdriver.ChromeOptions()
     for flag in ["--headless", "--disable-background-networking", *["--no-sandbox"] * (os.getuid() == 0)]:
         options.add_argument(flag)

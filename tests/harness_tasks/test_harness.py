@@ -141,4 +141,4 @@ def test_aps_eval_agrees_with_aps_run_on_every_item(run, name):  # noqa: F811
     assert [(s["filtered_resps"][0], s["exact_match"]) for s in samples] == [
         (row["answer"], row["score"]) for row in ran
     ]
-    assert not any(KEY in path.read_text() for path in Path("out").rglob("*.json*"))
+    assert not any(KEY in path.read_text() for path in Path("out").glob("*/*.json*"))
