@@ -113,7 +113,7 @@ class Method(Teleprompter, ABC):
 
     @property
     def runs_per_input(self) -> int:
-        """The most times that the compiled program runs its student, or calls an LM beside it, for one input."""
+        """The most times that the compiled program runs its student, or another call, for one input."""
         return getattr(self, "k", 1)
 
     def ballot(self, labelled: Iterable[str] = ()) -> Ballot:

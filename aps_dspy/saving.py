@@ -85,7 +85,7 @@ class Selection(Parameter):
         extractor = self.ballot.extractor or EXTRACTORS.get(saved.extractor or "")
         if saved.extractor and not extractor and saved.policy.k > 1:
             raise APSError(
-                f"This selector votes with {saved.extractor}. Pass it: PromptSelector(student, extractor=...)."
+                f"This selector votes with {saved.extractor}. Pass it to PromptSelector as extractor=."
             )
         saved.policy.scorer.check()
         slot = self.student.aps_slot
@@ -104,5 +104,5 @@ def _check_same(saved: dict[str, SavedPredictor], predictors: dict[str, dspy.Pre
             "; ".join(f"{name!r} ({fields})" for name, fields in side.items()) for side in (theirs, ours)
         ]
         raise APSError(
-            f"The selector was compiled for another student. Its predictors: {listed[0]}. This one's: {listed[1]}."
+            f"The selector was compiled for the predictors {listed[0]}, but this student has {listed[1]}."
         )

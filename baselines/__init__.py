@@ -1,4 +1,4 @@
-"""Methods to compare APS with. Each is a DSPy optimizer with APS's caps, run folder, estimate and file format."""
+"""Methods to compare APS with. Each is a DSPy optimizer with APS's caps, run folder and file format."""
 
 from aps_dspy.baselines.ape import APE
 from aps_dspy.baselines.ape_voting import APEVoting

@@ -22,7 +22,7 @@ VOTERS = 5
 
 @dataclass(kw_only=True, eq=False)
 class APE(Method):
-    """Every candidate, and the student's own instruction, is scored on the same examples with the user's metric."""
+    """Every candidate, and the student's own instruction, is scored on the same examples."""
 
     candidates: int | None = None  # By default as many as APS would write, and enough for five to vote.
     demonstrations: int = 5

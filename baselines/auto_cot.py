@@ -1,4 +1,4 @@
-"""Auto-CoT (Zhang et al.): the LM works through one simple question from each cluster, and those are the demos.
+"""Auto-CoT (Zhang et al.): the LM works through one simple question from each cluster as a demo.
 
 Gold answers are never used, so a demo can be wrong.
 """
@@ -68,7 +68,8 @@ class AutoCoT(Method):
                 )
                 if answer and self._is_simple(reasoning, answer):
                     demos[n] = (
-                        f"Q: {texts[i]}\nA: {CUE} {' '.join(reasoning.split())} The answer is {answer.rstrip('.')}."
+                        f"Q: {texts[i]}\nA: {CUE} {' '.join(reasoning.split())} "
+                        f"The answer is {answer.rstrip('.')}."
                     )
         notes = [f"{len(groups) - len(demos)} of {len(groups)} clusters gave no demo."] * (
             len(demos) < len(groups)

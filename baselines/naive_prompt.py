@@ -1,4 +1,4 @@
-"""Naive Prompt: for each input, the LM first writes a prompt and then answers under it. Nothing is learned."""
+"""Naive Prompt: for each input, the LM first writes a prompt and then answers under it."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The commands behind every published figure. Run each from the repository's root: python -m benchmarks.NAME"""
+"""The commands behind every published figure. From the repository's root: python -m benchmarks.NAME"""
 
 import json
 import platform

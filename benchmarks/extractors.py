@@ -1,4 +1,4 @@
-"""Score the extractors beside lm-eval's filters and math-verify, on replies labelled with the answer they state."""
+"""Score the extractors beside lm-eval's filters and math-verify, on model-labelled replies."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""Other ways to use a recorded table. A router maps training rows and test embeddings to a prompt for each."""
+"""Other ways to use a recorded table. A router picks a prompt for each test embedding."""
 
 from collections import Counter
 

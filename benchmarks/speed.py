@@ -21,8 +21,8 @@ from tests.fakes import PROMPTS, Engine, aps, exact, examples, lm_of, student
 from tests.server import Server
 
 QUESTION = (
-    "A bakery sold {} loaves on Monday and twice as many on Tuesday. On Wednesday it sold 14 fewer than on the "
-    "first two days together. If each loaf costs 3 dollars, how much did the bakery take over the three days?"
+    "A bakery sold {} loaves on Monday and twice as many on Tuesday. On Wednesday it sold 14 fewer than "
+    "on the first two days together. If each loaf costs 3 dollars, how much did it take over the three days?"
 )
 
 

@@ -3,7 +3,6 @@ output_type: generate_until
 training_split: train
 fewshot_split: train
 test_split: test
-num_fewshot: 0
 doc_to_text: !function aps_dspy.harness_tasks.functions.request
 doc_to_target: answer
 target_delimiter: "\n"

@@ -17,7 +17,7 @@ from aps_dspy.student.inputs import input_names
 
 
 class ProgramLM(LM):
-    """The program keeps its own LM and generation settings. `run_dir` keeps its replies, so a rerun resumes."""
+    """The program keeps its own LM and generation settings. The same `run_dir` resumes."""
 
     def __init__(
         self, program: dspy.Module, *, run_dir: StrPath | None = None, num_threads: int | None = None

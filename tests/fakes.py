@@ -1,4 +1,4 @@
-"""A fake model for testing logic. It adds correctly under one prompt and multiplies correctly under another."""
+"""A fake model for testing logic. It can add under one prompt and multiply under another."""
 
 import json
 import re

@@ -30,7 +30,8 @@ def test_a_new_process_gives_the_same_rankings(engine):
     program = aps(evaluator=LinearEvaluator(features="both")).compile(student(), trainset=examples())
     program.save("selector.json")
     code = (
-        f"import sys; sys.path.append({str(ROOT)!r}); from tests.fakes import *; from aps_dspy import PromptSelector;"
+        f"import sys; sys.path.append({str(ROOT)!r}); from tests.fakes import *;"
+        "from aps_dspy import PromptSelector;"
         "p = PromptSelector(student()); p.load('selector.json'); print(json.dumps(rankings(p)))"
     )
     loaded = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)

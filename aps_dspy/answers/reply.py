@@ -9,7 +9,8 @@ from aps_dspy.answers.markup import plain_text
 
 _BOX = re.compile("⟦([^⟦⟧]*+)⟧")
 _SENTENCE_END = re.compile(
-    r"\n|(?<=[.!?])(?<!\b[RM]s\.)(?<!\b[MD]r\.)(?<!\bMrs\.)(?<!approx\.)(?<!i\.e\.) (?![a-z])|(?<=⟧) (?=[A-Z][a-z])"
+    r"\n|(?<=[.!?])(?<!\b[RM]s\.)(?<!\b[MD]r\.)(?<!\bMrs\.)(?<!approx\.)(?<!i\.e\.) (?![a-z])"
+    r"|(?<=⟧) (?=[A-Z][a-z])"
     r"|(?:[,.]| ?[-—]) ?(?=(?:no, )?(?:wait|actually|sorry|oops|I mean)\b)"
 )
 _LINE_LABEL = re.compile(r"^ ?(?:(?:[-*•>]|#{1,6}|[0-9]{1,2}[.)]) |Step [0-9]{1,2}[:.] ){1,3}(?=\S)", re.M)

@@ -8,8 +8,8 @@ from aps_dspy.answers.numerals import Numeral, numerals, values
 
 _NEAR = 30  # characters of context on each side of a number
 _OPERATOR_BEFORE = re.compile(
-    r"(?:[\w)%] ?[+*] |[\w)%][+*]|[0-9)%] [+*]|[0-9)] ?/|[0-9)] [-x]|(?:\b|[0-9])[a-z] -|\w (?:plus|times)|[0-9] minus)"
-    r" ?\(?$"
+    r"(?:[\w)%] ?[+*] |[\w)%][+*]|[0-9)%] [+*]|[0-9)] ?/|[0-9)] [-x]|(?:\b|[0-9])[a-z] -"
+    r"|\w (?:plus|times)|[0-9] minus) ?\(?$"
 )
 _OPERATOR_AFTER = re.compile(
     r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))| plus "

@@ -37,7 +37,7 @@ def method_named(name: str, settings: dict[str, Any], lenient: bool = False) -> 
     If `lenient`, settings that the method lacks are left out. Otherwise they are refused.
     """
     name, _, k = name.partition("@")
-    given = {"optimizer": _own(name, settings)} if ":" in name else {}
+    given: dict[str, Any] = {"optimizer": _own(name, settings)} if ":" in name else {}
     if not (build := baselines.Peer if given else METHODS.get(name)):
         raise APSError(
             f"There is no method {name!r}. Choose from: {', '.join(METHODS)}, or give module:name."
@@ -47,9 +47,9 @@ def method_named(name: str, settings: dict[str, Any], lenient: bool = False) -> 
         raise APSError(f"{name}@{k} is not a method. A number after @ sets k, as in aps@5.")
     if not lenient and (unknown := sorted(settings.keys() - known)):
         raise APSError(f"The method {name} has no --{unknown[0].replace('_', '-')}.")
-    return build(
-        **{key: settings[key] for key in settings.keys() & known} | given | ({"k": int(k)} if k else {})
-    )
+    given |= {key: settings[key] for key in settings.keys() & known}
+    given |= {"k": int(k)} if k else {}
+    return build(**given)
 
 
 def _own(name: str, settings: dict[str, Any]) -> Teleprompter:

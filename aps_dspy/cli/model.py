@@ -25,7 +25,7 @@ ADAPTERS = {"plain": PlainAdapter, "xml": dspy.XMLAdapter, "chat": dspy.ChatAdap
 @dataclass(frozen=True, kw_only=True)
 class ModelFlags:
     model: str | None = None
-    """A hosted model (openai/gpt-4o-mini), one that --api-base serves, or a Hugging Face model to run here."""
+    """A hosted model (openai/gpt-4o-mini), one that --api-base serves, or a local Hugging Face one."""
     api_base: str | None = None
     """The address of an OpenAI-compatible server. Its key, if it needs one, goes in APS_API_KEY."""
     temperature: float | None = None
@@ -70,7 +70,7 @@ class ModelFlags:
         return dspy.LM(name, cache=False, timeout=self.timeout, **options)
 
     def context(self, own_program: bool = False) -> AbstractContextManager[None]:
-        """A user's own program keeps the LM and adapter that its module configures, unless flags say otherwise."""
+        """A user's own program keeps the LM and adapter that it configures, unless flags name others."""
         settings: dict[str, Any] = {"num_threads": self.threads}
         if self.threads < 1:
             raise APSError("--threads must be at least 1.")

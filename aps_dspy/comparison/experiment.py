@@ -119,7 +119,7 @@ class Comparison:
             method=name,
             seed=method.seed,
             compile=report.spend,
-            verdict=report.assessment and report.verdict,
+            verdict=report.verdict if report.assessment else None,
             notes=list(report.notes),
             prompts=_prompts(program, student),
             heat_map=heat_map,

@@ -1,7 +1,7 @@
 """The report's charts, as SVG."""
 
 import io
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -12,7 +12,7 @@ from aps_dspy.comparison.records import HeatMap
 if TYPE_CHECKING:
     from aps_dspy.comparison.results import Results
 
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a method's name is text.
     "svg.hashsalt": "aps",
     "axes.spines.top": False,
@@ -68,11 +68,10 @@ def heat_map(found: HeatMap) -> str:
     scores = np.array(found.scores)
     figure = Figure(figsize=(min(4 + 0.55 * scores.shape[1], 14), 1.2 + 0.42 * len(scores)))
     axes = figure.subplots()
-    image = axes.imshow(
-        scores, cmap="Blues", aspect="auto", vmin=min(scores.min(), 0), vmax=max(scores.max(), 1)
-    )
+    low, high = min(scores.min(), 0), max(scores.max(), 1)
+    axes.imshow(scores, cmap="Blues", aspect="auto", vmin=low, vmax=high)
     for (row, column), score in np.ndenumerate(scores):
-        colour = "white" if image.norm(score) > 0.6 else "black"
+        colour = "white" if score > low + 0.6 * (high - low) else "black"
         axes.text(column, row, f"{score:.2f}", ha="center", va="center", fontsize=8, color=colour)
     axes.set_xticks(range(scores.shape[1]))
     axes.set_yticks(

@@ -76,7 +76,7 @@ class Results(Versioned):
         return f"{100 * score:{sign}z.1f}" if self.percent else f"{score:{sign}z.4g}"
 
     def without_text(self) -> Self:
-        """For publishing: items keep their ids, and inputs and replies are dropped, as are prompts that hold demos."""
+        """For publishing: only ids name the items. Replies go too, as do prompts that hold demos."""
         trials = [
             trial.model_copy(
                 update={

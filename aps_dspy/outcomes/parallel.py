@@ -50,7 +50,7 @@ def fill(
     if ledger.max_calls is not None:
         total = min(total, (ledger.max_calls - spend.calls) // calls_each)
     with (
-        tqdm(total=total, desc=title, unit="run", leave=False, delay=2) as bar,
+        tqdm(total=total, desc=title, unit="run", leave=False, delay=2, mininterval=1) as bar,
         ThreadPoolExecutor(threads) as pool,
     ):
         try:

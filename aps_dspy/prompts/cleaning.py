@@ -15,7 +15,8 @@ TAGGED = re.compile(r"<(instruction|prompt)>(.*?)</\1>", re.DOTALL | re.IGNORECA
 MARKERS = re.compile(r"\[\[ ## \w+ ## \]\]|```\w*|\*\*")
 PREAMBLE = re.compile(
     r"\A(?:(?:sure|certainly|of course|okay)\b[,.!]\s*)?"
-    r"(?:(?:here(?:'s|’s| is| are)\b[^:\n]{0,120}|(?:the |an? |new )?(?:instruction|prompt)[^:\n]{0,30}):\s*)?",
+    r"(?:(?:here(?:'s|’s| is| are)\b[^:\n]{0,120}"
+    r"|(?:the |an? |new )?(?:instruction|prompt)[^:\n]{0,30}):\s*)?",
     re.IGNORECASE,
 )
 MORE_EXAMPLES = re.compile(r"^\W*(?:Input|Output|Example)\b[^:\n]{0,4}:", re.MULTILINE)

@@ -53,7 +53,7 @@ class Brief(NamedTuple):
 
 
 def meta_prompt(demonstrations: Sequence[dspy.Example], brief: Brief, style: Style = PLAIN) -> str:
-    # Asked for "an instruction", a small model writes about instructions. Given the first words, it does well.
+    # Asked for "an instruction", a small model writes about instructions. Given the first words, it can't.
     request = 'Describe the task that they all share in one sentence that starts with "Your task is to".'
     return paragraphs(
         "Here are inputs with their correct outputs.",

@@ -1,4 +1,4 @@
-"""Score a strategy on inputs that it did not learn from. Everything that is tuned is tuned inside each fold."""
+"""Score a strategy on inputs that it did not learn from. All tuning is done inside each fold."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator

@@ -1,4 +1,4 @@
-"""Meet a budget for output tokens by charging each prompt for the length of reply that it is expected to get."""
+"""Meet a budget for output tokens by charging each prompt for the expected length of its reply."""
 
 from bisect import bisect_left
 
@@ -32,7 +32,7 @@ def learn_lengths(table: OutcomeTable) -> Learned:
 def within_budget(
     policy: Policy, table: OutcomeTable, scores: Floats, lengths: Learned, share: float
 ) -> Policy:
-    """The lowest price of a token at which all the votes fit the budget. Fewer votes may be the better way."""
+    """The lowest price of a token at which all the votes fit the budget. Fewer votes may do better."""
     tokens = fill(table.output_tokens)
     full = tokens[:, best_fixed(table)].mean()
     expected = (lengths.scorer.score(table.inputs) if lengths.held_out is None else lengths.held_out).clip(0)

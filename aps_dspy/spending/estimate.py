@@ -80,7 +80,7 @@ class Estimate:
                     for s in stages
                 ),
                 "This assumes one call for each predictor, so it is a lower bound for a program that loops.",
-                f"Tokens are rough: replies are taken as {ASSUMED_REPLY_TOKENS} tokens, or the LM's limit if less.",
+                f"Tokens are rough: a reply is taken as {ASSUMED_REPLY_TOKENS}, or the LM's limit if less.",
             ]
         )
 

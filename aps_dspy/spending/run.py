@@ -19,7 +19,7 @@ class Run:
     _asked: Counter[str] = field(default_factory=Counter)
 
     def key(self, *question: Any) -> str:
-        """Where the journal keeps an answer. Asking the same thing twice gets two entries, as it may differ."""
+        """Where the journal keeps an answer. Asking the same thing twice gets two entries."""
         key = digest(self.input_id, dspy.settings.get("aps_prompt", ""), *question)
         self._asked[key] += 1
         return f"{key}-{self._asked[key]}"

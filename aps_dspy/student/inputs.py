@@ -31,7 +31,7 @@ def input_text(inputs: Mapping[str, Any]) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Text, numbers and containers of them, one a line. Images, audio, files and unknown objects add nothing."""
+    """Text, numbers and containers of them, one a line. Media and unknown objects add nothing."""
     return "\n".join(_lines(value)).strip()
 
 

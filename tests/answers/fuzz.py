@@ -8,26 +8,13 @@ import time
 from aps_dspy import extract_choice, extract_number
 
 OPTIONS = ["A)27", "B)8 1", "C)√3:2", "D)Rs.1,680", "E)None of these"]
+WORDS = "The answer is |Therefore, |so |wait, |Oops. |Note that |Since |If |minus |one |twenty |million "
+MARKUP = r"\boxed{ \frac{ \text{ \( \[ \$ <think> </think> <answer> </answer> #### ** {,} 1e 10^ 2:30 6th"
 PIECES = [
     *"0123456789.,:;-−+*/=^%$()[]{}<>\\\"'_#\n\t ⟦⟧½²\u0301\ud800٣ſK",
-    *"The answer is |Therefore, |so |wait, |Oops. |Note that |Since |If |minus |one |twenty |hundred |million ".split(
-        "|"
-    ),
-    *r"\boxed{ \frac{ \text{ \( \[ \$ <think> </think> <answer> </answer> #### ** {,} 1e 10^ 2:30 6th".split(),
-    *[
-        "option ",
-        "(A)",
-        "B)",
-        " C ",
-        "A, ",
-        " and a half",
-        '"answer": "',
-        "Question: ",
-        "1. ",
-        ". ",
-        ", ",
-        " = ",
-    ],
+    *WORDS.split("|"),
+    *MARKUP.split(),
+    *["option ", "(A)", "B)", " C ", "A, ", " and a half", '"answer": "', "Question: ", "1. ", ". ", " = "],
 ]
 
 

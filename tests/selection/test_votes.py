@@ -35,7 +35,7 @@ def test_stopping_early_keeps_the_papers_answer_and_asks_nothing_needless(answer
 def simulated(inputs, seed):
     """Prompts 0 and 1 always agree. A wrong answer is often a decimal, which a right one never is."""
     rng, rows = np.random.default_rng(seed), []
-    for i in range(inputs):
+    for _ in range(inputs):
         right = rng.random(5) < [0.8, 0, 0.7, 0.7, 0.7]
         row = [
             Outcome(float(ok), "7" if ok else f"{j + 10}" + ".5" * (rng.random() < 0.8))
