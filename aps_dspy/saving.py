@@ -9,6 +9,7 @@ from dspy.predict.parameter import Parameter
 from aps_dspy.answers import extract_choice, extract_number
 from aps_dspy.answers.metrics import plain_text
 from aps_dspy.answers.votes import Ballot, Extractor
+from aps_dspy.data.synthetic import named_answer
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import Frozen
 from aps_dspy.evaluators.weights import unbundle
@@ -17,7 +18,9 @@ from aps_dspy.selection import Policy
 from aps_dspy.storage import StrPath, Versioned, read_json
 from aps_dspy.student import prompted
 
-EXTRACTORS: dict[str, Extractor] = {f.__name__: f for f in (extract_number, extract_choice, plain_text)}
+EXTRACTORS: dict[str, Extractor] = {
+    f.__name__: f for f in (extract_number, extract_choice, plain_text, named_answer)
+}
 
 
 class SavedPredictor(Frozen):
@@ -63,8 +66,7 @@ class Selection(Parameter):
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         if self.policy is None:
             raise APSError("This selector has not been compiled or loaded, so there is nothing to save.")
-        targets, extractor = prompted(self.student), self.ballot.extractor
-        name = extractor and getattr(extractor, "__name__", "custom")
+        targets = prompted(self.student)
         return SavedSelector(
             predictors={
                 name: SavedPredictor(fields=predictor.signature.signature, prompted=name in targets)
@@ -73,7 +75,7 @@ class Selection(Parameter):
             policy=self.policy,
             vote_field=self.ballot.field,
             labelled_fields=self.ballot.labelled,
-            extractor=name if EXTRACTORS.get(name or "") is extractor else f"the user's {name}",
+            extractor=_name_of(self.ballot.extractor) if self.ballot.extractor else None,
             report=self.report,
             recipe=self.recipe,
         ).to_json()
@@ -94,6 +96,11 @@ class Selection(Parameter):
             predictor.aps_slots = (*others, slot) if saved.predictors[name].prompted else others
         self.ballot = Ballot(saved.vote_field, saved.labelled_fields, extractor)
         self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
+
+
+def _name_of(extractor: Extractor) -> str:
+    name = getattr(extractor, "__name__", "extractor")
+    return name if EXTRACTORS.get(name) is extractor else f"the user's {name}"
 
 
 def _check_same(saved: dict[str, SavedPredictor], predictors: dict[str, dspy.Predict]) -> None:

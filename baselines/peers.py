@@ -8,9 +8,11 @@ from typing import Any
 
 import dspy
 from dspy.teleprompt import Teleprompter
+from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 from aps_dspy.errors import APSError
 from aps_dspy.method import MIN_INPUTS, Method
+from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.watch import unwatched, watched
 from aps_dspy.program import PromptSelector
@@ -98,11 +100,13 @@ class MIPROv2(Peer):
             max_errors=self.max_calls,
             seed=self.seed,
         )
-        # The summary of the data and of the program take calls that a small cap needs for trials.
-        proposers = dict.fromkeys(("program_aware_proposer", "data_aware_proposer"), self.max_calls >= 1000)
-        trials = runs // len(valset) - 1
         return optimizer.compile(
-            student, trainset=trainset, valset=valset, num_trials=trials, minibatch=False, **proposers
+            student,
+            trainset=trainset,
+            valset=valset,
+            num_trials=runs // len(valset) - 1,
+            minibatch=False,
+            program_aware_proposer=self.max_calls >= 1000,  # A small cap needs these calls for trials.
         )
 
     def _setup_calls(self, task: Task) -> int:
@@ -129,7 +133,10 @@ class GEPA(Peer):
             feedback = getattr(result, "feedback", None) or f"The right output is {gold.labels().toDict()}."
             return dspy.Prediction(score=float(result), feedback=feedback)
 
+        # Its proposer asks for JSON, which a model that needs the plain adapter can't write.
+        plain = isinstance(dspy.settings.adapter, PlainAdapter)
         optimizer = dspy.GEPA(
+            instruction_proposer=InstructionProposer(adapter=PlainAdapter()) if plain else None,
             metric=metric,
             max_metric_calls=self.max_calls,
             reflection_lm=self.writer(task, runner),

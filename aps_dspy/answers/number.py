@@ -101,7 +101,7 @@ def _conclusion(said: list[str], question: Question, start: int = 0) -> Finding 
             main = None
         if cues.DECLINES.search(sentence) or only_plans(sentence) or _is_algebra(sentence, main):
             break
-        if i == len(said) - 1 and _is_cut(said, bool(main) and (concludes or main.value in worked)):
+        if i == len(said) - 1 and _is_cut(said, main is not None and (concludes or main.value in worked)):
             if re.search("[0-9=]", sentence) or cues.CONCLUDES.match(sentence):
                 break
             trails_off = True

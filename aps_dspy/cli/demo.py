@@ -17,10 +17,17 @@ from aps_dspy.prompts.database import Database
 SOLVER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPLY_TOKENS = 20
 PROMPT_TOKENS = 40
+MAX_CALLS = 300
+TEST_INPUTS = 60
+ONE_PROMPT_A_KIND = Database(clusters=4, prompts_per_cluster=1)
 
 
 def demo_command(
-    *, model: str = SOLVER, prompt_model: str = DEFAULT_MODEL, max_calls: int = 300, limit: int = 60
+    *,
+    model: str = SOLVER,
+    prompt_model: str = DEFAULT_MODEL,
+    max_calls: int = MAX_CALLS,
+    limit: int = TEST_INPUTS,
 ) -> None:
     """Watch APS work on a synthetic workload, with local models and no key.
 
@@ -42,7 +49,7 @@ def demo_command(
         "metric": synthetic_match,
         "max_calls": max_calls,
         "prompt_model": local_lm(prompt_model, max_tokens=PROMPT_TOKENS),
-        "database": Database(clusters=4, prompts_per_cluster=1),
+        "database": ONE_PROMPT_A_KIND,
     }
     methods = {
         "APS": APS(**settings),

@@ -46,7 +46,10 @@ class ModelFlags:
         if "://" in name:
             raise APSError(f"The model's name holds an address: {name!r}. Give addresses with --api-base.")
         options: dict[str, Any] = {"temperature": self.temperature, "max_tokens": self.max_tokens}
-        paper = {"temperature": self.temperature or 0.0, "max_tokens": self.max_tokens or 1000}
+        paper: dict[str, Any] = {
+            "temperature": self.temperature or 0.0,
+            "max_tokens": self.max_tokens or 1000,
+        }
         if not self.api_base and (name.startswith("local/") or Path(name).is_dir() or not _is_hosted(name)):
             return local_lm(name.removeprefix("local/"), batch_size=self.threads, **paper)
         if (

@@ -61,12 +61,18 @@ def synthetic_examples(split: str = "train") -> list[dspy.Example]:
     return [dspy.Example(question=text, answer=answer).with_inputs("question") for text, answer in pairs]
 
 
+def named_answer(reply: str, question: str) -> str | None:
+    """The one month, country, mood or domain in the reply's first line, apart from any echo of the input."""
+    line = reply.strip().partition("\n")[0].casefold().replace(question.casefold(), " ")
+    answers = (*calendar.month_name[1:], *CITIES, *OPINIONS, *DOMAINS)
+    named = [answer for answer in answers if re.search(rf"\b{re.escape(answer.casefold())}\b", line)]
+    return named[0] if len(named) == 1 else None
+
+
 def synthetic_match(
     gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
 ) -> bool:
-    """The reply's first line holds the answer, apart from any echo of the input, and no rival answer."""
-    line = pred.answer.strip().partition("\n")[0].casefold().replace(gold.question.casefold(), " ")
-    answers = (*calendar.month_name[1:], *CITIES, *OPINIONS, *DOMAINS)
-    return [answer for answer in answers if re.search(rf"\b{re.escape(answer.casefold())}\b", line)] == [
-        gold.answer
-    ]
+    return named_answer(pred.answer, gold.question) == gold.answer
+
+
+synthetic_match.extractor = named_answer  # type: ignore[attr-defined]

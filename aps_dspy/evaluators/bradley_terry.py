@@ -22,7 +22,7 @@ def bradley_terry(basis: Basis, scores: Floats, targets: Floats, shrinkage: floa
     for fold in range(FOLDS):
         rest = folds != fold
         held_out[~rest] = x[~rest] @ _solve(x[rest], scores[rest], shrinkage)
-    scale = max(np.vdot(held_out, targets) / max(np.vdot(held_out, held_out), 1e-12), 1e-6)
+    scale = max(float(np.vdot(held_out, targets) / (np.vdot(held_out, held_out) + 1e-12)), 1e-6)
     padded = np.pad(weights[1:], ((0, len(basis.variances) + 1 - len(weights)), (0, 0)))
     error = float(np.mean((targets - scale * held_out) ** 2))
     return Fit(basis, scale * padded, scale * weights[0], scale * held_out, error)

@@ -46,8 +46,10 @@ class LinearScorer(Scorer):
         return len(self.bias)
 
     def score(self, texts: Sequence[str]) -> Floats:
-        terms = (features(texts, kind, self.encoder) @ matrix.array for kind, matrix in self.weights.items())
-        return sum(terms, np.tile(self.bias, (len(texts), 1)))
+        scores = np.tile(self.bias, (len(texts), 1))
+        for kind, matrix in self.weights.items():
+            scores += features(texts, kind, self.encoder) @ matrix.array
+        return scores
 
     @model_validator(mode="after")
     def _check(self) -> Self:

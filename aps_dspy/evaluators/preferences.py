@@ -19,7 +19,7 @@ def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
 
 def informative(scores: Floats) -> NDArray[np.bool_]:
     """Which inputs tell the prompts apart."""
-    return good_and_bad(scores)[0].any(axis=1)
+    return good_and_bad(scores)[0].sum(axis=1) > 0
 
 
 def preference_pairs(scores: Floats) -> NDArray[np.intp]:

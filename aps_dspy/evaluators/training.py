@@ -44,7 +44,8 @@ def train(settings: "TransformerEvaluator", table: OutcomeTable, seed: int) -> t
         return {**encode(tokenizer, texts, prompts, settings.max_length), "labels": labels}
 
     def loss(outputs: Any, weights: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
-        return (weights * preference_loss(*outputs.logits[:, 0].chunk(2), margin=settings.margin)).mean()
+        good, bad = outputs.logits[:, 0].chunk(2)
+        return (weights * preference_loss(good, bad, settings.margin)).mean()
 
     with tempfile.TemporaryDirectory() as scratch:
         arguments = TrainingArguments(

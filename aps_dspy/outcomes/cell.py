@@ -27,7 +27,7 @@ class Cell:
 
     @property
     def reply(self) -> str:
-        fields = self.prediction.values() if isinstance(self.prediction, dspy.Example) else ()
+        fields = self.prediction.values() if isinstance(self.prediction, dspy.Example) else []
         return as_text(fields[0] if len(fields) == 1 else self.prediction)
 
     @property
@@ -47,7 +47,7 @@ def run_cell(program: dspy.Module, example: dspy.Example, run: Run, metric: Metr
         if isinstance(raised, APSError) or (isinstance(raised, ValueError) and not run.charges):
             raise
         error = raised
-    cost = {
+    cost: dict[str, Any] = {
         "calls": len(run.charges),
         "input_tokens": sum(charge.input_tokens for charge in run.charges),
         "output_tokens": sum(charge.output_tokens for charge in run.charges),

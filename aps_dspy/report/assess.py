@@ -63,7 +63,8 @@ def assess(
         f"by {FOLDS}-fold cross-validation" if strategy.evaluator.folds > 1 else "held out from a second fit"
     )
     if validation:
-        _score(validated := defaultdict(list), table, validation, {"selector": policy})
+        validated: Runs = defaultdict(list)
+        _score(validated, table, validation, {"selector": policy})
         if complete := _complete(validated):
             runs, held_out = complete, "from the validation set"
     if not runs:

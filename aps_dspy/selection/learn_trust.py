@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from aps_dspy.evaluators.base import Floats
 from aps_dspy.selection.majority import Answers
-from aps_dspy.selection.trust import Trust, evidence, form, state
+from aps_dspy.selection.trust import Terms, Trust, evidence, form, state
 
 CALL_PRICE = 0.015  # A further call must be expected to add this much to the chance of a right answer.
 MIN_FORM_VOTES = 3
@@ -75,7 +75,7 @@ def _fit_weights(terms: Floats, right: Floats) -> Floats:
     return minimize(loss, PRIOR, jac=True, method="L-BFGS-B").x
 
 
-def _fit_worth(chances: Floats) -> tuple[tuple[float, ...], ...]:
+def _fit_worth(chances: Floats) -> tuple[Terms, ...]:
     """Optimal stopping by backward induction: regress what going on gained, from the last vote to the first.
 
     Gains are measured in the model's own chances, which are far less noisy than right and wrong.

@@ -45,7 +45,7 @@ def within_budget(
             chosen = np.arange(len(values)), values.argmax(axis=1)
             return np.nanmean(table.scores[chosen]), tokens[chosen].mean() / full
         runs = replay(policy.model_copy(update={"k": k}).polls_on(values), table)
-        return np.nanmean(runs.scores), runs.output_tokens.mean() / full
+        return float(np.nanmean(runs.scores)), runs.output_tokens.mean() / full
 
     typical = (np.ptp(scores) or 1) / full
     prices = np.concatenate([[0], typical * np.geomspace(1e-3, 1e3, 2**BISECTIONS - 1)])

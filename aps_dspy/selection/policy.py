@@ -23,7 +23,7 @@ class Policy(Frozen):
     prompts: tuple[str, ...] = Field(min_length=1)
     scorer: AnyScorer
     k: PositiveInt = 1
-    rule: Majority | Trust = Field(Majority(), discriminator="kind")
+    rule: Majority | Trust = Field(default=Majority(), discriminator="kind")
     overlap: Matrix | None = None  # What two prompts lose by giving the same wrong answer.
     lengths: AnyScorer | None = None  # Predicts output tokens, each of which costs `token_price` of score.
     token_price: float = 0

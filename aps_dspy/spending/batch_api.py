@@ -7,7 +7,7 @@ point, the batch is found again by that tag and is never submitted twice.
 import json
 import uuid
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Final
 
 import openai
 from dspy.clients.backend_selection import resolve
@@ -20,7 +20,7 @@ from aps_dspy.spending.faults import without_secrets
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.metered import Metered
 
-ENDPOINT = "/v1/chat/completions"
+ENDPOINT: Final = "/v1/chat/completions"
 MAX_REQUESTS = 50_000
 MAX_BYTES = 200_000_000
 FIRST_POLL, LONGEST_POLL = 0.1, 60.0

@@ -44,7 +44,7 @@ class Metered(dspy.BaseLM):
 
 def metered(lm: dspy.BaseLM, meter: "Meter") -> Metered:
     copy = lm.copy(num_retries=0)  # DSPy's own retries can't be counted.
-    copy.__class__ = _mixed(type(lm))
+    copy.__class__ = _mixed(lm.__class__)
     copy.meter, copy.original = meter, lm
     return copy
 

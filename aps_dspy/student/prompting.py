@@ -24,6 +24,8 @@ STOCK_INSTRUCTIONS = re.compile(r"\AGiven the fields `[^\n]*`, produce the field
 class Prompted(dspy.Predict):
     """Mixed into the class of every predictor in a prepared program."""
 
+    lm: Any
+    signature: Any
     aps_name: str
     aps_slots: tuple[str, ...] = ()  # The context entries that hold its prompts: one for each selector.
     aps_lm: Callable[["Prompted", Any], Any] | None = None  # Set by the runner, to meter its calls.
@@ -77,7 +79,7 @@ def prepare(student: dspy.Module, predictors: Collection[str] | None = None) -> 
     targets = _resolve([predictors] if isinstance(predictors, str) else predictors, found)
     program.aps_slot = f"aps_prompt_{uuid.uuid4().hex}"
     for name, predictor in found.items():
-        predictor.__class__ = _mixed(type(predictor))
+        predictor.__class__ = _mixed(predictor.__class__)
         predictor.aps_name = name
         if name in targets:
             predictor.aps_slots += (program.aps_slot,)

@@ -1,0 +1,72 @@
+"""Real local models on the demo's workload: the other optimizers and controls, and the two meta-prompts."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import cyclopts
+import dspy
+
+from aps_dspy import APS, Comparison, Database, PlainAdapter, baselines, local_lm
+from aps_dspy.cli import demo
+from aps_dspy.data import synthetic_examples, synthetic_match
+from benchmarks import RESULTS
+
+
+def peers(shared: dict[str, Any]) -> dict[str, Any]:
+    same_prompts = shared | {"database": demo.ONE_PROMPT_A_KIND}
+    return {
+        "APS": APS(**same_prompts),
+        "original": baselines.Original(**shared),
+        "best fixed": baselines.FixedPrompt(**same_prompts),
+        "random prompt": baselines.RandomPrompt(**same_prompts),
+        "vote of fixed": baselines.FixedVoting(**same_prompts),
+        "repeated samples": baselines.SelfConsistency(**same_prompts),
+        "OPRO": baselines.OPRO(**shared),
+        "Auto-CoT": baselines.AutoCoT(**shared, clusters=4),
+        "MIPROv2": baselines.MIPROv2(**shared),
+        "GEPA": baselines.GEPA(**shared),
+    }
+
+
+def meta_prompts(shared: dict[str, Any]) -> dict[str, Any]:
+    return {
+        f"{style}, {name}": APS(
+            **shared, **settings, database=Database(clusters=4, prompts_per_cluster=2, meta_prompt=style)
+        )
+        for style in ("varied", "paper")
+        for name, settings in {
+            "k=1": {},
+            "k=3": {"k": 3},
+            "output_budget=0.5": {"output_budget": 0.5},
+        }.items()
+    }
+
+
+def main(
+    study: Literal["peers", "meta_prompts"],
+    only: tuple[str, ...] = (),
+    run_dir: Path = Path("aps-runs/synthetic"),
+    output: Path = RESULTS,
+) -> None:
+    shared = {
+        "metric": synthetic_match,
+        "max_calls": demo.MAX_CALLS,
+        "prompt_model": local_lm(max_tokens=demo.PROMPT_TOKENS),
+    }
+    methods = {"peers": peers, "meta_prompts": meta_prompts}[study](shared)
+    chosen = {name: method for name, method in methods.items() if name in only or not only}
+    solver, student = (
+        local_lm(demo.SOLVER, max_tokens=demo.REPLY_TOKENS),
+        dspy.Predict(dspy.Signature("question -> answer", " ")),
+    )
+    with dspy.context(lm=solver, adapter=PlainAdapter(), num_threads=32):
+        comparison = Comparison(methods=chosen, metric=synthetic_match, run_dir=run_dir, progress=print)
+        results = comparison.run(
+            student, trainset=synthetic_examples(), testset=synthetic_examples("test")[: demo.TEST_INPUTS]
+        )
+    results.save(output / f"synthetic_{study}.json")
+    print(results)
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,33 @@
+import json
+from pathlib import Path
+
+import numpy as np
+
+from aps_dspy.cli.model import ModelFlags
+from benchmarks import paper
+from benchmarks.recorded import Recording
+from benchmarks.replay import against_best_fixed
+from tests.harness_tasks.test_harness import data  # noqa: F401
+
+
+def test_the_papers_tables_at_small_settings(server, capsys):
+    model = ModelFlags(model="mine", api_base=server.url, threads=4)
+    settings = {
+        "benchmarks": ("multiarith",),
+        "evaluator": "linear",
+        "sizes": paper.Sizes(2, 2, 6),
+        "model": model,
+    }
+    paper.main(**settings, dry_run=True)
+    assert "total" in capsys.readouterr().out and not server.bodies
+    paper.main(**settings, output=Path("out"))
+    assert Path("out/tables.md").read_text().count("% (") == 4 + 4 + 4 + 8
+    assert len(json.loads(Path("out/multiarith/results.json").read_text())["trials"]) == 16
+
+
+def test_voting_on_recorded_outcomes_stays_above_its_floor(shared_data):
+    recording, rows = Recording(shared_data / "outcomes" / "gsm8k-gpt35"), np.arange(600)
+    gain, calls, _ = against_best_fixed(recording, rows, recording.run(recording.compile(rows, k=5))).mean(
+        axis=1
+    )
+    assert gain >= 0.04 and calls <= 2.7
