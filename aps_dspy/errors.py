@@ -1,5 +1,12 @@
 """Mistakes that a user can mend, each told in one line."""
 
+from typing import Any
+
 
 class APSError(ValueError):
     """A setting, file or program that cannot be used. The message names the cause."""
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise APSError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -12,7 +12,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy.answers.votes import Ballot, Extractor
-from aps_dspy.errors import APSError
+from aps_dspy.errors import APSError, require_count
 from aps_dspy.outcomes.batch import BatchRunner, check_batch
 from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.runner import Runner
@@ -185,11 +185,6 @@ class Method(Teleprompter, ABC):
                 f"k={k} would run this program's tools up to {k} times for one input. "
                 "Use k=1, or pass repeatable=True if that is safe."
             )
-
-
-def require_count(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise APSError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def two_arguments(metric: Metric) -> Metric:

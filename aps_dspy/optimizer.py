@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 
 import dspy
 
-from aps_dspy.errors import APSError
+from aps_dspy.errors import APSError, require_count
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
-from aps_dspy.method import Method, require_count
+from aps_dspy.method import Method
 from aps_dspy.outcomes.recorded import FILE_NAME, Recorded
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.table import OutcomeTable
@@ -19,7 +19,7 @@ from aps_dspy.prompts.database import Database
 from aps_dspy.prompts.generate import generate
 from aps_dspy.report import Report, Spend, assess
 from aps_dspy.report.validation import validate
-from aps_dspy.selection import Strategy
+from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.storage import StrPath
 from aps_dspy.student import input_id, prepare
@@ -41,9 +41,11 @@ class APS(Method):
         super().__post_init__()
         require_count("k", self.k)
         if self.prompts is not None:
+            self.prompts = self.prompts if isinstance(self.prompts, str) else tuple(self.prompts)
             if isinstance(self.prompts, str) or not all(isinstance(prompt, str) for prompt in self.prompts):
                 raise APSError("prompts must be a list of strings.")
-            self.prompts = tuple(self.prompts)
+            if not any(self.prompts):
+                raise APSError("prompts is empty. Give some, or None to have them written.")
         self.strategy.check()
 
     @classmethod
@@ -80,6 +82,9 @@ class APS(Method):
             ask = self.asker(runner, task)
             candidates = generate(ask, layout.orders, self.database.encoder, plan.spare_calls)
         prompts = list(dict.fromkeys(["", *candidates]))
+        if len(prompts) == 1:
+            note = "There is no prompt to choose besides the original, so nothing was labelled."
+            return self.selector(task, runner, Policy.fixed(prompts), notes=[*plan.notes(1, None), note])
 
         # 2. What each prompt does on each input, and an evaluator that learns from it.
         with runner.meter.ledger.saving(plan.validation):

@@ -7,7 +7,7 @@ import dspy
 from dspy.predict.parameter import Parameter
 
 from aps_dspy.answers import extract_choice, extract_number
-from aps_dspy.answers.metrics import plain_text
+from aps_dspy.answers.metrics import folded_text
 from aps_dspy.answers.votes import Ballot, Extractor
 from aps_dspy.data.synthetic import named_answer
 from aps_dspy.errors import APSError
@@ -19,7 +19,7 @@ from aps_dspy.storage import StrPath, Versioned, read_json
 from aps_dspy.student import prompted
 
 EXTRACTORS: dict[str, Extractor] = {
-    f.__name__: f for f in (extract_number, extract_choice, plain_text, named_answer)
+    f.__name__: f for f in (extract_number, extract_choice, folded_text, named_answer)
 }
 
 

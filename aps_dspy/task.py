@@ -16,6 +16,7 @@ from aps_dspy.prompts.meta_prompts import Brief
 from aps_dspy.spending.estimate import ASSUMED_REPLY_TOKENS, Stage
 from aps_dspy.spending.prices import Price, Prices, price_of, request_text, rough_tokens
 from aps_dspy.student import input_id, input_text, inputs_of, prompted
+from aps_dspy.student.inputs import signatures
 from aps_dspy.student.prompting import own_instructions
 
 PROMPT_TOKENS = 50
@@ -40,8 +41,7 @@ class Task:
     def brief(self) -> Brief:
         predictors = dict(self.program.named_predictors())
         texts = (own_instructions(predictors[name].signature) for name in prompted(self.program))
-        signatures = [vars(module).get("signature") for _, module in self.program.named_sub_modules()]
-        outputs = {name for signature in signatures for name in getattr(signature, "output_fields", ())}
+        outputs = {name for signature in signatures(self.program) for name in signature.output_fields}
         return Brief("\n".join(dict.fromkeys(filter(None, texts))), frozenset(outputs))
 
     def runs(self, name: str, count: int, replies: bool = True, first_only: bool = False) -> Stage:

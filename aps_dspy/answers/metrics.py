@@ -28,18 +28,18 @@ def text_match(
     gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
 ) -> bool:
     """Whether the prediction is `gold.answer`, apart from case, spacing and a closing full stop."""
-    stated = plain_text(_reply(pred))
-    return stated is not None and stated == plain_text(_text(gold.answer))
+    stated = folded_text(_reply(pred))
+    return stated is not None and stated == folded_text(_text(gold.answer))
 
 
-def plain_text(reply: object) -> str | None:
+def folded_text(reply: object) -> str | None:
     return " ".join(str(reply or "").casefold().split()).removesuffix(".") or None
 
 
 # An optimizer that is given one of these metrics reads its votes with the same extractor.
 number_match.extractor = extract_number  # type: ignore[attr-defined]
 choice_match.extractor = extract_choice  # type: ignore[attr-defined]
-text_match.extractor = plain_text  # type: ignore[attr-defined]
+text_match.extractor = folded_text  # type: ignore[attr-defined]
 
 
 def _reply(pred: Any) -> str | None:

@@ -8,8 +8,7 @@ from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.settings import OptimizerFlags, Switch, say
 from aps_dspy.cli.source import NAMED, DataFlags, fields_of, metric_named, plain_student
 from aps_dspy.comparison import Comparison
-from aps_dspy.errors import APSError
-from aps_dspy.method import require_count
+from aps_dspy.errors import APSError, require_count
 from aps_dspy.task import hold_out
 
 

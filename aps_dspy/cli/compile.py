@@ -65,6 +65,7 @@ def compile_command(
             adapter=model.adapter,
             fields=() if program else tuple(fields_of(trainset[0])),
             input_columns=columns.inputs,
+            answer_column=columns.answer,
             metric=metric if metric in METRICS else None,
         ).model_dump(mode="json")
     selector.save(output)

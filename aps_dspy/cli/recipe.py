@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from aps_dspy.cli.model import AdapterName, ModelFlags
 from aps_dspy.cli.source import METRICS, DataFlags, plain_student
+from aps_dspy.data import Columns
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import Frozen
 from aps_dspy.program import PromptSelector
@@ -25,6 +26,7 @@ class Recipe(Frozen):
     adapter: AdapterName | None = None
     fields: tuple[str, ...] = ()  # Empty when the student is the user's own program.
     input_columns: tuple[str, ...] = ()
+    answer_column: str | None = None
     metric: str | None = None
 
     @classmethod
@@ -61,7 +63,7 @@ def load(path: Path, model: ModelFlags, data: DataFlags) -> Loaded:
         replace(model, **{name: value for name, value in saved.items() if getattr(model, name) is None}),
         replace(
             data,
-            input=data.input or (recipe.input_columns if len(recipe.input_columns) > 1 else ()),
+            compiled_with=Columns(recipe.input_columns, recipe.answer_column),
             metric=data.metric or (recipe.metric if recipe.metric in METRICS else None),
         ),
     )

@@ -11,12 +11,12 @@ from typing import Annotated, Any, NamedTuple
 import dspy
 from cyclopts import Parameter
 
-from aps_dspy.answers import choice_match, number_match, text_match
+from aps_dspy.answers import choice_match, extract_choice, number_match, text_match
 from aps_dspy.data import BENCHMARKS, Columns, load_benchmark, synthetic_examples, synthetic_match
 from aps_dspy.data.files import read_examples
 from aps_dspy.errors import APSError
 from aps_dspy.outcomes.cell import Metric
-from aps_dspy.student.inputs import input_names
+from aps_dspy.student.inputs import input_names, signatures
 
 METRICS: dict[str, Metric] = {
     "number": number_match,
@@ -50,6 +50,7 @@ class DataFlags:
     """number, choice, text, or your own as module:name. By default it follows from the answers."""
     program: str | None = None
     """Your own DSPy program as module:name: an instance, or a class or function that builds one."""
+    compiled_with: Annotated[Columns, Parameter(parse=False)] = Columns()
 
     def own_program(self) -> dspy.Module | None:
         if not self.program:
@@ -65,21 +66,30 @@ class DataFlags:
     ) -> Data:
         """`source` is a benchmark or a file. Its inputs take the names that the user's `program` expects."""
         names = input_names(program) if program else []
+        output = list(signatures(program)[-1].output_fields)[-1] if program and self.program else "answer"
         if source in NAMED:
             examples = synthetic_examples(split) if source == "synthetic" else load_benchmark(source, split)
             data = Data(examples, Columns())
         elif Path(source).suffix:
-            columns = Columns(self.input or (tuple(names) if len(names) > 1 else ()), self.answer)
+            usual = self.compiled_with.inputs or tuple(names) or ("question",)
+            chosen = self.input or (usual if len(usual) > 1 else ())
+            columns = Columns(chosen, self.answer, usual[0], self.compiled_with.answer or output)
             data = Data(*read_examples(Path(source), columns, self.encoding, need_answers))
         else:
             raise APSError(f"{source!r} is neither a file nor one of: {', '.join(NAMED)}.")
-        return Data([renamed(example, names) for example in data.examples], data.columns) if names else data
+        return Data([renamed(e, names, output) for e in data.examples], data.columns) if names else data
 
     def metric_name(self, source: str, examples: Sequence[dspy.Example]) -> str:
         if self.metric or source == "synthetic":
             return self.metric or source
         answers = [example.answer for example in examples if example.get("answer")]
         if "options" in examples[0]:
+            if unread := [
+                e.answer for e in examples if e.get("answer") and not extract_choice(e.answer, e.options)
+            ]:
+                raise APSError(
+                    f"The answer {unread[0]!r:.60} is not one option's letter or text. Use letters."
+                )
             return "choice"
         return "number" if answers and all(map(NUMERIC.fullmatch, answers)) else "text"
 
@@ -100,15 +110,15 @@ def fields_of(example: dspy.Example) -> list[str]:
     return list(example.inputs().keys())
 
 
-def renamed(example: dspy.Example, names: Sequence[str]) -> dspy.Example:
-    inputs = dict(example.inputs().items())
-    if set(names) == set(inputs):
-        return example
+def renamed(example: dspy.Example, names: Sequence[str], output: str) -> dspy.Example:
+    """The answer is also kept under the name of the program's output, where its own metric will look."""
+    inputs, labels = dict(example.inputs().items()), dict(example.labels().items())
     if len(names) > len(inputs):
         raise APSError(f"The program takes {', '.join(names)}. Give one --input for each, in that order.")
-    return dspy.Example(**dict(zip(names, inputs.values(), strict=False)), **example.labels()).with_inputs(
-        *names
-    )
+    if set(names) != set(inputs):
+        inputs = dict(zip(names, inputs.values(), strict=False))
+    labels |= {output: labels["answer"]} if "answer" in labels else {}
+    return dspy.Example(**labels | inputs).with_inputs(*names)
 
 
 def imported(name: str, flag: str) -> Any:

@@ -106,7 +106,7 @@ class Comparison:
         program = method.compile(student, trainset=train)
         report = program.report
         assert report
-        heat_map = _heat_map(method, program) if isinstance(method, APS) else None
+        heat_map = _heat_map(method) if isinstance(method, APS) and report.assessment else None
         cells, _ = evaluate(
             program,
             test,
@@ -159,11 +159,9 @@ def _prompts(program: PromptSelector, student: dspy.Module) -> list[str]:
     return list(dict.fromkeys(rewritten or program.prompts))
 
 
-def _heat_map(method: APS, program: PromptSelector) -> HeatMap | None:
+def _heat_map(method: APS) -> HeatMap:
     assert method.run_dir
     table = Recorded.from_run(method.run_dir).table
-    if tuple(table.prompts) != program.prompts:
-        return None
     count, scores = cluster_count(HEAT_MAP_CLUSTERS, table.inputs), fill(table.scores)
     groups = cluster(table.inputs, count, method.database.encoder, method.seed)
     return HeatMap(

@@ -26,6 +26,8 @@ class Columns:
 
     inputs: tuple[str, ...] = ()
     answer: str | None = None
+    likely_input: str = "question"  # Tried before the usual names.
+    likely_answer: str = "answer"
 
 
 def load_file(
@@ -39,16 +41,22 @@ def read_examples(
     path: Path, columns: Columns, encoding: str, need_answers: bool
 ) -> tuple[list[dspy.Example], Columns]:
     """The examples, and the columns that they came from."""
-    question = [plain_name(columns.inputs[0])] if columns.inputs else QUESTION_NAMES
-    answer = [plain_name(columns.answer)] if columns.answer else ANSWER_NAMES
+    question = (
+        [plain_name(columns.inputs[0])]
+        if columns.inputs
+        else [plain_name(columns.likely_input), *QUESTION_NAMES]
+    )
+    answer = (
+        [plain_name(columns.answer)] if columns.answer else [plain_name(columns.likely_answer), *ANSWER_NAMES]
+    )
     table = read_table(path, [question, answer], encoding)
 
     def find(names: Sequence[str], flag: str) -> str:
         return _column(table.columns, names, flag, path)
 
     inputs = [find([plain_name(name)], "--input") for name in columns.inputs] or [
-        find(QUESTION_NAMES, "--input"),
-        *(column for column in table.columns if plain_name(column) in CONTEXT_NAMES),
+        first := find(question, "--input"),
+        *(column for column in table.columns if plain_name(column) in CONTEXT_NAMES and column != first),
     ]
     others = [column for column in table.columns if column not in inputs]
     has_answers = need_answers or columns.answer or any(plain_name(column) in answer for column in others)
@@ -68,7 +76,8 @@ def read_examples(
 
 def _column(columns: Collection[str], names: Sequence[str], flag: str, path: Path) -> str:
     found = [column for column in columns if plain_name(column) in names]
-    found = [column for column in found if plain_name(column) == names[0]] or found
+    for best in names[:2]:  # The likely name, then question or answer.
+        found = [column for column in found if plain_name(column) == best] or found
     if len(found) == 1:
         return found[0]
     problem = (

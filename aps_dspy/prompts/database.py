@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import dspy
 
 from aps_dspy.encoder import DEFAULT_ENCODER
+from aps_dspy.errors import APSError, require_count
 from aps_dspy.prompts.clusters import MAX_CLUSTERED, cluster, cluster_count
 from aps_dspy.prompts.generate import Order
 from aps_dspy.prompts.meta_prompts import PLAIN, STYLES, Brief, Style, meta_prompt
@@ -34,6 +35,13 @@ class Database:
     inputs_per_cluster: int | None = None  # Label the inputs nearest each centre, in place of random ones.
     cluster_fields: tuple[str, ...] = ()  # Labels that clustering may read besides the inputs.
     encoder: str = DEFAULT_ENCODER
+
+    def __post_init__(self) -> None:
+        for name in ("clusters", "prompts_per_cluster", "demonstrations", "inputs_per_cluster"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name))
+        if self.meta_prompt not in ("varied", "paper"):
+            raise APSError(f"meta_prompt must be 'varied' or 'paper', not {self.meta_prompt!r}.")
 
     def size(self, examples: Sequence[dspy.Example], affordable: int) -> tuple[int, int]:
         """The number of clusters and of prompts, given how many prompts the budget suits."""

@@ -1,5 +1,6 @@
 """A copy of a program's structure. `deepcopy` would drop its callbacks and duplicate its models."""
 
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, TypeVar, get_args
@@ -26,8 +27,12 @@ def copy_program(program: Program, replace: Callable[[Any], Any] = lambda part: 
             return clone
         if type(part) in (list, tuple):
             return type(part)(map(copy, part))
-        if type(part) is dict:
-            return {key: copy(value) for key, value in part.items()}
+        if isinstance(part, tuple) and hasattr(part, "_make"):
+            return part._make(map(copy, part))
+        if type(part) in (dict, OrderedDict, defaultdict):
+            clone = part.copy()
+            clone.update({key: copy(value) for key, value in part.items()})
+            return clone
         if isinstance(part, MethodType) and isinstance(part.__self__, dspy.Module):
             return MethodType(part.__func__, copy(part.__self__))
         if isinstance(part, dspy.Tool):

@@ -60,15 +60,17 @@ def _lines(value: Any) -> Iterator[str]:
 
 def input_names(program: dspy.Module) -> list[str]:
     """The inputs that a program requires: its `forward`'s own, or else those of its signature."""
-    if hasattr(program, "selection"):  # A selector passes its inputs on.
+    if hasattr(vars(program).get("student"), "aps_slot"):  # A selector passes its inputs on.
         return input_names(program.student)
     forward = getattr(type(program), "forward", None) or type(program).aforward
     parameters = list(inspect.signature(forward).parameters.values())[1:]
-    if named := [
+    required = [
         p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-    ]:
-        return named
-    signatures = (vars(module).get("signature") for _, module in program.named_sub_modules())
-    return list(
-        next(signature.input_fields for signature in signatures if hasattr(signature, "input_fields"))
-    )
+    ]
+    return required or list(signatures(program)[0].input_fields)
+
+
+def signatures(program: dspy.Module) -> list[Any]:
+    """Outermost first, so an agent's own comes before that of its loop."""
+    found = (vars(module).get("signature") for _, module in program.named_sub_modules())
+    return [signature for signature in found if hasattr(signature, "output_fields")]

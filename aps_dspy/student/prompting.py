@@ -76,6 +76,9 @@ def prepare(student: dspy.Module, predictors: Collection[str] | None = None) -> 
     found = dict(program.named_predictors())
     if not found:
         raise APSError("The student has no predictor to give a prompt to.")
+    theirs = {id(module) for _, module in student.named_sub_modules()}
+    if shared := [name for name, predictor in found.items() if id(predictor) in theirs]:
+        raise APSError(f"The predictor {shared[0]!r} can't be copied. Keep it in a plain list or dict.")
     targets = _resolve([predictors] if isinstance(predictors, str) else predictors, found)
     program.aps_slot = f"aps_prompt_{uuid.uuid4().hex}"
     for name, predictor in found.items():

@@ -100,3 +100,11 @@ def test_a_wrong_key_is_named_and_hidden(run, server):
     server.fault = lambda text: 401
     status, _, error = run("compile train.csv --prompts prompts.txt @")
     assert status == 1 and "[hidden]" in error and KEY not in error
+
+
+def test_codes_stay_as_typed_and_the_columns_are_remembered(run, server):
+    Path("codes.csv").write_text("Agent;Nummer\nBond;007\nSeven;7\n")
+    server.reply = lambda text: "007"
+    assert "text metric" in run("compile codes.csv --input agent --answer nummer --method original @")[2]
+    rows = map(json.loads, run("run selector.json --data codes.csv @")[1].splitlines())
+    assert [(row["answer"], row["score"]) for row in rows] == [("007", 1), ("007", 0)]

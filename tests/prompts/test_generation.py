@@ -92,3 +92,8 @@ def test_a_rationale_reaches_no_model_and_no_evaluator(engine, tmp_path):
     assert (
         sum("Your task is to" in text for text in engine.texts) == 2 * 3
     )  # Twelve inputs make two clusters.
+
+
+def test_nothing_is_labelled_if_there_is_nothing_to_choose(engine):
+    program, _ = written(["42"])
+    assert program.prompts == ("",) and "nothing was labelled" in str(program.report) and not engine.requests
