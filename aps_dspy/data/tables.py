@@ -72,7 +72,9 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
         raise APSError(
             "it holds NUL bytes. Save it as UTF-8, or name its encoding, as in --encoding utf-16le."
         )
-    return text
+    lines = text.strip().split("\n")
+    fenced = len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```"  # Pasted from a chat.
+    return "\n".join(["", *lines[1:-1]]) if fenced else text
 
 
 def _csv(path: Path, wanted: Names, encoding: str) -> Table:
@@ -157,7 +159,13 @@ def _json_values(text: str) -> Iterator[Any]:
         0,
     )
     while found := start.search(text, place):
-        value, place = decoder.raw_decode(text, found.start())
+        try:
+            value, place = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            raise APSError(
+                f"line {error.lineno} is not valid JSON near {text[max(error.pos - 20, 0) : error.pos + 20]!r} "
+                f"({error.msg}). JSON allows no comments and no trailing commas."
+            ) from None
         yield value
 
 

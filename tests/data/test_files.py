@@ -39,6 +39,7 @@ def written(name, content):
         ("a.csv", delimited(ROWS)),
         ("A.CSV", delimited(ROWS, (" Input ", "TARGET"), delimiter=";").encode("utf-8-sig")),
         ("a.csv", "My questions, exported\n\n" + delimited(ROWS).replace("Price", "\r\n,\r\nPrice") + "\n\n"),
+        ("a.csv", f"```csv\n{delimited(ROWS)}```\n"),
         ("a.tsv", delimited(ROWS, delimiter="\t").encode("utf-16")),
         ("a.json", json.dumps({"name": "mine", "data": RECORDS}, indent=2)),
         ("a.jsonl", "\n\n".join(map(json.dumps, RECORDS)).replace('"1.50"', "1.50")),
