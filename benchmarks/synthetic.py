@@ -9,7 +9,10 @@ import dspy
 from aps_dspy import APS, Comparison, Database, PlainAdapter, baselines, local_lm
 from aps_dspy.cli import demo
 from aps_dspy.data import synthetic_examples, synthetic_match
+from aps_dspy.models.local import DEFAULT_MODEL
 from benchmarks import RESULTS
+
+PROMPT_TOKENS = 60  # More than the demo's, since the peers write longer instructions.
 
 
 def peers(shared: dict[str, Any]) -> dict[str, Any]:
@@ -42,24 +45,32 @@ def meta_prompts(shared: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def model(name: str, address: str | None, max_tokens: int) -> dspy.LM:
+    if not address:
+        return local_lm(name, max_tokens=max_tokens)
+    return dspy.LM(
+        f"hosted_vllm/{name}", api_base=address, temperature=0.0, max_tokens=max_tokens, cache=False
+    )
+
+
 def main(
     study: Literal["peers", "meta_prompts"],
     only: tuple[str, ...] = (),
+    solver_address: str | None = None,
+    writer_address: str | None = None,
     run_dir: Path = Path("aps-runs/synthetic"),
     output: Path = RESULTS,
 ) -> None:
-    shared = {
-        "metric": synthetic_match,
-        "max_calls": demo.MAX_CALLS,
-        "prompt_model": local_lm(max_tokens=demo.PROMPT_TOKENS),
-    }
+    """The demo's two models are embedded, unless you give the addresses of servers that run them."""
+    writer = model(DEFAULT_MODEL, writer_address, PROMPT_TOKENS)
+    shared = {"metric": synthetic_match, "max_calls": demo.MAX_CALLS, "prompt_model": writer}
     methods = {"peers": peers, "meta_prompts": meta_prompts}[study](shared)
     chosen = {name: method for name, method in methods.items() if name in only or not only}
     solver, student = (
-        local_lm(demo.SOLVER, max_tokens=demo.REPLY_TOKENS),
+        model(demo.SOLVER, solver_address, demo.REPLY_TOKENS),
         dspy.Predict(dspy.Signature("question -> answer", " ")),
     )
-    with dspy.context(lm=solver, adapter=PlainAdapter(), num_threads=32):
+    with dspy.context(lm=solver, adapter=PlainAdapter(), num_threads=16):
         comparison = Comparison(methods=chosen, metric=synthetic_match, run_dir=run_dir, progress=print)
         results = comparison.run(
             student, trainset=synthetic_examples(), testset=synthetic_examples("test")[: demo.TEST_INPUTS]
