@@ -147,11 +147,11 @@ class Method(Teleprompter, ABC):
         """Sends plain requests to the generator, as fresh samples."""
         if (lm := task.generator) is None:
             raise APSError("No LM is set. Call dspy.configure(lm=...) or pass prompt_model.")
-        options: dict[str, Any] = {"temperature": temperature}
-        if self.prompt_model and lm.kwargs.get("temperature"):
-            options = {}
-        if "max_completion_tokens" in lm.kwargs or lm.kwargs.get("temperature") == 1:
-            options = {}  # A reasoning model accepts no other temperature.
+        own, options = lm.kwargs.get("temperature"), dict[str, Any]()
+        if own is None and "max_completion_tokens" not in lm.kwargs:
+            options["temperature"] = 1.0  # The only one that every model accepts.
+        elif own is not None and own < temperature and not (own and self.prompt_model):
+            options["temperature"] = 1.0 if "max_completion_tokens" in lm.kwargs else temperature
         if 0 < (lm.kwargs.get("max_tokens") or 0) < GENERATOR_TOKENS and not self.prompt_model:
             options["max_tokens"] = GENERATOR_TOKENS
         return partial(runner.ask, lm, **options)

@@ -5,10 +5,12 @@ from aps_dspy.baselines.ape_voting import APEVoting
 from aps_dspy.baselines.auto_cot import AutoCoT
 from aps_dspy.baselines.controls import FixedVoting, Original, RandomPrompt, SelfConsistency
 from aps_dspy.baselines.fixed_prompt import FixedPrompt
+from aps_dspy.baselines.gepa import GEPA
+from aps_dspy.baselines.miprov2 import MIPROv2
 from aps_dspy.baselines.naive_prompt import NaivePrompt
 from aps_dspy.baselines.no_prompt import NoPrompt
 from aps_dspy.baselines.opro import OPRO
-from aps_dspy.baselines.peers import GEPA, MIPROv2, Peer
+from aps_dspy.baselines.peer import Peer
 
 __all__ = [
     "APE",

@@ -22,7 +22,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "APS_API_KEY", "APS_DATA_DIR"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("aps_dspy.spending.meter.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("aps_dspy.spending.sender.FIRST_WAIT", 0.001)
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,8 @@
 from aps_dspy.evaluators import Frozen
 from aps_dspy.report.intervals import Interval
 
+UNCLEAR = "shows no significant difference from"
+
 
 class Result(Frozen):
     """A score with the LM calls and output tokens that it took for each input."""
@@ -57,6 +59,7 @@ class Assessment(Frozen):
             return "Too few inputs could be held out to tell whether selection helps."
         gains = {"the original": self.gain_over_original, "the best fixed prompt": self.gain_over_best_fixed}
         findings = " and ".join(self._finding(gain, rival) for rival, gain in gains.items() if gain)
+        findings = findings.replace(f") and {UNCLEAR}", ") or") if findings.startswith(UNCLEAR) else findings
         calls = f"{self.selector.calls:.2f}".rstrip("0").rstrip(".")
         return f"At {calls} call{'' if calls == '1' else 's'} an input, the selector {findings}."
 
@@ -73,4 +76,4 @@ class Assessment(Frozen):
             return f"beats {rival} {size}"
         if gain.high < 0:
             return f"loses to {rival} {size}"
-        return f"shows no significant difference from {rival} {size}"
+        return f"{UNCLEAR} {rival} {size}"

@@ -12,8 +12,6 @@ from dspy.utils.exceptions import LMError, LMInvalidRequestError, LMTransportErr
 
 from aps_dspy.spending.prices import parts_text, rough_tokens
 
-ATTEMPTS = 8
-FIRST_WAIT = 0.1  # Seconds. It doubles, so that the attempts span about 13 seconds.
 FLAWED_ATTEMPTS = 5
 LASTING_INPUTS = 5
 SECRET_NAME = re.compile(r"key|token$|secret|password|authorization", re.IGNORECASE)

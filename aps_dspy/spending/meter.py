@@ -1,24 +1,23 @@
-"""One LM call of a compile: reused from the journal, or else counted, paced, retried and recorded."""
+"""One LM call of a compile: reused from the journal, or else counted under the caps and recorded."""
 
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from itertools import count
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import dspy
 from dspy._vendor.lm15.serde import request_to_dict
 from dspy.lm15 import Request, Response
-from dspy.utils.exceptions import ContextWindowExceededError, LMError, is_retryable_lm_error
+from dspy.utils.exceptions import ContextWindowExceededError, LMError
 
 from aps_dspy.errors import APSError
-from aps_dspy.spending.faults import ATTEMPTS, FIRST_WAIT, Health, about_the_request, flawed, without_secrets
+from aps_dspy.spending.faults import without_secrets
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.ledger import CapReached, Charge, Ledger, Stop
 from aps_dspy.spending.metered import Metered, OtherCalls, metered
-from aps_dspy.spending.pace import Pace
 from aps_dspy.spending.prices import Prices, parts_text, price_of, request_text, rough_tokens
 from aps_dspy.spending.run import Run
+from aps_dspy.spending.sender import Reply, Sender
 from aps_dspy.student.listening import Listening
 
 ASSUMED_REPLY_LIMIT = 4096  # Tokens held under the dollar cap for a request that sets no limit.
@@ -31,7 +30,7 @@ class Meter:
         self.cause: BaseException | None = None
         self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
         self.before_call: Callable[[], None] = lambda: None
-        self._health, self._pace, self._other_calls = Health(), Pace(), OtherCalls(self)
+        self._sender, self._other_calls = Sender(self), OtherCalls(self)
         self._outside_runs = Run()
         self.purse: Ledger | None = dspy.settings.get("aps_purse")  # Shared by a whole comparison.
         self._copies: dict[int, tuple[dspy.BaseLM, Metered]] = {}
@@ -130,86 +129,27 @@ class Meter:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
         return self
 
-    def _reply(self, lm: Metered, request: Request, options: dict[str, Any]) -> tuple[Response, Charge]:
+    def _reply(self, lm: Metered, request: Request, options: dict[str, Any]) -> Reply:
         if not self.journal:
-            return self._ask(lm, request, options, None)
+            return self._sender.send(lm, request, options)
         key = self.run.key(_identity(lm, options), request_to_dict(request))
         if kept := self.journal.get_reply(key):
-            with self.ledger.calling(kept[1].dollars or 0):
-                self.ledger.charge(kept[1], reused=True)
-            self._health.ever_succeeded = True
-            return kept
+            response, charge = kept
+            if charge.dollars is None:  # The price may have been given since.
+                self.most_dollars(lm, request)
+                charge = self.bill(lm, request, response)
+            with self.ledger.calling(charge.dollars or 0):
+                self.ledger.charge(charge, reused=True)
+            self._sender.health.ever_succeeded = True
+            return response, charge
         if self.defer:
             self.defer(key, lm, request)
-        reply = self._ask(lm, request, options, key)
+        reply = self._sender.send(lm, request, options, key)
         try:
             self.journal.put_reply(key, *reply)
         except OSError as error:
-            self.stop(
-                APSError(
-                    f"{self.journal.folder} can't be written ({error}). Mend that and run again to resume."
-                )
-            )
+            self.stop(APSError(f"{self.journal.folder} can't be written: {error}. Run again to resume."))
         return reply
-
-    def _ask(
-        self, lm: Metered, request: Request, options: dict[str, Any], key: str | None
-    ) -> tuple[Response, Charge]:
-        health = self._health
-        # A request that an earlier run gave up on says nothing about the server today.
-        known_bad = bool(key and self.journal and self.journal.get(f"{key} failed"))
-        started_down, flaws = health.down, 0
-        attempts = 2 if known_bad or started_down else ATTEMPTS
-        for attempt in count(1):
-            try:
-                response, charge = self._attempt(lm, request, options)
-            except LMError as error:
-                if not is_retryable_lm_error(error) and not about_the_request(error):
-                    self.stop(error)
-                if not known_bad:
-                    health.failures.append((key, error))
-                if attempt >= attempts + flaws or about_the_request(error):
-                    self._give_up(key)
-                    if not known_bad and health.lasts(error, self.run.input_id, started_down):
-                        self.stop(error)
-                    raise
-                self.stopped.wait(FIRST_WAIT * 2 ** (attempt - flaws - 1))
-            else:
-                if not health.worth_asking_again(flawed(response, request.config.max_tokens), flaws):
-                    return response, charge
-                flaws, options = flaws + 1, {**options, "cache": False}
-        raise AssertionError("unreachable")
-
-    def _attempt(self, lm: Metered, request: Request, options: dict[str, Any]) -> tuple[Response, Charge]:
-        with self._pace.turn(self.stopped):
-            try:
-                held = self.admit(lm, request)
-            except CapReached:
-                self._stop_if_failures_ate_the_cap()
-                raise
-            charge, from_cache = None, False
-            try:
-                with dspy.track_usage() if lm.cache else nullcontext() as billed:
-                    response = lm.send(request, **options)
-                charge = self.bill(lm, request, response)
-                from_cache = (
-                    billed is not None and not billed.usage_data and bool(response.usage.input_tokens)
-                )
-            finally:
-                self.settle(held, charge, reused=from_cache)
-        if not from_cache:
-            self._health.succeeded()
-        return response, charge
-
-    def _give_up(self, key: str | None) -> None:
-        if key and self.journal:
-            self.journal.put(f"{key} failed", True)
-
-    def _stop_if_failures_ate_the_cap(self) -> None:
-        if len(failures := list(self._health.failures)) >= 2 * ATTEMPTS:
-            for key in {key for key, _ in failures}:
-                self._give_up(key)
-            self.stop(failures[-1][1])
 
 
 def _identity(lm: dspy.BaseLM, options: dict[str, Any]) -> list[Any]:

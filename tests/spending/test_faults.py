@@ -175,3 +175,10 @@ def test_a_full_disk_corrupts_nothing(server, start):
     resource.prlimit(child, resource.RLIMIT_FSIZE, (20_000, 20_000))
     assert wait() != 0 and not Path("selector.json").exists()
     assert finish_like_a_clean_run(server, start) <= 300 + 4
+
+
+def test_a_price_given_on_resuming_counts_the_earlier_replies(server):
+    lm = {"name": "hosted_vllm/mine", "max_tokens": 20}
+    compile_on(server, lm=lm, run_dir="run", max_calls=30)
+    report = compile_on(server, lm=lm, run_dir="run", prices={lm["name"]: (10, 10)}, max_dollars=0.08).report
+    assert 0.05 < report.spend.dollars <= 0.08 and report.calls < 120

@@ -1,0 +1,47 @@
+"""DSPy's GEPA as a peer, stopped in time to keep its best candidate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+from aps_dspy.baselines.peer import TRIALS, Peer
+from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
+
+from aps_dspy.models.adapter import PlainAdapter
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.spending.estimate import Stage
+from aps_dspy.task import Task
+
+
+@dataclass(kw_only=True, eq=False)
+class GEPA(Peer):
+    """It reflects on the metric's feedback, or else on the right output."""
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        self.affordable_inputs(task, Stage("", 0), TRIALS + 1)
+        return super().stages(task)
+
+    def run_optimizer(self, student: dspy.Module, task: Task, runner: Runner) -> dspy.Module:
+        trainset, valset = self.split(task, min(self.max_calls // task.calls_per_run // (2 * TRIALS), 200))
+        step = (len(valset) + 10) * task.calls_per_run  # The most that one more iteration should take.
+
+        def metric(
+            gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
+        ) -> Any:
+            result = runner.metric(gold, pred)
+            feedback = getattr(result, "feedback", None) or f"The right output is {gold.labels().toDict()}."
+            return dspy.Prediction(score=float(result), feedback=feedback)
+
+        # Its proposer asks for JSON, which a model that needs the plain adapter can't write.
+        plain = isinstance(dspy.settings.adapter, PlainAdapter)
+        optimizer = dspy.GEPA(
+            instruction_proposer=InstructionProposer(adapter=PlainAdapter()) if plain else None,
+            metric=metric,
+            max_metric_calls=self.max_calls,
+            reflection_lm=self.writer(task, runner),
+            num_threads=runner.threads,
+            seed=self.seed,
+            gepa_kwargs={"stop_callbacks": [lambda state: not runner.meter.ledger.affords(step)]},
+        )
+        return optimizer.compile(student, trainset=trainset, valset=valset)
