@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,7 @@ Examples = Iterable[dspy.Example]
 
 @dataclass(kw_only=True, eq=False)
 class Method(Teleprompter, ABC):
-    metric: Metric
+    metric: Metric = field(kw_only=False)
     max_calls: int = 3000
     max_dollars: float | None = None
     prices: Prices | None = None  # Model name to dollars for a million input and output tokens.

@@ -10,6 +10,7 @@ import dspy
 from aps_dspy.errors import APSError, require_count
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
 from aps_dspy.method import Method
+from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.recorded import FILE_NAME, Recorded
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.table import OutcomeTable
@@ -49,7 +50,7 @@ class APS(Method):
         self.strategy.check()
 
     @classmethod
-    def paper(cls, **settings: Any) -> Self:
+    def paper(cls, metric: Metric, **settings: Any) -> Self:
         """The paper's settings. Any setting of `APS` or of `Database` can be changed by name."""
         database = Database(
             clusters=10,
@@ -69,7 +70,7 @@ class APS(Method):
         inputs = database.clusters * (database.inputs_per_cluster or 10)
         calls = written + inputs * (1 + (written or len(settings["prompts"])))
         paper = {"k": 5, "voting": "majority", "evaluator": TransformerEvaluator(), "max_calls": calls}
-        return cls(**paper | settings, database=database)
+        return cls(metric, **paper | settings, database=database)
 
     def optimize(self, task: Task, runner: Runner) -> PromptSelector:
         plan = plan_for(self, task)

@@ -33,7 +33,7 @@ def peers(shared: dict[str, Any]) -> dict[str, Any]:
 
 def meta_prompts(shared: dict[str, Any]) -> dict[str, Any]:
     return {
-        f"{style}, {name}": APS(
+        f"{style} {name}": APS(
             **shared, **settings, database=Database(clusters=4, prompts_per_cluster=2, meta_prompt=style)
         )
         for style in ("varied", "paper")
