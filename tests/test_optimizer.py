@@ -101,7 +101,7 @@ def test_a_run_folder_is_refitted_without_a_call(engine):
     first = aps(run_dir="run").compile(student(), trainset=examples())
     engine.requests.clear()
     assert rankings(aps().fit(student(), "run")) == rankings(first)
-    assert aps(k=3).fit(student(), "run").selection.policy.k == 3
+    assert aps(k=3, voting="majority").fit(student(), "run").selection.policy.k == 3
     assert not engine.requests
 
 

@@ -7,7 +7,7 @@ from dspy.lm15 import InvalidRequestError
 from dspy.utils.exceptions import LMInvalidRequestError
 
 from aps_dspy import Outcome, OutcomeTable, extract_number
-from tests.fakes import aps, examples, formatted, student
+from tests.fakes import accuracy, aps, examples, formatted, student
 
 VOTERS = [f"Voter {n}." for n in range(5)]
 
@@ -90,3 +90,9 @@ def test_free_text_gets_one_call_and_a_note(engine):
     )
     assert "almost never agree" in str(program.report)
     assert program(question="?").aps.calls == 1
+
+
+def test_a_specialist_is_not_outvoted_by_prompts_that_agree_on_a_wrong_answer(engine):
+    program = aps(k=3).compile(student(), trainset=examples(20))
+    assert "Voting did worse" in str(program.report)
+    assert accuracy(program, examples(4, start=50)) == 1

@@ -54,6 +54,13 @@ def with_trust(policy: Policy, table: OutcomeTable, held_out: Floats) -> Policy:
     return max(policy, learned, key=earnings)
 
 
+def votes_hurt(policy: Policy, table: OutcomeTable, held_out: Floats) -> bool:
+    """Whether the vote loses to its first prompt by a standard error, as when a specialist is outvoted."""
+    first = table.scores[np.arange(len(held_out)), held_out.argmax(axis=1)]
+    gains = np.nan_to_num(replay(policy.polls_on(held_out), table).scores - first)
+    return bool(gains.sum() < -np.linalg.norm(gains))
+
+
 def _agreements(table: OutcomeTable) -> NDArray[np.bool_]:
     """Inputs by prompts by prompts."""
     ids = np.array([[-1 if answer is None else row.index(answer) for answer in row] for row in table.answers])

@@ -11,7 +11,7 @@ from aps_dspy.evaluators import Evaluator, FixedEvaluator, Learned, informative
 from aps_dspy.evaluators.base import Floats
 from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.learn_votes import can_vote, with_order, with_trust
+from aps_dspy.selection.learn_votes import can_vote, votes_hurt, with_order, with_trust
 from aps_dspy.selection.output_budget import learn_lengths, within_budget
 from aps_dspy.selection.policy import Policy
 
@@ -84,7 +84,13 @@ class Strategy:
             policy = with_order(policy, table)
         if self.output_budget:
             return within_budget(policy, table, _scores(learned, table), study.lengths, self.output_budget)
-        return with_trust(policy, table, _scores(learned, table)) if learns_votes else policy
+        if not learns_votes:
+            return policy
+        policy = with_trust(policy, table, scores := _scores(learned, table))
+        if votes_hurt(policy, table, scores):
+            notes.append("Voting did worse than the best-ranked prompt alone, so each input gets one call.")
+            return Policy(prompts=policy.prompts, scorer=policy.scorer, notes=tuple(notes))
+        return policy
 
 
 def _scores(learned: Learned, table: OutcomeTable) -> Floats:
