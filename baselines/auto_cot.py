@@ -21,6 +21,7 @@ from aps_dspy.student import input_text, inputs_of
 from aps_dspy.task import Task
 
 CUE = "Let's think step by step."
+REASONING_TOKENS = 256  # The authors' limit. A lower one, meant for short answers, would cut every demo.
 TRIES = 10  # Questions tried in a cluster before it goes without a demo.
 
 
@@ -50,11 +51,13 @@ class AutoCoT(Method):
         queues = [
             [i for i in group if len(texts[i].split()) + 2 <= self.max_question_words] for group in groups
         ]
+        short = 0 < (solver.kwargs.get("max_tokens") or 0) < REASONING_TOKENS
+        room = {"max_tokens": REASONING_TOKENS} if short else {}
         demos: dict[int, str] = {}
         for turn in range(TRIES):
             asked = {n: queue[turn] for n, queue in enumerate(queues) if n not in demos and turn < len(queue)}
             starts = [paragraphs(task.brief.instructions, f"Q: {texts[i]}\nA: {CUE}") for i in asked.values()]
-            steps = runner.ask(solver, starts, 2 * turn)
+            steps = runner.ask(solver, starts, 2 * turn, **room)
             cued = [
                 f"{s} {r}\n\nNow give only the final answer." for s, r in zip(starts, steps, strict=False)
             ]

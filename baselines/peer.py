@@ -16,6 +16,7 @@ from aps_dspy.program import PromptSelector
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.ledger import Stop
+from aps_dspy.student.prompting import own_instructions
 from aps_dspy.task import Task
 
 TRIALS = 5  # The fewest candidates that a cap must let a peer score.
@@ -42,7 +43,7 @@ class Peer(Method):
         return optimizer.compile(student, trainset=task.trainset)
 
     def optimize(self, task: Task, runner: Runner) -> PromptSelector:
-        meter, before, notes = runner.meter, task.program.dump_state(), []
+        meter, before, notes = runner.meter, _told(task.program), []
         result = task.program
         try:
             with meter.watching():
@@ -54,7 +55,7 @@ class Peer(Method):
         if meter.cause:
             raise meter.explained(meter.cause)
         program = unwatched(result)
-        if program.dump_state() == before:
+        if _told(program) == before:
             notes.append("The program is returned unchanged.")
         return self.selector(task, runner, Policy.fixed([""]), notes=notes, program=program)
 
@@ -68,3 +69,7 @@ class Peer(Method):
         lm = task.generator
         limited = lm and not self.prompt_model and 0 < (lm.kwargs.get("max_tokens") or 0) < 1000
         return runner.meter.wrap(lm.copy(max_tokens=1000) if lm and limited else lm)
+
+
+def _told(program: dspy.Module) -> list[Any]:
+    return [(own_instructions(p.signature), list(p.demos), p.lm and p.lm.model) for p in program.predictors()]

@@ -25,6 +25,7 @@ from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.storage import StrPath
 from aps_dspy.student import as_text, input_id, input_text, inputs_of
+from aps_dspy.student.prompting import own_instructions
 from aps_dspy.task import checked
 
 MAX_TEXT = 4000
@@ -154,8 +155,8 @@ def _gold(example: dspy.Example) -> str:
 
 def _prompts(program: PromptSelector, student: dspy.Module) -> list[str]:
     """The candidates, or for a peer the instructions that it rewrote."""
-    before = {predictor.signature.instructions for predictor in student.predictors()}
-    rewritten = [text for p in program.predictors() if (text := p.signature.instructions) not in before]
+    before = {"", *(own_instructions(predictor.signature) for predictor in student.predictors())}
+    rewritten = [text for p in program.predictors() if (text := own_instructions(p.signature)) not in before]
     return list(dict.fromkeys(rewritten or program.prompts))
 
 

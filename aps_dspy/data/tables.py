@@ -162,9 +162,10 @@ def _json_values(text: str) -> Iterator[Any]:
         try:
             value, place = decoder.raw_decode(text, found.start())
         except json.JSONDecodeError as error:
+            near = text[max(error.pos - 20, 0) : error.pos + 20]
             raise APSError(
-                f"line {error.lineno} is not valid JSON near {text[max(error.pos - 20, 0) : error.pos + 20]!r} "
-                f"({error.msg}). JSON allows no comments and no trailing commas."
+                f"line {error.lineno} is not valid JSON near {near!r} ({error.msg}). "
+                "JSON allows no comments and no trailing commas."
             ) from None
         yield value
 

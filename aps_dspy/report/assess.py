@@ -18,6 +18,8 @@ from aps_dspy.selection.majority import Majority
 
 FOLDS = 5
 MIN_SCORED = 5
+# Each fold trains the others, so one prompt's luck is counted twice. That adds up to as much variance again.
+FOLD_INFLATION = 1.5
 OTHER_SETTINGS = ((1, None), (3, None), (5, None), (1, 0.75), (1, 0.5))
 
 Runs = dict[str | Strategy, list[Floats]]  # For each rival: score, calls and tokens of each distinct input.
@@ -62,18 +64,19 @@ def assess(
     held_out = (
         f"by {FOLDS}-fold cross-validation" if strategy.evaluator.folds > 1 else "held out from a second fit"
     )
+    inflation = FOLD_INFLATION if strategy.evaluator.folds > 1 else 1
     if validation:
         validated: Runs = defaultdict(list)
         _score(validated, table, validation, {"selector": policy})
         if complete := _complete(validated):
-            runs, held_out = complete, "from the validation set"
+            runs, held_out, inflation = complete, "from the validation set", 1
     if not runs:
         return found
     rivals = [name for name in ("original", "best_fixed") if name in runs]
     return found.model_copy(
         update={name: result(runs[name]) for name in ("selector", *rivals)}
         | {
-            f"gain_over_{name}": paired_gain(runs["selector"][0] - runs[name][0], high - low)
+            f"gain_over_{name}": paired_gain(runs["selector"][0] - runs[name][0], high - low, inflation)
             for name in rivals
         }
         | {

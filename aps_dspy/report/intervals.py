@@ -23,16 +23,17 @@ def mean_interval(scores: Floats, lowest: float = 0, highest: float = 1) -> Inte
     )
 
 
-def paired_gain(differences: Floats, span: float = 1) -> Interval:
+def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> Interval:
     """The mean of paired differences, between scores whose range is `span`.
 
     It holds every mean that a score test with continuity correction would not reject. On right-or-wrong
     scores that is McNemar's test, which follows the exact one closely: 5 wins and no loss are not enough.
+    `inflation` multiplies the variance, for differences that are not independent.
     """
-    count, mean = len(differences), differences.mean()
-    step, room = (np.abs(differences).max() or span) / count, count - Z**2
+    count, mean, z = len(differences), differences.mean(), Z * inflation**0.5
+    step, room = (np.abs(differences).max() or span) / count, count - z**2
     half = 2 * span
     if room > 0:
-        half = (count * step + Z * np.sqrt(count * step**2 + room * differences.var())) / room
+        half = (count * step + z * np.sqrt(count * step**2 + room * differences.var())) / room
     half = max(half, 3 * step)  # A difference that was never seen may still come three times in this many.
     return Interval(mean=mean, low=max(mean - half, -span), high=min(mean + half, span))
