@@ -54,10 +54,13 @@ def read_examples(
     def find(names: Sequence[str], flag: str) -> str:
         return _column(table.columns, names, flag, path)
 
-    inputs = [find([plain_name(name)], "--input") for name in columns.inputs] or [
-        first := find(question, "--input"),
-        *(column for column in table.columns if plain_name(column) in CONTEXT_NAMES and column != first),
-    ]
+    inputs = [find([plain_name(name)], "--input") for name in columns.inputs]
+    if not inputs:
+        first = find(question, "--input")
+        inputs = [
+            first,
+            *(name for name in table.columns if plain_name(name) in CONTEXT_NAMES and name != first),
+        ]
     others = [column for column in table.columns if column not in inputs]
     has_answers = need_answers or columns.answer or any(plain_name(column) in answer for column in others)
     gold = find(answer, "--answer") if has_answers else None
