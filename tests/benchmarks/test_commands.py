@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from aps_dspy.cli.model import ModelFlags
 from benchmarks import paper
@@ -10,6 +11,7 @@ from benchmarks.replay import against_best_fixed
 from tests.harness_tasks.test_harness import data  # noqa: F401
 
 
+@pytest.mark.filterwarnings("ignore:.*gave no demo")
 def test_the_papers_tables_at_small_settings(server, capsys):
     model = ModelFlags(model="mine", api_base=server.url, threads=4)
     settings = {

@@ -108,7 +108,8 @@ def test_a_reasoning_model_is_sent_no_temperature(server):
 
 # Forking a process that has imported everything makes twenty restarts quick.
 WORKER = """
-import os, sys
+import os, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 sys.path.append({root!r})
 import dspy, scipy.linalg, scipy.optimize
 from tests.fakes import aps, examples, student
