@@ -14,12 +14,12 @@ from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.recorded import FILE_NAME, Recorded
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.outcomes.validation import validate
 from aps_dspy.plan import plan_for
 from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.database import Database
 from aps_dspy.prompts.generate import generate
 from aps_dspy.report import Report, Spend, assess
-from aps_dspy.report.validation import validate
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.storage import StrPath

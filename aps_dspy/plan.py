@@ -7,8 +7,8 @@ import dspy
 
 from aps_dspy.method import MIN_INPUTS
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.outcomes.validation import prompts_per_input
 from aps_dspy.prompts.meta_prompts import meta_prompt
-from aps_dspy.report.validation import prompts_per_input
 from aps_dspy.selection.budget import prompt_count
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.student import input_id

@@ -22,8 +22,8 @@ class Spend:
 
     def __str__(self) -> str:
         lines = [
-            f"Spent {self.calls:,} LM calls, {self.input_tokens:,} input and {self.output_tokens:,} output "
-            f"tokens; cost {money(self.dollars)}."
+            f"Spent {self.calls:,} LM call{'' if self.calls == 1 else 's'}, {self.input_tokens:,} input and "
+            f"{self.output_tokens:,} output tokens; cost {money(self.dollars)}."
         ]
         if self.reused_calls:
             paid = "" if self.paid_dollars is None else f", so this run paid {money(self.paid_dollars)}"

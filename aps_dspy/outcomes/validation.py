@@ -1,17 +1,14 @@
 """Run a validation set under just the prompts that the report compares."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import dspy
 
 from aps_dspy.evaluators.fixed import best_fixed
+from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection import Policy
 from aps_dspy.student import input_text, inputs_of
-
-if TYPE_CHECKING:
-    from aps_dspy.outcomes.runner import Runner
 
 
 def prompts_per_input(k: int, prompts: int) -> int:
@@ -20,7 +17,7 @@ def prompts_per_input(k: int, prompts: int) -> int:
 
 
 def validate(
-    runner: "Runner",
+    runner: Runner,
     program: dspy.Module,
     valset: Sequence[dspy.Example],
     policy: Policy,
