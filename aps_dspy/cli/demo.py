@@ -17,6 +17,7 @@ from aps_dspy.prompts.database import Database
 SOLVER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPLY_TOKENS = 20
 PROMPT_TOKENS = 40
+PROMPT_TEMPERATURE = 0.2  # One prompt for each kind needs no variety, and a small model rambles.
 MAX_CALLS = 300
 TEST_INPUTS = 60
 ONE_PROMPT_A_KIND = Database(clusters=4, prompts_per_cluster=1)
@@ -48,7 +49,7 @@ def demo_command(
     settings: dict[str, Any] = {
         "metric": synthetic_match,
         "max_calls": max_calls,
-        "prompt_model": local_lm(prompt_model, max_tokens=PROMPT_TOKENS),
+        "prompt_model": local_lm(prompt_model, max_tokens=PROMPT_TOKENS, temperature=PROMPT_TEMPERATURE),
         "database": ONE_PROMPT_A_KIND,
     }
     methods = {
