@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cache
 
 from cyclopts import App, CycloptsError
 from dspy.utils.exceptions import DSPyError
@@ -25,11 +26,10 @@ for command in ("demo", "compile", "run", "show", "compare", "eval", "tasks"):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Mistakes end in one line and exit status 1. Anything else is a bug, and keeps its traceback."""
     logging.getLogger("dspy.clients.lm").setLevel(logging.ERROR)  # The report counts cut-off replies.
+    warn_once = cache(lambda text: print(f"aps: warning: {text}", file=sys.stderr))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"aps: warning: {message}", file=sys.stderr
-            )
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             app(arguments, exit_on_error=False, print_error=False)
     except KeyboardInterrupt:
         print("aps: interrupted. Run the same command to resume.", file=sys.stderr, flush=True)
