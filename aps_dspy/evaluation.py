@@ -1,7 +1,6 @@
 """Run any program on a list of examples, with the runner's retries and journal."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 
 import dspy
 
@@ -11,7 +10,7 @@ from aps_dspy.outcomes.cell import Cell, Metric
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
 from aps_dspy.report import Spend
-from aps_dspy.spending.journal import Journal
+from aps_dspy.spending.journal import journal_in
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.prices import Prices
@@ -33,8 +32,7 @@ def evaluate(
     ballot = Ballot(extractor=getattr(metric, "extractor", None))
     if isinstance(program, PromptSelector):
         ballot = program.selection.ballot
-    with ExitStack() as stack:
-        journal = None if run_dir is None else stack.enter_context(closing(Journal(run_dir)))
+    with journal_in(run_dir) as journal:
         meter = Meter(Ledger(None, max_dollars), journal, prices)
         score = two_arguments(metric or (lambda example, prediction: 0))
         runner = Runner(meter, score, ballot, num_threads or dspy.settings.num_threads)

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy.answers.votes import Ballot, Extractor
-from aps_dspy.errors import APSError, require_count
+from aps_dspy.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.outcomes.batch import BatchRunner, check_batch
 from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.runner import Runner
@@ -21,7 +21,7 @@ from aps_dspy.prompts.generate import Ask
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.spending.journal import Journal
+from aps_dspy.spending.journal import journal_in
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
@@ -57,8 +57,7 @@ class Method(Teleprompter, ABC):
             raise APSError("metric must be a function of an example and a prediction.")
         require_count("max_calls", self.max_calls, least=0)
         require_count("num_threads", self.num_threads or 1)
-        if self.max_dollars is not None and not self.max_dollars > 0:
-            raise APSError(f"max_dollars must be above zero, not {self.max_dollars!r}.")
+        check_dollar_cap(self.max_dollars)
 
     @abstractmethod
     def stages(self, task: Task) -> Sequence[Stage]:
@@ -124,8 +123,7 @@ class Method(Teleprompter, ABC):
 
     @contextmanager
     def runner(self, task: Task) -> Iterator[Runner]:
-        with ExitStack() as stack:
-            journal = None if self.run_dir is None else stack.enter_context(closing(Journal(self.run_dir)))
+        with journal_in(self.run_dir) as journal:
             meter = Meter(Ledger(self.max_calls, self.max_dollars), journal, self.prices)
             threads = self.num_threads or dspy.settings.num_threads
             kind = BatchRunner if self.batch_api else Runner

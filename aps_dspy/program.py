@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import inspect
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ from aps_dspy.saving import SavedSelector, Selection
 from aps_dspy.selection import Policy, Ranked
 from aps_dspy.storage import StrPath, write_text
 from aps_dspy.student import call, input_text, prepare
+from aps_dspy.student.inputs import forward_parameters
 from aps_dspy.voting import Vote
 
 
@@ -115,5 +115,5 @@ class PromptSelector(dspy.Module):
     def _named(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> dict[str, Any]:
         if not args:
             return inputs
-        forward = getattr(type(self.student), "forward", None) or type(self.student).aforward
-        return dict(zip(list(inspect.signature(forward).parameters)[1:], args, strict=False)) | inputs
+        names = [parameter.name for parameter in forward_parameters(self.student)]
+        return dict(zip(names, args, strict=False)) | inputs

@@ -6,7 +6,7 @@ from cyclopts import Parameter
 
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import load
-from aps_dspy.cli.settings import RUNS
+from aps_dspy.cli.settings import answers_folder
 from aps_dspy.cli.source import DataFlags
 from aps_dspy.errors import APSError
 
@@ -44,4 +44,4 @@ def eval_command(
     from aps_dspy.harness_tasks.command import run_harness
 
     with model.context(own_program=bool(program)):
-        run_harness(selector, file.name, flags, run_dir or RUNS / f"{file.stem}-answers")
+        run_harness(selector, file.name, flags, run_dir or answers_folder(file))

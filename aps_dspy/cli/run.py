@@ -10,7 +10,7 @@ from aps_dspy.answers.metrics import folded_text
 from aps_dspy.answers.votes import Ballot
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import load, typed_inputs
-from aps_dspy.cli.settings import RUNS, say
+from aps_dspy.cli.settings import answers_folder, say
 from aps_dspy.cli.source import DataFlags, metric_named
 from aps_dspy.data.export import csv_text
 from aps_dspy.errors import APSError, require_count
@@ -67,7 +67,7 @@ def run_command(
     if source:
         examples = data.read(source, split, selector.student, need_answers=False).examples
         metric = metric_named(data.metric_name(source, examples)) if "answer" in examples[0] else None
-        examples, run_dir = examples[:limit], run_dir or RUNS / f"{file.stem}-answers"
+        examples, run_dir = examples[:limit], run_dir or answers_folder(file)
     else:
         examples = [dspy.Example(**typed_inputs(text, names)).with_inputs(*names) for text in inputs]
     with model.context(own_program=bool(data.program)):

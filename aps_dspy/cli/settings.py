@@ -57,6 +57,11 @@ class OptimizerFlags:
         return {name: value for name, value in given.items() if value is not None}
 
 
+def answers_folder(selector: Path) -> Path:
+    """`aps run` and `aps eval` share it, so each reuses the replies of the other."""
+    return RUNS / f"{selector.stem}-answers"
+
+
 def say(message: object) -> None:
     """Progress goes to standard error, so that results can be piped."""
     print(message, file=sys.stderr, flush=True)

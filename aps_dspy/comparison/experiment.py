@@ -12,7 +12,7 @@ from aps_dspy.comparison.provenance import data_record, described, versions
 from aps_dspy.comparison.records import HeatMap, Item, Trial
 from aps_dspy.comparison.results import Results
 from aps_dspy.encoder import clip
-from aps_dspy.errors import APSError
+from aps_dspy.errors import APSError, check_dollar_cap
 from aps_dspy.evaluation import evaluate
 from aps_dspy.evaluators.fixed import fill
 from aps_dspy.method import Examples, Method
@@ -46,8 +46,7 @@ class Comparison:
     def __post_init__(self) -> None:
         if not self.methods or not self.seeds or len(set(self.seeds)) < len(self.seeds):
             raise APSError("A comparison needs at least one method, and seeds that differ.")
-        if self.max_dollars is not None and not self.max_dollars > 0:
-            raise APSError(f"max_dollars must be above zero, not {self.max_dollars!r}.")
+        check_dollar_cap(self.max_dollars)
         for name, method in self.methods.items():
             if not isinstance(method, Method):
                 raise APSError(f"Wrap {name} to cap it: aps_dspy.baselines.Peer(optimizer=..., metric=...).")

@@ -10,6 +10,7 @@ from aps_dspy.comparison import tables
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.statistics import Difference, Summary, differences, item_scores, summarise
 from aps_dspy.evaluators.base import Floats
+from aps_dspy.report.intervals import score_text
 from aps_dspy.storage import StrPath, Versioned, write_text
 
 
@@ -73,7 +74,7 @@ class Results(Versioned):
         return not any(((scores < 0) | (scores > 1)).any() for scores in self.scores.values())
 
     def number(self, score: float, sign: str = "") -> str:
-        return f"{100 * score:{sign}z.1f}" if self.percent else f"{score:{sign}z.4g}"
+        return score_text(score, self.percent, sign)
 
     def without_text(self) -> Self:
         """For publishing: only ids name the items. Replies go too, as do prompts that hold demos."""

@@ -43,6 +43,10 @@ class Learned(NamedTuple):
     scorer: "AnyScorer"
     held_out: Floats | None
 
+    def own_rows(self, table: OutcomeTable) -> Floats:
+        """Scores for the table that it learned from: held out where it has those."""
+        return self.scorer.score(table.inputs) if self.held_out is None else self.held_out
+
 
 class Evaluator(ABC):
     """Settings for learning which prompt suits an input. Subclasses are frozen dataclasses."""

@@ -1,7 +1,7 @@
 """Out-of-sample results, and what may be said about them."""
 
 from aps_dspy.evaluators import Frozen
-from aps_dspy.report.intervals import Interval
+from aps_dspy.report.intervals import Interval, score_text
 
 UNCLEAR = "shows no significant difference from"
 
@@ -64,7 +64,7 @@ class Assessment(Frozen):
         return f"At {calls} call{'' if calls == '1' else 's'} an input, the selector {findings}."
 
     def number(self, score: float, sign: str = "") -> str:
-        return f"{100 * score:{sign}z.1f}" if self.percent else f"{score:{sign}z.4g}"
+        return score_text(score, self.percent, sign)
 
     def _claims(self, gain: Interval | None) -> bool:
         return self.informative_inputs > 0 and gain is not None and gain.low > 0

@@ -37,3 +37,7 @@ def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> I
         half = (count * step + z * np.sqrt(count * step**2 + room * differences.var())) / room
     half = max(half, 3 * step)  # A difference that was never seen may still come three times in this many.
     return Interval(mean=mean, low=max(mean - half, -span), high=min(mean + half, span))
+
+
+def score_text(score: float, percent: bool, sign: str = "") -> str:
+    return f"{100 * score:{sign}z.1f}" if percent else f"{score:{sign}z.4g}"

@@ -35,7 +35,7 @@ def within_budget(
     """The lowest price of a token at which all the votes fit the budget. Fewer votes may do better."""
     tokens = fill(table.output_tokens)
     full = tokens[:, best_fixed(table)].mean()
-    expected = (lengths.scorer.score(table.inputs) if lengths.held_out is None else lengths.held_out).clip(0)
+    expected = lengths.own_rows(table).clip(0)
     if not full:
         return _noted(policy, "The outcomes have no token counts, so output_budget is not applied.")
 

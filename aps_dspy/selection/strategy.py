@@ -8,7 +8,6 @@ import numpy as np
 
 from aps_dspy.errors import APSError
 from aps_dspy.evaluators import Evaluator, FixedEvaluator, Learned, informative
-from aps_dspy.evaluators.base import Floats
 from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.learn_votes import can_vote, votes_hurt, with_order, with_trust
@@ -83,15 +82,11 @@ class Strategy:
         if learns_votes:
             policy = with_order(policy, table)
         if self.output_budget:
-            return within_budget(policy, table, _scores(learned, table), study.lengths, self.output_budget)
+            return within_budget(policy, table, learned.own_rows(table), study.lengths, self.output_budget)
         if not learns_votes:
             return policy
-        policy = with_trust(policy, table, scores := _scores(learned, table))
+        policy = with_trust(policy, table, scores := learned.own_rows(table))
         if votes_hurt(policy, table, scores):
             notes.append("Voting did worse than the best-ranked prompt alone, so each input gets one call.")
             return Policy(prompts=policy.prompts, scorer=policy.scorer, notes=tuple(notes))
         return policy
-
-
-def _scores(learned: Learned, table: OutcomeTable) -> Floats:
-    return learned.scorer.score(table.inputs) if learned.held_out is None else learned.held_out

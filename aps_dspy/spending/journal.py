@@ -6,6 +6,7 @@ so a change to the model, program or data can't be answered with a stale one.
 
 import json
 import threading
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,10 @@ class Journal:
     def close(self) -> None:
         self._file.close()
         self._holding.release()
+
+
+def journal_in(run_dir: StrPath | None) -> AbstractContextManager[Journal | None]:
+    return nullcontext() if run_dir is None else closing(Journal(run_dir))
 
 
 def _read(path: Path) -> dict[str, Any]:
