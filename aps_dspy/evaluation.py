@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import dspy
 
 from aps_dspy.answers.votes import Ballot
-from aps_dspy.method import two_arguments
-from aps_dspy.outcomes.cell import Cell, Metric
+from aps_dspy.outcomes.cell import Cell, Metric, adapted
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
 from aps_dspy.report import Spend
@@ -34,7 +33,7 @@ def evaluate(
         ballot = program.selection.ballot
     with journal_in(run_dir) as journal:
         meter = Meter(Ledger(None, max_dollars), journal, prices)
-        score = two_arguments(metric or (lambda example, prediction: 0))
+        score = adapted(metric or (lambda example, prediction: 0))
         runner = Runner(meter, score, ballot, num_threads or dspy.settings.num_threads)
         rows = runner.run(prepare(program), examples, [[""]] * len(examples), title="Answering")
     return [row[0] for row in rows], meter.ledger.spend

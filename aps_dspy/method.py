@@ -1,6 +1,5 @@
 """What APS and every baseline share: their settings, the estimate, the caps and the runner."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,10 +13,10 @@ from dspy.teleprompt import Teleprompter
 from aps_dspy.answers.votes import Ballot, Extractor
 from aps_dspy.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.outcomes.batch import BatchRunner, check_batch
-from aps_dspy.outcomes.cell import Metric
+from aps_dspy.outcomes.cell import Metric, adapted
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.generate import Ask
+from aps_dspy.prompts.generate import GENERATOR_TOKENS, Ask, room
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Estimate, Stage
@@ -30,7 +29,6 @@ from aps_dspy.student import holds_tools, prepare
 from aps_dspy.task import Task, checked, shuffled, warn_of_flaws
 
 MIN_INPUTS = 10
-GENERATOR_TOKENS = 200  # A limit on the LM below this would cut instructions short.
 
 Examples = Iterable[dspy.Example]
 
@@ -107,7 +105,7 @@ class Method(Teleprompter, ABC):
                     f"max_dollars needs a price for {lm.model}. Give one with `prices` or --price."
                 )
         if self.batch_api:
-            check_batch(task, two_arguments(self.metric), self.run_dir is not None)
+            check_batch(task, adapted(self.metric), self.run_dir is not None)
         return task
 
     @property
@@ -127,7 +125,7 @@ class Method(Teleprompter, ABC):
             meter = Meter(Ledger(self.max_calls, self.max_dollars), journal, self.prices)
             threads = self.num_threads or dspy.settings.num_threads
             kind = BatchRunner if self.batch_api else Runner
-            yield kind(meter, two_arguments(self.metric), task.ballot, threads, self.task_model)
+            yield kind(meter, adapted(self.metric), task.ballot, threads, self.task_model)
 
     def selector(
         self,
@@ -143,6 +141,13 @@ class Method(Teleprompter, ABC):
 
     def asker(self, runner: Runner, task: Task, temperature: float = 0.8) -> Ask:
         """Sends plain requests to the generator, as fresh samples."""
+        lm, options = self.writer(task, temperature)
+        return partial(runner.ask, lm, **options)
+
+    def writer(
+        self, task: Task, temperature: float, tokens: int = GENERATOR_TOKENS
+    ) -> tuple[dspy.BaseLM, dict[str, Any]]:
+        """The generator, and the options under which it writes varied, whole prompts."""
         if (lm := task.generator) is None:
             raise APSError("No LM is set. Call dspy.configure(lm=...) or pass prompt_model.")
         own, options = lm.kwargs.get("temperature"), dict[str, Any]()
@@ -150,9 +155,7 @@ class Method(Teleprompter, ABC):
             options["temperature"] = 1.0  # The only one that every model accepts.
         elif own is not None and own < temperature and not (own and self.prompt_model):
             options["temperature"] = 1.0 if "max_completion_tokens" in lm.kwargs else temperature
-        if 0 < (lm.kwargs.get("max_tokens") or 0) < GENERATOR_TOKENS and not self.prompt_model:
-            options["max_tokens"] = GENERATOR_TOKENS
-        return partial(runner.ask, lm, **options)
+        return lm, options if self.prompt_model else options | room(lm, tokens)
 
     def affordable_inputs(self, task: Task, setup: Stage, prompts: int, available: int | None = None) -> int:
         """How many inputs can be run under every prompt after `setup`. Refuses too few to learn from."""
@@ -183,10 +186,3 @@ class Method(Teleprompter, ABC):
                 f"k={k} would run this program's tools up to {k} times for one input. "
                 "Use k=1, or pass repeatable=True if that is safe."
             )
-
-
-def two_arguments(metric: Metric) -> Metric:
-    """GEPA's metrics require three more arguments, which are None outside its reflection."""
-    parameters = inspect.signature(metric).parameters.values()
-    required = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
-    return lambda example, prediction: metric(example, prediction, *[None] * (required - 2))

@@ -12,6 +12,7 @@ from dspy.utils.callback import BaseCallback
 
 from aps_dspy.answers.votes import Ballot
 from aps_dspy.prompts.cleaning import instruction_in
+from aps_dspy.prompts.generate import room
 from aps_dspy.selection import Policy
 from aps_dspy.student import input_text, with_prompt
 from aps_dspy.student.listening import Listening
@@ -61,7 +62,8 @@ class Vote:
     @contextmanager
     def asking(self, index: int) -> Iterator[Attempt]:
         attempt, temperature = self.attempts[index], self.policy.temperature
-        sampling = temperature and {"temperature": temperature, "rollout_id": index}
+        sample = self.policy.seed * len(self.prompts) + index
+        sampling = temperature and {"temperature": temperature, "rollout_id": sample}
         callbacks = Listening(attempt)
         with with_prompt(
             self.program, self.prompts[index], callbacks=callbacks, trace=attempt.trace, aps_sampling=sampling
@@ -95,6 +97,6 @@ class Vote:
         return winner.prediction
 
     def _written_prompt(self, request: str) -> str:
-        lm = dspy.settings.lm or self.program.predictors()[-1].lm
-        response = lm(build_request(lm, f"{request}\n\nInput: {input_text(self.inputs)}"))
+        lm = self.program.predictors()[-1].lm or dspy.settings.lm
+        response = lm(build_request(lm, f"{request}\n\nInput: {input_text(self.inputs)}", room(lm)))
         return instruction_in(response_text(response) or "")

@@ -4,11 +4,12 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from aps_dspy.encoder import DEFAULT_ENCODER
 from aps_dspy.evaluators import FixedEvaluator
-from aps_dspy.method import Method
+from aps_dspy.method import MIN_INPUTS, Method
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.cleaning import instruction_in
+from aps_dspy.prompts.generate import Order, generate
 from aps_dspy.prompts.meta_prompts import meta_prompt
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy
@@ -27,6 +28,7 @@ class APE(Method):
     candidates: int | None = None  # By default as many as APS would write, and enough for five to vote.
     demonstrations: int = 5
     k: int = 1
+    encoder: str = DEFAULT_ENCODER  # Finds the repeats that are asked for again.
 
     def stages(self, task: Task) -> Sequence[Stage]:
         self.refuse_unsafe_votes(task.program, self.k)
@@ -39,10 +41,10 @@ class APE(Method):
         # Demonstrations come from the end of the training set, and scoring starts at its other end.
         rng, pool = random.Random(self.seed), task.trainset[-min(100, len(task.trainset) // 2 + 1) :]
         draws = [rng.sample(pool, min(self.demonstrations, len(pool))) for _ in range(self._count(task))]
-        replies = self.asker(runner, task, temperature=0.9)(
-            [meta_prompt(draw, task.brief) for draw in draws], 0
-        )
-        prompts = list(dict.fromkeys(["", *map(instruction_in, replies)]))
+        orders = [Order(meta_prompt(draw, task.brief)) for draw in draws]
+        spare_calls = self.max_calls - len(draws) - MIN_INPUTS * (len(draws) + 1) * task.calls_per_run
+        ask = self.asker(runner, task, temperature=0.9)
+        prompts = ["", *generate(ask, orders, self.encoder, spare_calls)]
 
         table = runner.label(task.program, task.trainset, prompts)
         strategy = Strategy(FixedEvaluator(), self.k, voting="majority", seed=self.seed)

@@ -7,13 +7,16 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aps_dspy.answers.votes import vote_key
+import dspy
+
+from aps_dspy.answers.votes import NUMBER, vote_key
 from aps_dspy.encoder import DEFAULT_ENCODER
 from aps_dspy.errors import APSError
 from aps_dspy.method import Method
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.clusters import MAX_CLUSTERED, cluster, cluster_count
+from aps_dspy.prompts.generate import room
 from aps_dspy.prompts.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
@@ -23,6 +26,7 @@ from aps_dspy.task import Task
 CUE = "Let's think step by step."
 REASONING_TOKENS = 256  # The authors' limit. A lower one, meant for short answers, would cut every demo.
 TRIES = 10  # Questions tried in a cluster before it goes without a demo.
+ENDINGS = tuple(".*$}]")  # A finished sentence, or an answer in bold or LaTeX.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -51,43 +55,51 @@ class AutoCoT(Method):
         queues = [
             [i for i in group if len(texts[i].split()) + 2 <= self.max_question_words] for group in groups
         ]
-        short = 0 < (solver.kwargs.get("max_tokens") or 0) < REASONING_TOKENS
-        room = {"max_tokens": REASONING_TOKENS} if short else {}
         demos: dict[int, str] = {}
         for turn in range(TRIES):
             asked = {n: queue[turn] for n, queue in enumerate(queues) if n not in demos and turn < len(queue)}
-            starts = [paragraphs(task.brief.instructions, f"Q: {texts[i]}\nA: {CUE}") for i in asked.values()]
-            steps = runner.ask(solver, starts, 2 * turn, **room)
-            cued = [
-                f"{s} {r}\n\nNow give only the final answer." for s, r in zip(starts, steps, strict=False)
-            ]
-            for (n, i), reasoning, reply in zip(
-                asked.items(), steps, runner.ask(solver, cued, 2 * turn + 1), strict=False
-            ):
-                answer = (
-                    task.ballot.read(reply, inputs_of(task.trainset[i]))
-                    if task.ballot.extractor
-                    else vote_key(reply)
-                )
-                if answer and self._is_simple(reasoning, answer):
-                    demos[n] = (
-                        f"Q: {texts[i]}\nA: {CUE} {' '.join(reasoning.split())} "
-                        f"The answer is {answer.rstrip('.')}."
-                    )
-        notes = [f"{len(groups) - len(demos)} of {len(groups)} clusters gave no demo."] * (
-            len(demos) < len(groups)
-        )
+            worked = self._work([task.trainset[i] for i in asked.values()], task, runner, solver, turn)
+            demos |= {n: demo for n, demo in zip(asked, worked, strict=True) if demo}
+        notes = []
+        if len(demos) < len(groups):
+            notes.append(f"{len(groups) - len(demos)} of {len(groups)} clusters gave no demo.")
+        limit = task.program.predictors()[-1].config.get("max_tokens") or solver.kwargs.get("max_tokens")
+        if limit and limit < REASONING_TOKENS:
+            notes.append(f"Replies stop at {limit} tokens, which may cut reasoning short.")
         for note in notes:
             warnings.warn(note, stacklevel=2)
         prompt = paragraphs(*(demos[n] for n in sorted(demos)), CUE)
         return self.selector(task, runner, Policy.fixed([prompt]), notes=notes)
 
-    def _is_simple(self, reasoning: str, answer: str) -> bool:
-        lines = [line.strip() for line in reasoning.splitlines() if line.strip()]
-        if not 0 < len(lines) <= self.max_reasoning_lines or not lines[-1].endswith("."):
-            return False
-        ending = f"{lines[-1].rpartition('. ')[2]} {' '.join(reasoning.split()[-10:])}".replace(",", "")
-        return not answer.lstrip("-").replace(".", "").isdigit() or answer in ending
+    def _work(
+        self, examples: list[dspy.Example], task: Task, runner: Runner, solver: dspy.BaseLM, turn: int
+    ) -> list[str]:
+        """A demo for each example, or "" where the reasoning is not simple. It takes two stages."""
+        questions = [f"Q: {input_text(inputs_of(example))}\nA: {CUE}" for example in examples]
+        starts = [paragraphs(task.brief.instructions, question) for question in questions]
+        replies = runner.ask(solver, starts, 2 * turn, **room(solver, REASONING_TOKENS))
+        steps = {i: reasoning for i, reasoning in enumerate(replies) if self._is_simple(reasoning)}
+        cued = [
+            f"{starts[i]} {reasoning}\n\nNow give only the final answer." for i, reasoning in steps.items()
+        ]
+        demos = [""] * len(examples)
+        for i, reply in zip(steps, runner.ask(solver, cued, 2 * turn + 1), strict=False):
+            extractor = task.ballot.extractor
+            answer = task.ballot.read(reply, inputs_of(examples[i])) if extractor else vote_key(reply)
+            if answer and _ends_on(steps[i], answer):
+                demos[i] = f"{questions[i]} {' '.join(steps[i].split())} The answer is {answer.rstrip('.')}."
+        return demos
+
+    def _is_simple(self, reasoning: str) -> bool:
+        lines = [line for line in reasoning.splitlines() if line.strip()]
+        return len(lines) <= self.max_reasoning_lines and reasoning.rstrip().endswith(ENDINGS)
+
+
+def _ends_on(reasoning: str, answer: str) -> bool:
+    """A numeric answer must be in the last sentence or the last ten words."""
+    sentence = reasoning.strip().splitlines()[-1].rpartition(". ")[2]
+    numbers = NUMBER.findall(" ".join([sentence, *reasoning.split()[-10:]]))
+    return not NUMBER.fullmatch(answer) or answer in map(vote_key, numbers)
 
 
 def _texts(task: Task) -> list[str]:

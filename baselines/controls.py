@@ -1,7 +1,7 @@
 """Controls that the paper lacks. They tell choosing for each input apart from luck and from extra calls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from aps_dspy.baselines.fixed_prompt import FixedPrompt
@@ -49,20 +49,16 @@ class FixedVoting(FixedPrompt):
 
 @dataclass(kw_only=True, eq=False)
 class SelfConsistency(FixedPrompt):
-    """The paper's vote among repeated samples of the best fixed prompt."""
+    """The paper's vote among `k` samples of the best fixed prompt."""
 
-    samples: int = 5
+    k: int = 5
     temperature: float = 0.7
 
-    @property
-    def runs_per_input(self) -> int:
-        return self.samples
-
     def stages(self, task: Task) -> Sequence[Stage]:
-        self.refuse_unsafe_votes(task.program, self.samples)
-        return super().stages(task)
+        self.refuse_unsafe_votes(task.program, self.k)
+        return FixedPrompt.stages(replace(self, k=1), task)
 
     def optimize(self, task: Task, runner: Runner) -> PromptSelector:
-        best = super().optimize(task, runner).rank()[0].prompt
-        policy = Policy.fixed([best] * self.samples, k=self.samples)
-        return self.selector(task, runner, policy.model_copy(update={"temperature": self.temperature}))
+        best = FixedPrompt.optimize(replace(self, k=1), task, runner).rank()[0].prompt
+        sampling = {"temperature": self.temperature, "seed": self.seed}
+        return self.selector(task, runner, Policy.fixed([best] * self.k, self.k).model_copy(update=sampling))

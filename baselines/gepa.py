@@ -6,12 +6,15 @@ from typing import Any
 
 import dspy
 from aps_dspy.baselines.peer import TRIALS, Peer
+from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.task import Task
+
+SCALE_SAMPLE = 5  # Runs that show the metric's scale.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -29,19 +32,22 @@ class GEPA(Peer):
         def metric(
             gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
         ) -> Any:
-            result = runner.metric(gold, pred)
+            result = runner.metric(gold, pred, trace, pred_name, pred_trace)
             feedback = getattr(result, "feedback", None) or f"The right output is {gold.labels().toDict()}."
             return dspy.Prediction(score=float(result), feedback=feedback)
 
+        # GEPA takes 1 for a perfect score, so on a longer scale it would find nothing to reflect on.
+        sample = runner.label(task.program, valset[:SCALE_SAMPLE], [""]).scores
         # Its proposer asks for JSON, which a model that needs the plain adapter can't write.
         plain = isinstance(dspy.settings.adapter, PlainAdapter)
         optimizer = dspy.GEPA(
-            instruction_proposer=InstructionProposer(adapter=PlainAdapter()) if plain else None,
+            instruction_proposer=InstructionProposer(adapter=ProposerAdapter()) if plain else None,
             metric=metric,
             max_metric_calls=self.max_calls,
-            reflection_lm=self.writer(task, runner),
+            reflection_lm=self.metered_writer(task, runner),
             num_threads=runner.threads,
             seed=self.seed,
+            skip_perfect_score=not (sample > 1).any(),
             gepa_kwargs={"stop_callbacks": [lambda state: not runner.meter.ledger.affords(step)]},
         )
         return optimizer.compile(student, trainset=trainset, valset=valset)

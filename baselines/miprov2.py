@@ -32,8 +32,8 @@ class MIPROv2(Peer):
         # Each set of demos may take a run of every training example, and each instruction three calls.
         trainset = trainset[: (self._setup_calls(task) // task.calls_per_run - 12) // self.candidates - 3]
         optimizer = dspy.MIPROv2(
-            metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction)),
-            prompt_model=self.writer(task, runner),
+            metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction, trace)),
+            prompt_model=self.metered_writer(task, runner),
             task_model=runner.meter.wrap(task.solvers[-1]),
             auto=None,
             num_candidates=self.candidates,

@@ -3,12 +3,12 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isqrt
-
-import numpy as np
+from math import inf, isqrt
+from statistics import fmean
 
 from aps_dspy.method import MIN_INPUTS, Method
 from aps_dspy.outcomes.runner import Runner
+from aps_dspy.outcomes.table import Outcome, worst_score
 from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.cleaning import instruction_in
 from aps_dspy.prompts.meta_prompts import paragraphs
@@ -47,25 +47,25 @@ class OPRO(Method):
             random.Random(self.seed),
             runner.meter.ledger,
         )
-        scores: dict[str, float] = {}
+        columns: dict[str, list[Outcome]] = {}
 
         def score(prompts: Sequence[str]) -> None:
             for prompt in prompts:
-                if prompt not in scores and len(prompt) <= MAX_CHARACTERS:
-                    column = runner.label(task.program, task.trainset[:inputs], [prompt], partial=True).scores
-                    if (
-                        len(column) == inputs and not np.isnan(column).all()
-                    ):  # The cap may cut a column short.
-                        scores[prompt] = float(np.nanmean(column))
+                if prompt not in columns and len(prompt) <= MAX_CHARACTERS:
+                    rows = runner.label(task.program, task.trainset[:inputs], [prompt], partial=True).rows
+                    scored = [outcome for (outcome,) in rows if outcome.score is not None]
+                    if scored and len(rows) == inputs:  # The cap may cut a column short.
+                        columns[prompt] = scored
 
         score(["", SEED_PROMPT])
         for step in range(self.steps):
             count = min(
                 self.samples, (self.max_calls - ledger.spend.calls) // (1 + inputs * task.calls_per_run)
             )
-            if not (replies := ask([self._request(task, scores, rng)] * count, step)):
+            if not (replies := ask([self._request(task, _means(columns), rng)] * count, step)):
                 break
-            score([text[0].upper() + text[1:] for text in map(instruction_in, replies) if text])
+            score(list(filter(None, map(_instruction, replies))))
+        scores = _means(columns)
         ranked = sorted(scores, key=lambda prompt: -scores[prompt]) or [""]
         note = f"It kept the best of {len(scores)} instructions on {inputs} training inputs."
         return self.selector(task, runner, Policy.fixed(ranked), notes=[note])
@@ -79,7 +79,7 @@ class OPRO(Method):
 
     def _request(self, task: Task, scores: dict[str, float], rng: random.Random) -> str:
         shown = [
-            (score, text) for text, score in scores.items() if text and score >= (self.min_score or -np.inf)
+            (score, text) for text, score in scores.items() if text and score >= (self.min_score or -inf)
         ]
         return paragraphs(
             "These instructions were tried on a task. Higher scores are better, and 100 is the most.",
@@ -90,3 +90,14 @@ class OPRO(Method):
             "Write one short, general instruction that differs from those above and will score higher. "
             "Put it between <instruction> and </instruction>.",
         )
+
+
+def _means(columns: dict[str, list[Outcome]]) -> dict[str, float]:
+    worst = worst_score(outcome for column in columns.values() for outcome in column)
+    return {prompt: fmean(o.floored(worst).score or 0 for o in column) for prompt, column in columns.items()}
+
+
+def _instruction(reply: str) -> str:
+    """A model that follows the history's form gives its own instruction a score."""
+    text = instruction_in(reply).partition("\nScore:")[0].strip()
+    return text[:1].upper() + text[1:]

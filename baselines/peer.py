@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
+from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy.errors import APSError
 from aps_dspy.method import Method
+from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.outcomes.watch import unwatched, watched
 from aps_dspy.program import PromptSelector
@@ -20,6 +22,7 @@ from aps_dspy.student.prompting import own_instructions
 from aps_dspy.task import Task
 
 TRIALS = 5  # The fewest candidates that a cap must let a peer score.
+WRITER_TOKENS = 1000  # Peers ask for summaries and long instructions.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -28,25 +31,31 @@ class Peer(Method):
 
     optimizer: Teleprompter | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if type(self) is Peer and self.optimizer is None:
+            raise APSError(
+                "Peer needs the optimizer to run, as in Peer(optimizer=dspy.COPRO(...), metric=...)."
+            )
+
     def stages(self, task: Task) -> Sequence[Stage]:
         if self.batch_api:
             raise APSError("A peer optimizer makes its own calls, so it can't use the Batch API.")
         return [task.runs("optimize, at most", self.max_calls // task.calls_per_run)]
 
     def run_optimizer(self, student: dspy.Module, task: Task, runner: Runner) -> dspy.Module:
-        if self.optimizer is None:
-            raise APSError(
-                "Peer needs the optimizer to run, as in Peer(optimizer=dspy.COPRO(...), metric=...)."
-            )
+        assert self.optimizer
         optimizer = copy.copy(self.optimizer)
         vars(optimizer).update({name: runner.meter.wrap(value) for name, value in vars(optimizer).items()})
         return optimizer.compile(student, trainset=task.trainset)
 
     def optimize(self, task: Task, runner: Runner) -> PromptSelector:
         meter, before, notes = runner.meter, _told(task.program), []
-        result = task.program
+        result, adapter = task.program, dspy.settings.adapter
+        if type(adapter) is PlainAdapter:
+            adapter = ProposerAdapter()
         try:
-            with meter.watching():
+            with meter.watching(), dspy.context(adapter=adapter):
                 result = self.run_optimizer(
                     watched(task.program, meter, self.task_model, strict=False), task, runner
                 )
@@ -54,6 +63,10 @@ class Peer(Method):
             notes.append("The optimizer did not finish within the cap.")
         if meter.cause:
             raise meter.explained(meter.cause)
+        if meter.failures:
+            notes.append(
+                f"{meter.failures} requests failed in compile. The optimizer may have scored them 0."
+            )
         program = unwatched(result)
         if _told(program) == before:
             notes.append("The program is returned unchanged.")
@@ -64,11 +77,9 @@ class Peer(Method):
         size = max(min(runs, len(task.trainset) * 2 // 3), 1)
         return task.trainset[size:] or task.trainset, task.trainset[:size]
 
-    def writer(self, task: Task, runner: Runner) -> Any:
-        """Peers ask for structured replies, which need more room than a short answer's limit."""
-        lm = task.generator
-        limited = lm and not self.prompt_model and 0 < (lm.kwargs.get("max_tokens") or 0) < 1000
-        return runner.meter.wrap(lm.copy(max_tokens=1000) if lm and limited else lm)
+    def metered_writer(self, task: Task, runner: Runner) -> Any:
+        lm, options = self.writer(task, temperature=1.0, tokens=WRITER_TOKENS)
+        return runner.meter.wrap(lm.copy(**options))
 
 
 def _told(program: dspy.Module) -> list[Any]:

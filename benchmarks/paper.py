@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import cyclopts
 import dspy
@@ -12,7 +12,9 @@ from aps_dspy import APS, Comparison, LinearEvaluator, TransformerEvaluator, bas
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.source import plain_student
 from aps_dspy.data import BENCHMARKS, load_benchmark
+from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.storage import digest
 
 TABLES = {
     "Table 2: voting": ["APS k=1", "APS k=3", "APS k=5", "APS k=10"],
@@ -35,7 +37,19 @@ class Sizes:
 PAPER, NO_FLAGS = Sizes(), ModelFlags()
 
 
-def methods(sizes: Sizes, evaluator: Any, shared: dict[str, Any]) -> dict[str, Any]:
+class TrainedOnce(TransformerEvaluator):
+    """Rows that differ only in k have one outcome table, and training on it takes hours."""
+
+    fitted: ClassVar[dict[str, Any]] = {}
+
+    def fit(self, table: OutcomeTable, seed: int = 0) -> Any:
+        key = digest(self, table.inputs, table.prompts, table.scores.tolist(), seed)
+        if key not in self.fitted:
+            self.fitted[key] = super().fit(table, seed)
+        return self.fitted[key]
+
+
+def methods(benchmark: str, sizes: Sizes, evaluator: Any, shared: dict[str, Any]) -> dict[str, Any]:
     c, n, m = sizes.clusters, sizes.prompts_per_cluster, sizes.inputs_per_cluster
 
     def aps(clusters: int = c, prompts: int = n, inputs: int = m, k: int = 5) -> APS:
@@ -52,10 +66,10 @@ def methods(sizes: Sizes, evaluator: Any, shared: dict[str, Any]) -> dict[str, A
         "No Prompt": baselines.NoPrompt(**capped),
         "Fixed": baselines.FixedPrompt(**capped, database=aps().database),
         "Naive": baselines.NaivePrompt(**capped),
-        "Auto-CoT": baselines.AutoCoT(**capped),
+        "Auto-CoT": baselines.AutoCoT(**capped, clusters=4 if benchmark == "aqua" else 8),
         "OPRO": baselines.OPRO(**capped),
-        "APE": baselines.APE(**capped),
-        "APE voting": baselines.APEVoting(**capped),
+        "APE": baselines.APE(**capped, candidates=c * n),
+        "APE voting": baselines.APEVoting(**capped, candidates=c * n),
     }
 
 
@@ -70,7 +84,7 @@ def main(
     model: ModelFlags = NO_FLAGS,
 ) -> None:
     chosen = (
-        TransformerEvaluator()
+        TrainedOnce()
         if evaluator == "transformer"
         else LinearEvaluator(features="embeddings", loss="preference")
     )
@@ -79,7 +93,7 @@ def main(
         for name in benchmarks:
             data = {"trainset": load_benchmark(name), "testset": load_benchmark(name, "test")[:limit]}
             metric = BENCHMARKS[name].metric
-            entries = methods(sizes, chosen, {"metric": metric, "prices": model.prices})
+            entries = methods(name, sizes, chosen, {"metric": metric, "prices": model.prices})
             comparison = Comparison(methods=entries, metric=metric, run_dir=output / "replies")
             jobs[name] = comparison, plain_student(BENCHMARKS[name].inputs), data
         costs = (
@@ -89,6 +103,8 @@ def main(
         print(
             Estimate(tuple(costs)),
             "Rows share most of their replies, so the bill will be lower.",
+            *["Each benchmark also trains 10 transformers, which calls for a GPU."]
+            * (evaluator == "transformer"),
             sep="\n",
             flush=True,
         )

@@ -6,13 +6,23 @@ from typing import Any, Literal
 import cyclopts
 import dspy
 
-from aps_dspy import APS, Comparison, Database, PlainAdapter, baselines, local_lm
+from aps_dspy import APS, Comparison, Database, PlainAdapter, PromptSelector, baselines, local_lm
+from aps_dspy.baselines.auto_cot import REASONING_TOKENS
 from aps_dspy.cli import demo
 from aps_dspy.data import synthetic_examples, synthetic_match
 from aps_dspy.models.local import DEFAULT_MODEL
+from aps_dspy.outcomes.runner import Runner
+from aps_dspy.task import Task
 from benchmarks import RESULTS
 
-PROMPT_TOKENS = 60  # More than the demo's, since the peers write longer instructions.
+
+class AutoCoTWithRoom(baselines.AutoCoT):
+    """It has to reason, which it can't within the limit that suits the others' answers."""
+
+    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+        for predictor in task.program.predictors():
+            predictor.config["max_tokens"] = REASONING_TOKENS
+        return super().optimize(task, runner)
 
 
 def peers(shared: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +35,7 @@ def peers(shared: dict[str, Any]) -> dict[str, Any]:
         "vote of fixed": baselines.FixedVoting(**same_prompts),
         "repeated samples": baselines.SelfConsistency(**same_prompts),
         "OPRO": baselines.OPRO(**shared),
-        "Auto-CoT": baselines.AutoCoT(**shared, clusters=4),
+        "Auto-CoT": AutoCoTWithRoom(**shared, clusters=4),
         "MIPROv2": baselines.MIPROv2(**shared),
         "GEPA": baselines.GEPA(**shared),
     }
@@ -45,6 +55,10 @@ def meta_prompts(shared: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+# For each study: its methods, the model that answers, and the longest prompt in tokens.
+STUDIES = {"peers": (peers, DEFAULT_MODEL, 300), "meta_prompts": (meta_prompts, demo.SOLVER, 60)}
+
+
 def model(name: str, address: str | None, max_tokens: int) -> dspy.LM:
     if not address:
         return local_lm(name, max_tokens=max_tokens)
@@ -61,15 +75,13 @@ def main(
     run_dir: Path = Path("aps-runs/synthetic"),
     output: Path = RESULTS,
 ) -> None:
-    """The demo's two models are embedded, unless you give the addresses of servers that run them."""
-    writer = model(DEFAULT_MODEL, writer_address, PROMPT_TOKENS)
+    """The models are embedded, unless you give the addresses of servers that run them."""
+    methods, solver_name, prompt_tokens = STUDIES[study]
+    writer = model(DEFAULT_MODEL, writer_address, prompt_tokens)
     shared = {"metric": synthetic_match, "max_calls": demo.MAX_CALLS, "prompt_model": writer}
-    methods = {"peers": peers, "meta_prompts": meta_prompts}[study](shared)
-    chosen = {name: method for name, method in methods.items() if name in only or not only}
-    solver, student = (
-        model(demo.SOLVER, solver_address, demo.REPLY_TOKENS),
-        dspy.Predict(dspy.Signature("question -> answer", " ")),
-    )
+    chosen = {name: method for name, method in methods(shared).items() if name in only or not only}
+    solver = model(solver_name, solver_address, demo.REPLY_TOKENS)
+    student = dspy.Predict(dspy.Signature("question -> answer", " "))
     with dspy.context(lm=solver, adapter=PlainAdapter(), num_threads=16):
         comparison = Comparison(methods=chosen, metric=synthetic_match, run_dir=run_dir, progress=print)
         results = comparison.run(

@@ -43,6 +43,8 @@ def method_named(name: str, settings: dict[str, Any], lenient: bool = False) -> 
             f"There is no method {name!r}. Choose from: {', '.join(METHODS)}, or give module:name."
         )
     known = {field.name for field in fields(build if isinstance(build, type) else APS)}
+    if lenient and name not in ("aps", "paper"):
+        known.discard("output_budget")  # The controls must stay what their names say.
     if k and not (k.isdecimal() and "k" in known):
         raise APSError(f"{name}@{k} is not a method. A number after @ sets k, as in aps@5.")
     if not lenient and (unknown := sorted(settings.keys() - known)):

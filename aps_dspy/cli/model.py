@@ -14,7 +14,7 @@ from dspy.lm15 import UnknownModelError
 
 from aps_dspy.errors import APSError
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.models.local import DEFAULT_MODEL, local_lm
+from aps_dspy.models.local import DEFAULT_MAX_TOKENS, DEFAULT_MODEL, local_lm
 from aps_dspy.spending.prices import Prices
 
 AdapterName = Literal["plain", "xml", "chat", "json"]
@@ -48,7 +48,7 @@ class ModelFlags:
         options: dict[str, Any] = {"temperature": self.temperature, "max_tokens": self.max_tokens}
         paper: dict[str, Any] = {
             "temperature": self.temperature or 0.0,
-            "max_tokens": self.max_tokens or 1000,
+            "max_tokens": self.max_tokens or DEFAULT_MAX_TOKENS,
         }
         if not self.api_base and (name.startswith("local/") or Path(name).is_dir() or not _is_hosted(name)):
             return local_lm(name.removeprefix("local/"), batch_size=self.threads, **paper)

@@ -1,7 +1,7 @@
 """The flags that set up an optimizer."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.data.tables import read_text
+from aps_dspy.models.local import DEFAULT_MAX_TOKENS
 from aps_dspy.outcomes.cell import Metric
 
 Switch = Annotated[bool, Parameter(negative=())]
@@ -42,13 +43,15 @@ class OptimizerFlags:
     def settings(self, metric: Metric, model: ModelFlags, name: str) -> dict[str, Any]:
         """Those that were given, by their names in Python."""
         lines = read_text(self.prompts).splitlines() if self.prompts else None
+        # A --max-tokens that suits short answers would cut prompts short.
+        writer = replace(model, max_tokens=model.max_tokens and max(model.max_tokens, DEFAULT_MAX_TOKENS))
         given = {
             "metric": metric,
             "max_calls": self.max_calls,
             "max_dollars": self.max_dollars,
             "prices": model.prices,
             "prompts": lines and [line.strip() for line in lines if line.strip()],
-            "prompt_model": self.prompt_model and model.lm(self.prompt_model),
+            "prompt_model": self.prompt_model and writer.lm(self.prompt_model),
             "output_budget": self.output_budget,
             "run_dir": self.run_dir or RUNS / name,
             "batch_api": self.batch_api,

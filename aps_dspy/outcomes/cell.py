@@ -1,5 +1,6 @@
 """Run a program once and judge the result."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +36,19 @@ class Cell:
         """The one that a selector answered with."""
         details = getattr(self.prediction, "__dict__", {}).get("aps")
         return details and details.prompt
+
+
+def adapted(metric: Metric) -> Metric:
+    """Takes two arguments or more. GEPA's metrics require five, and others may accept only the two."""
+    parameters = inspect.signature(metric).parameters.values()
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    required = sum(p.default is p.empty for p in positional)
+
+    def call_metric(*arguments: Any) -> Any:
+        given = arguments if len(arguments) <= len(positional) else arguments[:2]
+        return metric(*given, *[None] * (required - len(given)))
+
+    return call_metric
 
 
 def run_cell(program: dspy.Module, example: dspy.Example, run: Run, metric: Metric, ballot: Ballot) -> Cell:

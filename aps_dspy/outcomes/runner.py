@@ -15,7 +15,7 @@ from aps_dspy.answers.votes import Ballot
 from aps_dspy.errors import APSError
 from aps_dspy.outcomes.cell import Cell, Metric, run_cell
 from aps_dspy.outcomes.parallel import fill
-from aps_dspy.outcomes.table import MISSING, OutcomeTable, Status
+from aps_dspy.outcomes.table import MISSING, OutcomeTable, Status, worst_score
 from aps_dspy.outcomes.watch import refuse_originals, watched
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.run import Run
@@ -50,13 +50,10 @@ class Runner:
         cells = self.run(program, examples, [[prompts[j] for j in row] for row in columns], keep=False)
         if not cells and not partial:
             raise APSError("The cap was reached before one input had been run under every prompt. Raise it.")
-        # A wrong answer must not outscore a poor one where the metric goes below zero.
-        worst = min([0.0, *(cell.outcome.score or 0 for row in cells for cell in row)])
         rows = [[MISSING] * len(prompts) for _ in cells]
         for row, asked, results in zip(rows, columns, cells, strict=False):
             for j, cell in zip(asked, results, strict=True):
-                wrong = cell.outcome.status is Status.BAD_FORMAT
-                row[j] = replace(cell.outcome, score=worst) if wrong else cell.outcome
+                row[j] = cell.outcome
         labelled = examples[: len(rows)]
         texts = [input_text(inputs_of(example)) for example in labelled]
         return OutcomeTable(texts, list(prompts), rows, list(map(input_id, labelled)))
@@ -91,7 +88,8 @@ class Runner:
         rows = [row(example, asked) for example, asked in zip(examples, prompts, strict=True)]
         cells = self._fill(rows, len(program.predictors()), title)
         self._count([cell for row in cells for cell in row])
-        return cells
+        worst = worst_score(cell.outcome for row in cells for cell in row)
+        return [[replace(cell, outcome=cell.outcome.floored(worst)) for cell in row] for row in cells]
 
     def ask(self, lm: dspy.BaseLM, texts: Sequence[str], draw: int = 0, **options: Any) -> list[str]:
         """The replies to plain requests, "" where one failed. Each text and `draw` is a fresh sample."""

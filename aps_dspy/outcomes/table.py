@@ -1,7 +1,7 @@
 """The outcome table: what happened when each input was run under each prompt."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -29,8 +29,16 @@ class Outcome:
     calls: int = 1
     status: Status = Status.OK
 
+    def floored(self, worst: float) -> "Outcome":
+        """An unreadable reply must not outscore a poor one where the metric goes below zero."""
+        return replace(self, score=worst) if self.status is Status.BAD_FORMAT else self
+
 
 MISSING = Outcome(score=None, calls=0, status=Status.FAILED)
+
+
+def worst_score(outcomes: Iterable[Outcome]) -> float:
+    return min([0.0, *(outcome.score or 0 for outcome in outcomes)])
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,21 @@ SAME_WORDS = 0.85
 SAME_MEANING = 0.96
 
 THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
-TAGGED = re.compile(r"<(instruction|prompt)>(.*?)</\1>", re.DOTALL | re.IGNORECASE)
-MARKERS = re.compile(r"\[\[ ## \w+ ## \]\]|```\w*|\*\*")
+# "<instruction> and </instruction>" is an echo of the request.
+TAGGED = re.compile(r"<(instruction|prompt)>(?! and </)(.*?)</\1>", re.DOTALL | re.IGNORECASE)
+MARKERS = re.compile(r"\[\[ ## \w+ ## \]\]|```\w*|\*\*|</?[Ii]nstruction>")
 PREAMBLE = re.compile(
     r"\A(?:(?:sure|certainly|of course|okay)\b[,.!]\s*)?"
     r"(?:(?:here(?:'s|’s| is| are)\b[^:\n]{0,120}"
-    r"|(?:the |an? |new )?(?:instruction|prompt)[^:\n]{0,30}):\s*)?",
+    r"|(?:the |an? |new |proposed )?(?:instruction|prompt)[^:\n]{0,30}):\s*)?",
     re.IGNORECASE,
 )
 MORE_EXAMPLES = re.compile(r"^\W*(?:Input|Output|Example)\b[^:\n]{0,4}:", re.MULTILINE)
 
 
 def instruction_in(reply: str) -> str:
-    """The instruction without the chatter around it, or "" if the reply holds none."""
-    text = THINKING.sub("", reply[: 20 * MAX_PROMPT_CHARACTERS] if "<think>" not in reply else reply)
-    if tagged := TAGGED.search(text):
-        text = tagged[2]
-    text = PREAMBLE.sub("", MARKERS.sub("", text).strip())
-    text = MORE_EXAMPLES.split(text)[0]  # Small models carry on with the demonstrations.
+    """The one paragraph of instruction, or "" if the reply holds none."""
+    text = MORE_EXAMPLES.split(without_chatter(reply))[0]  # Small models carry on with the demonstrations.
     first, _, rest = text.strip().partition("\n\n")
     text = (f"{first}\n{rest}" if first.endswith(":") else first).strip()
     if len(text) > 1 and text[0] in "\"“'" and text[-1] in "\"”'":
@@ -36,6 +33,13 @@ def instruction_in(reply: str) -> str:
     if len(text) > MAX_PROMPT_CHARACTERS:
         text = text[: text.rfind(".", 0, MAX_PROMPT_CHARACTERS) + 1]
     return text if re.search(r"[^\W\d_]{2}", text) else ""
+
+
+def without_chatter(reply: str) -> str:
+    text = THINKING.sub("", reply[: 20 * MAX_PROMPT_CHARACTERS] if "<think>" not in reply else reply)
+    if tagged := TAGGED.search(text):
+        text = tagged[2]
+    return PREAMBLE.sub("", MARKERS.sub("", text).strip())
 
 
 def repeats(prompt: str, earlier: Sequence[str], encoder: str) -> bool:

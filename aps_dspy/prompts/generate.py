@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import dspy
+
 from aps_dspy.prompts.cleaning import instruction_in, repeats
 from aps_dspy.prompts.meta_prompts import STYLES
 
 ROUNDS = 3
+GENERATOR_TOKENS = 200  # A limit on the LM below this would cut instructions short.
 
 Ask = Callable[[Sequence[str], int], list[str]]  # Requests and the number of the draw, to replies.
 
@@ -16,6 +19,11 @@ class Order(NamedTuple):
 
     request: str
     ending: str = ""
+
+
+def room(lm: dspy.BaseLM, tokens: int = GENERATOR_TOKENS) -> dict[str, int]:
+    """The option that lets `lm` write this many tokens, if its own limit was set for shorter answers."""
+    return {"max_tokens": tokens} if 0 < (lm.kwargs.get("max_tokens") or 0) < tokens else {}
 
 
 def generate(ask: Ask, orders: Sequence[Order], encoder: str, spare_calls: int) -> list[str]:

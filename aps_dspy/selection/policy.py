@@ -28,6 +28,7 @@ class Policy(Frozen):
     lengths: AnyScorer | None = None  # Predicts output tokens, each of which costs `token_price` of score.
     token_price: float = 0
     temperature: float | None = None  # Each vote is a fresh sample at this temperature.
+    seed: int = 0  # Policies with different seeds share no samples.
     prompt_request: str | None = None  # The LM is sent this and the input, and writes the prompt.
     notes: tuple[str, ...] = ()
 

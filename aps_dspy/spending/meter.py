@@ -28,6 +28,7 @@ class Meter:
         self.ledger, self.journal, self.prices = ledger, journal, prices
         self.stopped = threading.Event()
         self.cause: BaseException | None = None
+        self.failures = 0  # Requests that got no reply, even after retries.
         self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
         self.before_call: Callable[[], None] = lambda: None
         self._sender, self._other_calls = Sender(self), OtherCalls(self)
@@ -56,10 +57,10 @@ class Meter:
         self.before_call()
         try:
             response, charge = self._reply(lm, request, options)
-        except ContextWindowExceededError:
-            raise  # A program may rightly answer this by sending less.
         except (LMError, Stop) as error:
-            run.failure = error
+            self.failures += isinstance(error, LMError)
+            if not isinstance(error, ContextWindowExceededError):  # A program may go on by sending less.
+                run.failure = error
             raise
         run.add(charge, cut_off=response.finish_reason == "length")
         return response

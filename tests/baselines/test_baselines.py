@@ -1,11 +1,28 @@
 import sys
+from itertools import count
 
 import dspy
 import pytest
+from dspy.lm15 import ContextLengthError
 
 from aps_dspy import APSError, PlainAdapter, PromptSelector, number_match
 from aps_dspy import baselines as b
-from tests.fakes import ADD, MULTIPLY, Model, accuracy, exact, examples, rankings, student
+from aps_dspy.evaluation import evaluate
+from tests.fakes import (
+    ADD,
+    MULTIPLY,
+    QUESTION,
+    Engine,
+    Model,
+    accuracy,
+    exact,
+    examples,
+    formatted,
+    lm_of,
+    rankings,
+    solve,
+    student,
+)
 
 PLANNED = [
     b.NoPrompt,
@@ -67,6 +84,34 @@ def test_naive_prompt_writes_a_prompt_for_each_input(engine):
     assert (prediction.answer, prediction.aps.prompt, prediction.aps.calls) == ("3", ADD, 2)
 
 
+def test_naive_prompt_writes_with_the_students_lm_and_has_room_to(engine):
+    own, told = Engine(), student()
+    told.set_lm(lm_of(own, max_tokens=20))
+    b.NaivePrompt(metric=exact).compile(told, trainset=examples())(question="sum of 1 and 2")
+    assert [request.config.max_tokens for request in own.requests] == [200, 20] and not engine.requests
+
+
+def test_ape_asks_again_for_a_repeat_so_that_five_can_vote(engine):
+    repeats, model = iter([ADD, ADD]), Model()
+    engine.reply = lambda text: next(repeats, None) or model(text)
+    program = b.APEVoting(metric=exact, max_calls=200, num_threads=1).compile(student(), trainset=MOSTLY_SUMS)
+    assert len(program.prompts) == program.selection.policy.k == 5 and program.report.calls <= 200
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"<instruction>{ADD}",
+        f"Instruction: {ADD}\nScore: 85",
+        f"I put it between <instruction> and </instruction>: <instruction>{ADD}</instruction>",
+    ],
+)
+def test_opro_scores_the_instruction_and_not_its_wrapping(engine, reply):
+    model = Model()
+    engine.reply = lambda text: reply if "<instruction>" in text else model(text)
+    assert b.OPRO(metric=exact, max_calls=100).compile(student(), trainset=MOSTLY_SUMS).prompts[0] == ADD
+
+
 def test_opro_shows_its_history_worst_first(engine):
     b.OPRO(metric=exact, max_calls=200, samples=2, num_threads=1).compile(student(), trainset=MOSTLY_SUMS)
     request = [text for text in engine.texts if "<instruction>" in text][-1]
@@ -84,14 +129,93 @@ def test_auto_cot_takes_one_simple_demo_from_each_cluster_and_no_gold(engine):
 
     engine.reply = reply
     prompt = b.AutoCoT(metric=number_match, clusters=2).compile(student(), trainset=examples()).prompts[0]
-    assert prompt.count("Count up. That makes 99. The answer is 99.") == 2 and len(engine.requests) == 6
+    assert prompt.count("Count up. That makes 99. The answer is 99.") == 2 and len(engine.requests) == 5
     assert "sum of" in prompt and "product of" in prompt
+
+
+@pytest.mark.filterwarnings("ignore:.*gave no demo")
+@pytest.mark.parametrize(
+    ("reasoning", "kept"),
+    [
+        ("So we get 2.", True),
+        (r"So \boxed{2}", True),
+        ("It is **2.0**", True),
+        ("We get 120.", False),
+        ("2 and", False),
+    ],
+)
+def test_auto_cot_keeps_finished_reasoning_that_ends_on_its_answer(engine, reasoning, kept):
+    engine.reply = lambda text: "2" if "final answer" in text else reasoning
+    program = b.AutoCoT(metric=number_match, clusters=1).compile(student(), trainset=examples())
+    assert ("The answer is 2." in program.prompts[0]) == kept
+
+
+def test_auto_cot_says_when_replies_are_too_short_to_reason_in(engine):
+    engine.reply = lambda text: "It is 2."
+    with dspy.context(lm=lm_of(engine, max_tokens=20)), pytest.warns(match="Replies stop at 20 tokens"):
+        b.AutoCoT(metric=number_match, clusters=1).compile(student(), trainset=examples())
+    assert engine.requests[0].config.max_tokens == 256
 
 
 def test_self_consistency_draws_fresh_samples_of_one_prompt(engine):
     program = b.SelfConsistency(metric=exact, max_calls=200).compile(student(), trainset=MOSTLY_SUMS)
     assert len(set(program(question="sum of 1 and 2").aps.prompts)) == 1
     assert [request.config.temperature for request in engine.requests[-3:]] == [0.7] * 3
+
+
+def test_self_consistency_draws_other_samples_under_another_seed(engine):
+    numbers, answers = count(), []
+    for seed in (0, 1):
+        optimizer = b.SelfConsistency(metric=exact, prompts=[ADD], k=3, seed=seed, run_dir="run")
+        program = optimizer.compile(student(), trainset=MOSTLY_SUMS)
+        engine.reply = lambda text: f"<answer>{next(numbers)}</answer>"
+        (cell,), _ = evaluate(program, examples(1, start=200), run_dir="run")
+        answers += cell.prediction.aps.votes
+    assert len(set(answers)) == 6
+
+
+@pytest.mark.parametrize("peer", [b.GEPA, b.MIPROv2])
+def test_a_peer_on_a_plain_model_names_its_fields_and_drops_chatter(engine, peer):
+    def reply(text):
+        return f"Sure! Here is the instruction:\n\n{ADD}" if "and nothing else." in text else solve(text)
+
+    engine.reply = reply
+    with dspy.context(lm=lm_of(engine, temperature=0, max_tokens=20), adapter=PlainAdapter()):
+        program = peer(metric=exact, max_calls=200).compile(student(), trainset=MOSTLY_SUMS)
+    text, request = [
+        pair for pair in zip(engine.texts, engine.requests, strict=True) if "Now write" in pair[0]
+    ][-1]
+    assert program.predictors()[0].signature.instructions == ADD and " instruction:\n" in text
+    assert (request.config.temperature, request.config.max_tokens) == (1, 1000)
+    assert any(QUESTION.search(text) and text.startswith(f"{ADD}\n\nWhat is") for text in engine.texts)
+
+
+def test_a_peer_that_asks_for_several_fields_runs_on_a_plain_model(engine):
+    optimizer = dspy.COPRO(metric=exact, breadth=3, depth=1)
+    with dspy.context(adapter=PlainAdapter()):
+        program = b.Peer(optimizer=optimizer, metric=exact).compile(student(), trainset=MOSTLY_SUMS)
+    assert program.predictors()[0].signature.instructions == ADD
+
+
+def test_gepa_reflects_on_a_scale_past_one_with_the_metrics_own_feedback(engine):
+    def stars(gold, pred, trace, pred_name, pred_trace):
+        return dspy.Prediction(score=2 + 3 * exact(gold, pred), feedback=f"A word for {pred_name}.")
+
+    model = Model()
+    engine.reply = lambda text: formatted(text, ADD) if "A word for self." in text else model(text)
+    program = b.GEPA(metric=stars, max_calls=200).compile(student(), trainset=MOSTLY_SUMS)
+    assert program.predictors()[0].signature.instructions == ADD
+
+
+def test_a_peers_failed_requests_are_reported(engine):
+    def reply(text):
+        if "product of 3 and 3" in text.rpartition("<question>")[2]:
+            raise ContextLengthError("Too long.")
+        return Model()(text)
+
+    engine.reply, optimizer = reply, dspy.BootstrapFewShot(metric=exact)
+    program = b.Peer(optimizer=optimizer, metric=exact).compile(student(), trainset=examples(4))
+    assert "1 requests failed in compile" in str(program.report)
 
 
 def test_any_optimizer_can_be_a_peer_and_is_stopped_at_the_cap(engine):

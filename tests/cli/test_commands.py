@@ -64,6 +64,23 @@ def test_compare_holds_out_part_of_a_file(run):
     assert Path("comparison/report.html").exists()
 
 
+def test_compare_gives_the_output_budget_to_aps_alone(run):
+    run(
+        "compare train.csv --prompts prompts.txt --methods fixed,aps,self-consistency@3 --output-budget 0.5 @"
+    )
+    methods = json.loads(Path("comparison/results.json").read_text())["settings"]["methods"]
+    assert [(method["output_budget"], method["k"]) for method in methods.values()] == [
+        (None, 1),
+        (0.5, 1),
+        (None, 3),
+    ]
+
+
+def test_a_limit_for_short_answers_does_not_reach_the_prompt_model(run, server):
+    run("compile train.csv --prompt-model writer --max-tokens 20 --max-calls 60 @")
+    assert {(body["model"], body["max_tokens"]) for body in server.bodies} == {("mine", 20), ("writer", 1000)}
+
+
 def test_a_file_cannot_name_an_address(run):
     run("compile train.csv --method original @")
     state = json.loads(Path("selector.json").read_text())
