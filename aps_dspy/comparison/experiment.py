@@ -8,7 +8,7 @@ from typing import Any
 
 import dspy
 
-from aps_dspy.comparison.provenance import data_record, described, versions
+from aps_dspy.comparison.provenance import data_record, described, program_record, versions
 from aps_dspy.comparison.records import HeatMap, Item, Trial
 from aps_dspy.comparison.results import Results
 from aps_dspy.encoder import clip
@@ -19,6 +19,7 @@ from aps_dspy.method import Examples, Method
 from aps_dspy.optimizer import APS
 from aps_dspy.outcomes.cell import Metric
 from aps_dspy.outcomes.recorded import Recorded
+from aps_dspy.outcomes.table import worst_score
 from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.clusters import cluster, cluster_count
 from aps_dspy.spending.estimate import Estimate, Stage
@@ -68,7 +69,12 @@ class Comparison:
         train, test = checked(trainset, "trainset"), checked(testset, "testset")
         if not test:
             raise APSError("The test set is empty.")
+        if ids is not None and len(ids) != len(test):
+            raise APSError(f"There are {len(ids)} ids for {len(test)} test examples.")
         self.estimate(student, trainset=train, testset=test)  # Every refusal comes before the first call.
+        for method in self.methods.values():
+            if isinstance(method, APS):
+                method.evaluator.check()
         with (
             tempfile.TemporaryDirectory() as scratch,
             dspy.context(aps_purse=self.max_dollars and Ledger(None, self.max_dollars)),
@@ -91,7 +97,7 @@ class Comparison:
                 Item(id=str(name), input=clip(input_text(inputs_of(example)), MAX_TEXT), gold=_gold(example))
                 for name, example in zip(ids or range(len(test)), test, strict=True)
             ],
-            trials=trials,
+            trials=_on_one_scale(trials),
         )
 
     def _trial(
@@ -122,6 +128,7 @@ class Comparison:
             verdict=report.verdict if report.assessment else None,
             notes=list(report.notes),
             prompts=_prompts(program, student),
+            demos=sum(len(predictor.demos) for predictor in program.predictors()),
             heat_map=heat_map,
             outcomes=[
                 replace(c.outcome, answer=c.outcome.answer and clip(c.outcome.answer, 200)) for c in cells
@@ -137,7 +144,7 @@ class Comparison:
             "models": sorted({lm.model for lm in lms}),
             "lms": described(lms),
             "adapter": described(dspy.settings.adapter or "DSPy's default"),
-            "program": described(student),
+            "program": program_record(student),
             "metric": described(self.metric),
             "seeds": list(self.seeds),
             "train": data_record(train),
@@ -148,12 +155,20 @@ class Comparison:
         }
 
 
+def _on_one_scale(trials: list[Trial]) -> list[Trial]:
+    """An unreadable reply gets the same score under every method."""
+    worst = worst_score(outcome for trial in trials for outcome in trial.outcomes)
+    return [t.model_copy(update={"outcomes": [o.floored(worst) for o in t.outcomes]}) for t in trials]
+
+
 def _gold(example: dspy.Example) -> str:
     return clip(as_text(example.get("answer", example.labels())), MAX_TEXT)
 
 
 def _prompts(program: PromptSelector, student: dspy.Module) -> list[str]:
     """The candidates, or for a peer the instructions that it rewrote."""
+    if request := getattr(program.selection.policy, "prompt_request", None):
+        return [f"Written for each input, on this request:\n{request}"]
     before = {"", *(own_instructions(predictor.signature) for predictor in student.predictors())}
     rewritten = [text for p in program.predictors() if (text := own_instructions(p.signature)) not in before]
     return list(dict.fromkeys(rewritten or program.prompts))

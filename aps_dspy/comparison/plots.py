@@ -57,7 +57,7 @@ def leads(results: "Results") -> str:
         axes.plot([sign * pair.gain.low, sign * pair.gain.high], [row, row], color=colour)
         axes.plot(sign * pair.gain.mean, row, "o", color=colour)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(pairs)), [p.worse if p.better == leader else p.better for p in pairs])
+    axes.set_yticks(range(len(pairs)), [pair.against(leader) for pair in pairs])
     axes.set_ylim(len(pairs) - 0.5, -0.6)
     axes.set_xlabel(f"lead of {leader} (blue: significant after correction)")
     return _svg(figure)

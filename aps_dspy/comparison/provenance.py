@@ -1,14 +1,16 @@
 """What a reader needs to repeat a comparison. It holds no key, address or path."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from importlib.metadata import version
 from typing import Any
 
 import dspy
+from dspy.teleprompt import Teleprompter
 
 from aps_dspy.storage import digest
+from aps_dspy.student.prompting import own_instructions
 
 LIBRARIES = (
     "aps-dspy",
@@ -41,7 +43,24 @@ def described(value: Any) -> Any:
     if is_dataclass(value):
         names = [field.name for field in fields(value) if not field.name.endswith("_dir")]
         return {"class": type(value).__name__} | {name: described(getattr(value, name)) for name in names}
+    if isinstance(value, Mapping):
+        return {str(name): described(item) for name, item in value.items()}
+    if isinstance(value, Teleprompter):  # Only numbers: another optimizer's text may be a key or a path.
+        numbers = {name: item for name, item in vars(value).items() if isinstance(item, int | float)}
+        return {"class": type(value).__name__} | numbers
     return getattr(value, "__name__", type(value).__name__)
+
+
+def program_record(student: dspy.Module) -> dict[str, Any]:
+    predictors = {
+        name: {
+            "fields": p.signature.signature,
+            "instructions": own_instructions(p.signature),
+            "demos": len(p.demos),
+        }
+        for name, p in student.named_predictors()
+    }
+    return {"class": type(student).__name__, "predictors": predictors}
 
 
 def data_record(examples: Sequence[dspy.Example]) -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Trial(Frozen):
     verdict: str | None = None
     notes: list[str] = []
     prompts: list[str] = []
+    demos: int = 0
     heat_map: HeatMap | None = None
     outcomes: list[Outcome]
     replies: list[str] = []

@@ -1,5 +1,6 @@
 """A finished comparison: every method's outcome on every item, and what may be concluded."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,6 +13,8 @@ from aps_dspy.comparison.statistics import Difference, Summary, differences, ite
 from aps_dspy.evaluators.base import Floats
 from aps_dspy.report.intervals import score_text
 from aps_dspy.storage import StrPath, Versioned, write_text
+
+LEFT_OUT = "(left out)"
 
 
 class Results(Versioned):
@@ -53,14 +56,17 @@ class Results(Versioned):
         name, score = self.leader.method, self.leader.score
         if score is None:
             return "Every request failed, so there is nothing to compare."
-        beaten = [pair.worse for pair in self.differences if pair.better == name and pair.significant]
-        others = [other for other in self.by_method if other not in (name, *beaten)]
-        text = f"{name} scores highest, {self.number(score.mean)} at {self.leader.calls:.2f} calls an input."
-        if beaten:
-            text += f" It is significantly better than {', '.join(beaten)}."
-        if others:
-            text += f" Its difference from {', '.join(others)} is not significant."
-        return text
+        pairs = [pair for pair in self.differences if name in (pair.better, pair.worse)]
+        better = [pair.worse for pair in pairs if pair.significant and pair.better == name]
+        worse = [pair.better for pair in pairs if pair.significant and pair.worse == name]
+        level = [pair.against(name) for pair in pairs if not pair.significant]
+        findings = {
+            "It is significantly better than {}.": better,
+            "On the inputs where neither failed, it is significantly worse than {}.": worse,
+            "Its difference from {} is not significant.": level,
+        }
+        lead = f"{name} scores highest, {self.number(score.mean)} at {self.leader.calls:.2f} calls an input."
+        return " ".join([lead, *(text.format(", ".join(names)) for text, names in findings.items() if names)])
 
     @property
     def caveats(self) -> list[str]:
@@ -77,12 +83,13 @@ class Results(Versioned):
         return score_text(score, self.percent, sign)
 
     def without_text(self) -> Self:
-        """For publishing: only ids name the items. Replies go too, as do prompts that hold demos."""
+        """For publishing: only ids name the items. Replies, answers and prompts go, as any may quote them."""
         trials = [
             trial.model_copy(
                 update={
                     "replies": [],
-                    "prompts": ["(holds training inputs)" if "Q: " in p else p for p in trial.prompts],
+                    "prompts": [],
+                    "outcomes": [replace(o, answer=o.answer and LEFT_OUT) for o in trial.outcomes],
                     "heat_map": trial.heat_map and trial.heat_map.model_copy(update={"examples": []}),
                 }
             )

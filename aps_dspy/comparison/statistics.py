@@ -47,6 +47,9 @@ class Difference(NamedTuple):
     def significant(self) -> bool:
         return self.adjusted_p < ALPHA
 
+    def against(self, method: str) -> str:
+        return self.worse if self.better == method else self.better
+
 
 def item_scores(trials: Sequence[Trial]) -> Floats:
     """Each item's mean over the seeds, which share their items and so are no independent evidence."""
@@ -106,7 +109,16 @@ def _difference(a: str, b: str, scores: dict[str, Floats]) -> Difference:
             mean=gaps.mean(), low=drawn.confidence_interval.low, high=drawn.confidence_interval.high
         )
         p = 2 * ((drawn.bootstrap_distribution <= 0).sum() + 1) / (RESAMPLES + 1)
-    # A bootstrap is overconfident about a few differing items. No test can beat their all agreeing in sign.
-    return Difference(
-        a, b, gain, wins, losses, "paired bootstrap", float(min(max(p, 2 * 0.5 ** (wins + losses)), 1))
-    )
+    # A bootstrap is overconfident when few items differ, so a test of their signs must agree.
+    return Difference(a, b, gain, wins, losses, "paired bootstrap", float(min(max(p, _sign_flip_p(gaps)), 1)))
+
+
+def _sign_flip_p(gaps: Floats) -> float:
+    """On right-or-wrong scores this is McNemar's exact test."""
+    from scipy.stats import permutation_test
+
+    if len(differing := gaps[gaps != 0]) < 2:
+        return 1
+    return permutation_test(
+        (differing,), np.mean, permutation_type="samples", n_resamples=RESAMPLES, batch=500, rng=0
+    ).pvalue

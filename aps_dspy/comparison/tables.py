@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 Rows = list[dict[str, str]]
 
-METHOD_NOTE = "Intervals are 95%, each on its own. Adjusted p is Holm's, over every pair of methods."
+METHOD_NOTE = (
+    "Intervals are 95%, each on its own. Adjusted p is Holm's, over every pair of methods. "
+    "Both cover the choice of test inputs; another seed may compile a better or a worse program."
+)
 
 
 def summary_rows(results: "Results") -> Rows:

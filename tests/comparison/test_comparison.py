@@ -1,18 +1,19 @@
 import csv
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import dspy
 import pytest
-from aps_dspy.baselines import FixedPrompt, Original
+from aps_dspy.baselines import OPRO, FixedPrompt, NaivePrompt, Original, Peer
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results
+from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results, TransformerEvaluator
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.report import Spend
-from tests.fakes import PROMPTS, aps, exact, examples, solve, student
+from tests.fakes import ADD, PROMPTS, aps, exact, examples, solve, student
 from tests.server import KEY
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"></script> $x_1$"
@@ -66,6 +67,18 @@ def test_p_values_are_corrected_and_graded_scores_bootstrapped():
     )
 
 
+@pytest.mark.parametrize(("wins", "losses"), [(9, 2), (7, 1), (5, 0), (1, 0)])
+def test_one_graded_tie_does_not_make_a_difference_significant(wins, losses):
+    a, b = [1] * wins + [0] * losses + [1] * 50, [0] * wins + [1] * losses + [1] * 50
+    (exact_pair,), (graded,) = scored(a=a, b=b).differences, scored(a=[*a, 0.5], b=[*b, 0.5]).differences
+    assert graded.test == "paired bootstrap" and graded.p == pytest.approx(exact_pair.p)
+
+
+def test_the_verdict_says_when_failures_flatter_the_leader():
+    results = scored(a=[1] * 10 + [0] * 8 + [None] * 82, b=[1] * 18 + [0] * 82, c=[None] * 100)
+    assert results.verdict.endswith("On the inputs where neither failed, it is significantly worse than b.")
+
+
 def test_a_failed_request_is_left_out_and_said_so():
     results = scored(a=[1, 1, None, None], b=[1, 1, 1, 1])
     assert results.summaries[0].score.mean == 1 and results.differences[0].wins == 0
@@ -88,7 +101,64 @@ def test_every_format_is_written_with_no_key_and_no_live_formula(server):
     assert list(csv.DictReader(texts["results.csv"].splitlines()))[2]["method"] == "'=APS_1|*"
     assert r"=APS\_1\|\*" in texts["results.md"] and r"=APS\_1" in texts["results.tex"]
     assert results.versions["dspy"] and results.settings["test"]["hash"] and results.settings["adapter"]
-    assert "What is the" not in results.without_text().model_dump_json()
+
+
+def test_results_for_publishing_hold_nothing_that_could_quote_the_data(engine):
+    engine.reply = lambda text: (
+        "Take What is the sum of 4 and 4? as a guide." if "Your task" in text else text
+    )
+    with dspy.context(adapter=PlainAdapter()):
+        results = compare(prompts=None)
+    results.without_text().write("out")
+    assert (
+        "sum of 4 and 4" in results.trials[-1].prompts[1]
+        and "what" in results.trials[0].outcomes[0].answer.lower()
+    )
+    assert not [path.name for path in Path("out").iterdir() if "sum of" in path.read_text(encoding="utf-8")]
+    assert Results.load("out/results.json").summaries == results.summaries
+
+
+def test_the_results_say_what_each_method_ran(engine):
+    few_shot = Peer(optimizer=dspy.LabeledFewShot(k=3), metric=exact, prices={"fake/model": (1, 2)})
+    comparison = Comparison(methods={"few-shot": few_shot, "naive": NaivePrompt(metric=exact)}, metric=exact)
+    told = dspy.Predict(dspy.Signature("question -> answer", "Be kind."))
+    results = comparison.run(told, trainset=examples(), testset=examples(2, start=50))
+    results.write("out")
+    page, settings = Path("out/report.html").read_text(encoding="utf-8"), results.settings
+    assert "With 3 few-shot demos" in page and "Written for each input" in page
+    assert settings["program"]["predictors"]["self"]["instructions"] == "Be kind."
+    assert settings["methods"]["few-shot"]["optimizer"] == {"class": "LabeledFewShot", "k": 3}
+    assert settings["methods"]["few-shot"]["prices"] == {"fake/model": [1, 2]}
+
+
+def test_an_unreadable_reply_is_not_the_best_under_a_metric_below_zero(engine):
+    def closeness(example, prediction):
+        return -abs(prediction.answer - int(example.answer))
+
+    def reply(text):
+        return ADD if "<instruction>" in text else "0" if text.startswith(ADD) else "No number."
+
+    engine.reply = reply
+    methods = {"original": Original(metric=closeness), "OPRO": OPRO(metric=closeness, max_calls=100)}
+    with dspy.context(adapter=PlainAdapter()):
+        results = Comparison(methods=methods, metric=closeness).run(
+            dspy.Predict("question -> answer: int"), trainset=examples(), testset=examples(12, start=50)
+        )
+    assert results.leader.method == "OPRO" and results.trials[1].prompts[0] == ADD
+
+
+def test_a_mistake_in_the_set_up_is_refused_before_any_call(engine, tmp_path):
+    methods = {"original": Original(metric=exact), "APS": aps(evaluator=TransformerEvaluator(str(tmp_path)))}
+    run = partial(
+        Comparison(methods=methods, metric=exact).run, student(), trainset=examples(), testset=examples(3)
+    )
+    with pytest.raises(APSError, match="2 ids for 3"):
+        run(ids=["a", "b"])
+    with pytest.raises(APSError, match="can't be loaded"):
+        run()
+    with pytest.raises(APSError, match="needs the optimizer"):
+        Peer(metric=exact)
+    assert not engine.requests
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs Chromium and chromedriver")
