@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from aps_dspy.baselines.fixed_prompt import FixedPrompt
-
 from aps_dspy.evaluators import Evaluator, RandomScorer
 from aps_dspy.method import Method
 from aps_dspy.outcomes.runner import Runner

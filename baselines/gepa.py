@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-from aps_dspy.baselines.peer import TRIALS, Peer
-from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
+from aps_dspy.baselines.peer import TRIALS, Peer
+from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.spending.estimate import Stage

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dspy
-from aps_dspy.baselines.peer import TRIALS, Peer
 
+from aps_dspy.baselines.peer import TRIALS, Peer
 from aps_dspy.errors import APSError
 from aps_dspy.method import MIN_INPUTS
 from aps_dspy.outcomes.runner import Runner

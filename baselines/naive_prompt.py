@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from aps_dspy.baselines.controls import Original
-
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
 from aps_dspy.prompts.meta_prompts import paragraphs

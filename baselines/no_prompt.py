@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import dspy
-from aps_dspy.baselines.controls import Original
 
+from aps_dspy.baselines.controls import Original
 from aps_dspy.outcomes.runner import Runner
 from aps_dspy.program import PromptSelector
 from aps_dspy.student import prompted

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from dspy.teleprompt import Teleprompter
 
+from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from aps_dspy.errors import APSError
 from aps_dspy.method import Method
 from aps_dspy.models.adapter import PlainAdapter

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import dspy
 import lm_eval.models  # noqa: F401 (registering a model before the built-in ones would hide them)
-from aps_dspy.harness_tasks import PATH
-from aps_dspy.harness_tasks.model import ProgramLM
 from lm_eval.__main__ import cli_evaluate
 from lm_eval.api.registry import register_model
 
+from aps_dspy.harness_tasks import PATH
+from aps_dspy.harness_tasks.model import ProgramLM
 from aps_dspy.storage import StrPath
 
 

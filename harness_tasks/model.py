@@ -3,13 +3,13 @@
 from typing import Any, NoReturn
 
 import dspy
-from aps_dspy.harness_tasks import TASKS, functions
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM, CacheHook
 
 from aps_dspy.answers.votes import Ballot
 from aps_dspy.errors import APSError
 from aps_dspy.evaluation import evaluate
+from aps_dspy.harness_tasks import TASKS, functions
 from aps_dspy.program import PromptSelector
 from aps_dspy.storage import StrPath
 from aps_dspy.student import as_text

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import dspy
 import pytest
-from aps_dspy.baselines import OPRO, FixedPrompt, NaivePrompt, Original, Peer
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results, TransformerEvaluator
+from aps_dspy.baselines import OPRO, FixedPrompt, NaivePrompt, Original, Peer
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.report import Spend
 from tests.fakes import ADD, PROMPTS, aps, exact, examples, solve, student

@@ -6,10 +6,10 @@ from pathlib import Path
 import dspy
 import lm_eval
 import pytest
-from aps_dspy.harness_tasks import PATH, task_manager
-from aps_dspy.harness_tasks.model import ProgramLM
 
 from aps_dspy import APSError, PlainAdapter
+from aps_dspy.harness_tasks import PATH, task_manager
+from aps_dspy.harness_tasks.model import ProgramLM
 from tests.cli.test_commands import run  # noqa: F401
 from tests.fakes import ADD, examples, student
 from tests.server import KEY
