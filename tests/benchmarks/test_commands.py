@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from aps_dspy.cli.model import ModelFlags
+from aps_dspy.encoder import DEFAULT_ENCODER
 from benchmarks import paper
 from benchmarks.recorded import Recording
 from benchmarks.replay import against_best_fixed
+from tests.evaluators.test_linear import table
 from tests.harness_tasks.test_harness import data  # noqa: F401
 
 
@@ -33,3 +35,8 @@ def test_voting_on_recorded_outcomes_stays_above_its_floor(shared_data):
         axis=1
     )
     assert gain >= 0.04 and calls <= 2.7
+
+
+def test_rows_with_one_outcome_table_share_one_trained_evaluator():
+    evaluator = paper.TrainedOnce(DEFAULT_ENCODER, epochs=1, weights_dir="weights")
+    assert evaluator.fit(table()) is evaluator.fit(table()) is not evaluator.fit(table(), seed=1)
