@@ -20,6 +20,8 @@ STYLE: Any = {
     "figure.constrained_layout.use": True,
 }
 MARKERS = "osD^vP*X<>"
+# Hollow, because methods that return the same program land on one point.
+MARK: Any = {"fillstyle": "none", "markersize": 10, "elinewidth": 0.8, "linestyle": ""}
 
 
 @matplotlib.rc_context(STYLE)
@@ -31,11 +33,11 @@ def score_against_cost(results: "Results") -> str:
     for number, summary in enumerate(results.summaries):
         if score := summary.score:
             spread = [[scale * (score.mean - score.low)], [scale * (score.high - score.mean)]]
-            style = {"marker": MARKERS[number % 9], "color": f"C{number}", "elinewidth": 0.8, "linestyle": ""}
+            style = MARK | {"marker": MARKERS[number % 9], "color": f"C{number}"}
             for panel, cost in zip(
                 panels, (summary.calls, summary.tokens, summary.compile_calls), strict=True
             ):
-                marks[summary.method] = panel.errorbar(cost, scale * score.mean, spread, alpha=0.85, **style)
+                marks[summary.method] = panel.errorbar(cost, scale * score.mean, spread, **style)
     for panel, title in zip(panels, titles, strict=True):
         panel.set_xlabel(title)
         panel.update_datalim([(0, panel.dataLim.y0 if marks else 0)])
