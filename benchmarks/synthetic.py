@@ -6,29 +6,37 @@ from typing import Any, Literal
 import cyclopts
 import dspy
 
-from aps_dspy import APS, Comparison, Database, PlainAdapter, PromptSelector, baselines, local_lm
+from aps_dspy import APS, Comparison, Database, PlainAdapter, baselines, local_lm
 from aps_dspy.baselines.auto_cot import REASONING_TOKENS
 from aps_dspy.cli import demo
 from aps_dspy.data import synthetic_examples, synthetic_match
 from aps_dspy.models.local import DEFAULT_MODEL
-from aps_dspy.outcomes.runner import Runner
 from aps_dspy.task import Task
 from benchmarks import RESULTS
 
 
-class AutoCoTWithRoom(baselines.AutoCoT):
-    """It has to reason, which it can't within the limit that suits the others' answers."""
+class Reasoner(dspy.Module):
+    """Has room to reason, and answers with its last line, since the metric reads one."""
 
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
-        for predictor in task.program.predictors():
-            predictor.config["max_tokens"] = REASONING_TOKENS
-        return super().optimize(task, runner)
+    def __init__(self, student: dspy.Predict) -> None:
+        self.reason = dspy.Predict(student.signature, max_tokens=REASONING_TOKENS)
+
+    def forward(self, question: str) -> dspy.Prediction:
+        return dspy.Prediction(answer=self.reason(question=question).answer.strip().rpartition("\n")[2])
+
+
+class AutoCoTWithRoom(baselines.AutoCoT):
+    """Held to the others' short answers, it would score nothing."""
+
+    def task(self, student: Any, *examples: Any) -> Task:
+        return super().task(Reasoner(student), *examples)
 
 
 def peers(shared: dict[str, Any]) -> dict[str, Any]:
     same_prompts = shared | {"database": demo.ONE_PROMPT_A_KIND}
     return {
         "APS": APS(**same_prompts),
+        "default APS": APS(**shared),
         "original": baselines.Original(**shared),
         "best fixed": baselines.FixedPrompt(**same_prompts),
         "random prompt": baselines.RandomPrompt(**same_prompts),
