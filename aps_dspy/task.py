@@ -98,6 +98,11 @@ def hold_out(examples: Sequence[dspy.Example], share: float) -> set[int]:
     return {place for place, name in enumerate(names) if name in chosen}
 
 
+def reply_limit(lm: dspy.BaseLM | None, config: dict[str, int]) -> int | None:
+    """A predictor's own `config` comes before its LM's."""
+    return config.get("max_tokens") or (lm.kwargs.get("max_tokens") if lm else None)
+
+
 def _fixed_tokens(predictor: dspy.Predict) -> int:
     """The instructions, format and demos that go with every input."""
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
@@ -110,5 +115,4 @@ def _fixed_tokens(predictor: dspy.Predict) -> int:
 
 
 def _reply_tokens(lm: dspy.BaseLM | None, config: dict[str, int]) -> int:
-    limit = config.get("max_tokens") or (lm and lm.kwargs.get("max_tokens"))
-    return min(limit or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)
+    return min(reply_limit(lm, config) or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)

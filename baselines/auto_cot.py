@@ -21,7 +21,7 @@ from aps_dspy.prompts.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.student import input_text, inputs_of
-from aps_dspy.task import Task
+from aps_dspy.task import Task, reply_limit
 
 CUE = "Let's think step by step."
 REASONING_TOKENS = 256  # The authors' limit. A lower one, meant for short answers, would cut every demo.
@@ -63,7 +63,7 @@ class AutoCoT(Method):
         notes = []
         if len(demos) < len(groups):
             notes.append(f"{len(groups) - len(demos)} of {len(groups)} clusters gave no demo.")
-        limit = task.program.predictors()[-1].config.get("max_tokens") or solver.kwargs.get("max_tokens")
+        limit = reply_limit(solver, task.program.predictors()[-1].config)
         if limit and limit < REASONING_TOKENS:
             notes.append(f"Replies stop at {limit} tokens, which may cut reasoning short.")
         for note in notes:

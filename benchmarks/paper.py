@@ -100,14 +100,10 @@ def main(
             Stage.total(name, job.estimate(student, **data).stages)
             for name, (job, student, data) in jobs.items()
         )
-        print(
-            Estimate(tuple(costs)),
-            "Rows share most of their replies, so the bill will be lower.",
-            *["Each benchmark also trains 10 transformers, which calls for a GPU."]
-            * (evaluator == "transformer"),
-            sep="\n",
-            flush=True,
-        )
+        print(Estimate(tuple(costs)))
+        print("Rows share most of their replies, so the bill will be lower.", flush=True)
+        if evaluator == "transformer":
+            print("Each benchmark also trains 10 transformers, which calls for a GPU.", flush=True)
         if dry_run:
             return
         cells: dict[str, dict[str, str]] = {}

@@ -26,7 +26,7 @@ class Reasoner(dspy.Module):
 
 
 class AutoCoTWithRoom(baselines.AutoCoT):
-    """Held to the others' short answers, it would score nothing."""
+    """Held to the others' short answers, it would score next to nothing."""
 
     def task(self, student: Any, *examples: Any) -> Task:
         return super().task(Reasoner(student), *examples)

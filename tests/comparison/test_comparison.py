@@ -101,6 +101,7 @@ def test_every_format_is_written_with_no_key_and_no_live_formula(server):
     assert list(csv.DictReader(texts["results.csv"].splitlines()))[2]["method"] == "'=APS_1|*"
     assert r"=APS\_1\|\*" in texts["results.md"] and r"=APS\_1" in texts["results.tex"]
     assert results.versions["dspy"] and results.settings["test"]["hash"] and results.settings["adapter"]
+    assert "What is the" not in results.without_text().model_dump_json()
 
 
 def test_results_for_publishing_hold_nothing_that_could_quote_the_data(engine):
