@@ -1,15 +1,15 @@
 """Automatic Prompt Selection for DSPy: a program that picks its prompt for each input."""
 
 from aps_dspy.answers import choice_match, extract_choice, extract_number, number_match, text_match
+from aps_dspy.base.errors import APSError
 from aps_dspy.comparison import Comparison, Results
-from aps_dspy.errors import APSError
 from aps_dspy.evaluators import LinearEvaluator, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
-from aps_dspy.optimizer import APS
+from aps_dspy.optimizer.aps import APS
 from aps_dspy.outcomes.table import Outcome, OutcomeTable
-from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.database import Database
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.proposers.database import Database
 
 __all__ = [
     "APS",

@@ -4,19 +4,19 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aps_dspy.encoder import DEFAULT_ENCODER
 from aps_dspy.evaluators import FixedEvaluator
-from aps_dspy.method import MIN_INPUTS, Method
-from aps_dspy.outcomes.runner import Runner
-from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.generate import Order, generate
-from aps_dspy.prompts.meta_prompts import meta_prompt
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER
+from aps_dspy.inputs.text import input_id
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.method import MIN_INPUTS, Method
+from aps_dspy.optimizer.prompt_count import prompt_count
+from aps_dspy.optimizer.task import Task
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.proposers.generate import PromptRequest, generate
+from aps_dspy.proposers.meta_prompts import meta_prompt
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy
-from aps_dspy.selection.budget import prompt_count
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.student import input_id
-from aps_dspy.task import Task
 
 VOTERS = 5
 
@@ -33,7 +33,9 @@ class APE(Method):
     def stages(self, task: Task) -> Sequence[Stage]:
         self.refuse_unsafe_votes(task.program, self.k)
         count = self._count(task)
-        writing = task.requests(f"write {count} prompts", count, meta_prompt(task.trainset[:5], task.brief))
+        writing = task.requests(
+            f"write {count} prompts", count, meta_prompt(task.trainset[:5], task.description)
+        )
         inputs = self.affordable_inputs(task, writing, count + 1)
         return writing, task.runs(f"score {count + 1} prompts on {inputs} inputs", (count + 1) * inputs)
 
@@ -41,7 +43,7 @@ class APE(Method):
         # Demonstrations come from the end of the training set, and scoring starts at its other end.
         rng, pool = random.Random(self.seed), task.trainset[-min(100, len(task.trainset) // 2 + 1) :]
         draws = [rng.sample(pool, min(self.demonstrations, len(pool))) for _ in range(self._count(task))]
-        orders = [Order(meta_prompt(draw, task.brief)) for draw in draws]
+        orders = [PromptRequest(meta_prompt(draw, task.description)) for draw in draws]
         spare_calls = self.max_calls - len(draws) - MIN_INPUTS * (len(draws) + 1) * task.calls_per_run
         ask = self.asker(runner, task, temperature=0.9)
         prompts = ["", *generate(ask, orders, self.encoder, spare_calls)]

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 
 import dspy
 
-from aps_dspy.answers.votes import NUMBER, vote_key
-from aps_dspy.encoder import DEFAULT_ENCODER
-from aps_dspy.errors import APSError
-from aps_dspy.method import Method
-from aps_dspy.outcomes.runner import Runner
-from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.clusters import MAX_CLUSTERED, cluster, cluster_count
-from aps_dspy.prompts.generate import room
-from aps_dspy.prompts.meta_prompts import paragraphs
+from aps_dspy.answers.reader import NUMBER, vote_key
+from aps_dspy.base.errors import APSError
+from aps_dspy.inputs.clusters import MAX_CLUSTERED, cluster, cluster_count
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER
+from aps_dspy.inputs.text import input_text, inputs_of
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.task import Task, reply_limit
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.proposers.generate import room
+from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.student import input_text, inputs_of
-from aps_dspy.task import Task, reply_limit
 
 CUE = "Let's think step by step."
 REASONING_TOKENS = 256  # The authors' limit. A lower one, meant for short answers, would cut every demo.
@@ -76,7 +76,7 @@ class AutoCoT(Method):
     ) -> list[str]:
         """A demo for each example, or "" where the reasoning is not simple. It takes two stages."""
         questions = [f"Q: {input_text(inputs_of(example))}\nA: {CUE}" for example in examples]
-        starts = [paragraphs(task.brief.instructions, question) for question in questions]
+        starts = [paragraphs(task.description.instructions, question) for question in questions]
         replies = runner.ask(solver, starts, 2 * turn, **room(solver, REASONING_TOKENS))
         steps = {i: reasoning for i, reasoning in enumerate(replies) if self._is_simple(reasoning)}
         cued = [
@@ -84,8 +84,8 @@ class AutoCoT(Method):
         ]
         demos = [""] * len(examples)
         for i, reply in zip(steps, runner.ask(solver, cued, 2 * turn + 1), strict=False):
-            extractor = task.ballot.extractor
-            answer = task.ballot.read(reply, inputs_of(examples[i])) if extractor else vote_key(reply)
+            extractor = task.reader.extractor
+            answer = task.reader.read(reply, inputs_of(examples[i])) if extractor else vote_key(reply)
             if answer and _ends_on(steps[i], answer):
                 demos[i] = f"{questions[i]} {' '.join(steps[i].split())} The answer is {answer.rstrip('.')}."
         return demos

@@ -6,13 +6,13 @@ from typing import Literal
 
 from aps_dspy.baselines.fixed_prompt import FixedPrompt
 from aps_dspy.evaluators import Evaluator, RandomScorer
-from aps_dspy.method import Method
-from aps_dspy.outcomes.runner import Runner
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.task import Task
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.program import PromptSelector
+from aps_dspy.program.selector import PromptSelector
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.task import Task
 
 
 @dataclass(kw_only=True, eq=False)

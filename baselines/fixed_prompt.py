@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from aps_dspy.evaluators import Evaluator, FixedEvaluator
-from aps_dspy.optimizer import APS
+from aps_dspy.optimizer.aps import APS
 
 
 @dataclass(kw_only=True, eq=False)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 from aps_dspy.baselines.peer import TRIALS, Peer
 from aps_dspy.baselines.proposer_adapter import ProposerAdapter
+from aps_dspy.dspy_internals import InstructionProposer
+from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.outcomes.runner import Runner
+from aps_dspy.optimizer.task import Task
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.task import Task
 
 SCALE_SAMPLE = 5  # Runs that show the metric's scale.
 

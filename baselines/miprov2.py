@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import dspy
 
+from aps_dspy.base.errors import APSError
 from aps_dspy.baselines.peer import TRIALS, Peer
-from aps_dspy.errors import APSError
-from aps_dspy.method import MIN_INPUTS
-from aps_dspy.outcomes.runner import Runner
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.method import MIN_INPUTS
+from aps_dspy.optimizer.task import Task
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.task import Task
 
 
 @dataclass(kw_only=True, eq=False)

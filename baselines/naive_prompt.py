@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from aps_dspy.baselines.controls import Original
-from aps_dspy.outcomes.runner import Runner
-from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.meta_prompts import paragraphs
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.task import Task
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
-from aps_dspy.task import Task
 
 REQUEST = (
     "Do not answer the input below. Tell an assistant how to go about it, "
@@ -21,6 +21,6 @@ class NaivePrompt(Original):
 
     def optimize(self, task: Task, runner: Runner) -> PromptSelector:
         policy = Policy.fixed([""]).model_copy(
-            update={"prompt_request": paragraphs(task.brief.reminder, REQUEST)}
+            update={"prompt_request": paragraphs(task.description.reminder, REQUEST)}
         )
         return self.selector(task, runner, policy)

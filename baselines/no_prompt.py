@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import dspy
 
 from aps_dspy.baselines.controls import Original
-from aps_dspy.outcomes.runner import Runner
-from aps_dspy.program import PromptSelector
-from aps_dspy.student import prompted
-from aps_dspy.task import Task
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.task import Task
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.variants.applying import prompted
 
 
 @dataclass(kw_only=True, eq=False)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from math import inf, isqrt
 from statistics import fmean
 
-from aps_dspy.method import MIN_INPUTS, Method
-from aps_dspy.outcomes.runner import Runner
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.method import MIN_INPUTS, Method
+from aps_dspy.optimizer.task import Task
 from aps_dspy.outcomes.table import Outcome, worst_score
-from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.cleaning import instruction_in
-from aps_dspy.prompts.meta_prompts import paragraphs
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.proposers.cleaning import instruction_in
+from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.task import Task
 
 SEED_PROMPT = "Work out the answer to the following."
 HISTORY = 20
@@ -85,8 +85,8 @@ class OPRO(Method):
             "These instructions were tried on a task. Higher scores are better, and 100 is the most.",
             *(f"Instruction: {text}\nScore: {100 * score:.0f}" for score, text in sorted(shown)[-HISTORY:]),
             "The instruction goes before inputs like these, and should lead to their outputs.",
-            *map(task.brief.show, rng.sample(task.trainset, min(EXAMPLES, len(task.trainset)))),
-            task.brief.reminder,
+            *map(task.description.show, rng.sample(task.trainset, min(EXAMPLES, len(task.trainset)))),
+            task.description.reminder,
             "Write one short, general instruction that differs from those above and will score higher. "
             "Put it between <instruction> and </instruction>.",
         )

@@ -8,18 +8,18 @@ from typing import Any
 import dspy
 from dspy.teleprompt import Teleprompter
 
+from aps_dspy.base.errors import APSError
 from aps_dspy.baselines.proposer_adapter import ProposerAdapter
-from aps_dspy.errors import APSError
-from aps_dspy.method import Method
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.labelling.watch import unwatched, watched
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.outcomes.runner import Runner
-from aps_dspy.outcomes.watch import unwatched, watched
-from aps_dspy.program import PromptSelector
+from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.task import Task
+from aps_dspy.program.selector import PromptSelector
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.ledger import Stop
-from aps_dspy.student.prompting import own_instructions
-from aps_dspy.task import Task
+from aps_dspy.variants.applying import own_instructions
 
 TRIALS = 5  # The fewest candidates that a cap must let a peer score.
 WRITER_TOKENS = 1000  # Peers ask for summaries and long instructions.

@@ -6,10 +6,10 @@ import dspy
 from dspy.adapters import Prompt
 from dspy.lm15 import Message
 
+from aps_dspy.inputs.text import as_text
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.prompts.cleaning import without_chatter
-from aps_dspy.prompts.meta_prompts import paragraphs
-from aps_dspy.student import as_text
+from aps_dspy.proposers.cleaning import without_chatter
+from aps_dspy.proposers.meta_prompts import paragraphs
 
 
 class ProposerAdapter(PlainAdapter):

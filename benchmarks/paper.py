@@ -9,12 +9,12 @@ import dspy
 from tabulate import tabulate
 
 from aps_dspy import APS, Comparison, LinearEvaluator, TransformerEvaluator, baselines
+from aps_dspy.base.storage import digest
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.source import plain_student
 from aps_dspy.data import BENCHMARKS, load_benchmark
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.storage import digest
 
 TABLES = {
     "Table 2: voting": ["APS k=1", "APS k=3", "APS k=5", "APS k=10"],

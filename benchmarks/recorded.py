@@ -10,7 +10,7 @@ import numpy as np
 from dspy.lm15 import Message, Request, Response, Usage
 
 from aps_dspy import APS, Outcome, OutcomeTable, PlainAdapter, PromptSelector
-from aps_dspy.encoder import embed, remember
+from aps_dspy.inputs.encoder import embed, remember
 from benchmarks import read_lines
 
 CACHE = Path("build/embeddings")

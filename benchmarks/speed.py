@@ -15,7 +15,7 @@ import dspy
 import numpy as np
 
 from aps_dspy import APS, LinearEvaluator, Outcome, OutcomeTable, extract_number
-from aps_dspy.encoder import DEFAULT_ENCODER
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from benchmarks import RESULTS, publish
 from tests.fakes import PROMPTS, Engine, aps, exact, examples, lm_of, student
 from tests.server import Server

@@ -11,7 +11,7 @@ from aps_dspy.baselines.auto_cot import REASONING_TOKENS
 from aps_dspy.cli import demo
 from aps_dspy.data import synthetic_examples, synthetic_match
 from aps_dspy.models.local import DEFAULT_MODEL
-from aps_dspy.task import Task
+from aps_dspy.optimizer.task import Task
 from benchmarks import RESULTS
 
 

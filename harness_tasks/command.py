@@ -10,9 +10,9 @@ import lm_eval.models  # noqa: F401 (registering a model before the built-in one
 from lm_eval.__main__ import cli_evaluate
 from lm_eval.api.registry import register_model
 
+from aps_dspy.base.storage import StrPath
 from aps_dspy.harness_tasks import PATH
 from aps_dspy.harness_tasks.model import ProgramLM
-from aps_dspy.storage import StrPath
 
 
 @register_model("aps")

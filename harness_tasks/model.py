@@ -6,14 +6,14 @@ import dspy
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM, CacheHook
 
-from aps_dspy.answers.votes import Ballot
-from aps_dspy.errors import APSError
-from aps_dspy.evaluation import evaluate
+from aps_dspy.answers.reader import AnswerReader
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath
 from aps_dspy.harness_tasks import TASKS, functions
-from aps_dspy.program import PromptSelector
-from aps_dspy.storage import StrPath
-from aps_dspy.student import as_text
-from aps_dspy.student.inputs import input_names
+from aps_dspy.inputs.text import as_text
+from aps_dspy.program.answering import evaluate
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.student.signatures import input_names
 
 
 class ProgramLM(LM):
@@ -25,7 +25,7 @@ class ProgramLM(LM):
         super().__init__()
         self.program, self.run_dir, self.num_threads = program, run_dir, num_threads
         self.names = input_names(program)
-        self.ballot = program.selection.ballot if isinstance(program, PromptSelector) else Ballot()
+        self.reader = program.selection.reader if isinstance(program, PromptSelector) else AnswerReader()
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
         examples = [dspy.Example(**self._inputs(request)).with_inputs(*self.names) for request in requests]
@@ -33,7 +33,7 @@ class ProgramLM(LM):
         if spend.failed:
             hint = "Run again to retry just those." if self.run_dir else "Give a run_dir to keep the others."
             raise APSError(f"{spend.failed} requests failed, and lm-eval would score them as wrong. {hint}")
-        replies = [as_text(self.ballot.answer(cell.prediction)) for cell in cells]
+        replies = [as_text(self.reader.answer(cell.prediction)) for cell in cells]
         return [
             _until(reply, request.args[1].get("until"))
             for reply, request in zip(replies, requests, strict=True)

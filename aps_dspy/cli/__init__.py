@@ -10,7 +10,7 @@ from functools import cache
 from cyclopts import App, CycloptsError
 from dspy.utils.exceptions import DSPyError
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
 from aps_dspy.spending.faults import without_secrets
 
 app = App(

@@ -3,13 +3,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.cli.methods import method_named
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.settings import OptimizerFlags, Switch, say
 from aps_dspy.cli.source import NAMED, DataFlags, fields_of, metric_named, plain_student
 from aps_dspy.comparison import Comparison
-from aps_dspy.errors import APSError, require_count
-from aps_dspy.task import hold_out
+from aps_dspy.optimizer.task import hold_out
 
 
 def compare_command(

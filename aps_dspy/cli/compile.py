@@ -4,12 +4,12 @@ from typing import Annotated
 import dspy
 from cyclopts import Parameter
 
+from aps_dspy.base.errors import APSError
 from aps_dspy.cli.methods import method_named
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import Recipe
 from aps_dspy.cli.settings import OptimizerFlags, say
 from aps_dspy.cli.source import METRICS, DataFlags, fields_of, metric_named, plain_student
-from aps_dspy.errors import APSError
 
 
 def compile_command(

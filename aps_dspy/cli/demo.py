@@ -11,8 +11,8 @@ from aps_dspy.comparison import Comparison
 from aps_dspy.data import synthetic_examples, synthetic_match
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import DEFAULT_MODEL, local_lm
-from aps_dspy.optimizer import APS
-from aps_dspy.prompts.database import Database
+from aps_dspy.optimizer.aps import APS
+from aps_dspy.proposers.database import Database
 
 SOLVER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 REPLY_TOKENS = 20

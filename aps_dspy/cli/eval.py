@@ -4,11 +4,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from aps_dspy.base.errors import APSError
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import load
 from aps_dspy.cli.settings import answers_folder
 from aps_dspy.cli.source import DataFlags
-from aps_dspy.errors import APSError
 
 
 def eval_command(

@@ -7,10 +7,10 @@ from typing import Any
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy import baselines
+from aps_dspy.base.errors import APSError
 from aps_dspy.cli.source import imported
-from aps_dspy.errors import APSError
-from aps_dspy.method import Method
-from aps_dspy.optimizer import APS
+from aps_dspy.optimizer.aps import APS
+from aps_dspy.optimizer.method import Method
 
 METHODS: dict[str, Callable[..., Method]] = {
     "aps": APS,

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import dspy
 from cyclopts import Parameter
-from dspy.clients.backend_selection import resolve
 from dspy.lm15 import UnknownModelError
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import resolve
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import DEFAULT_MAX_TOKENS, DEFAULT_MODEL, local_lm
 from aps_dspy.spending.prices import Prices

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.values import Frozen
 from aps_dspy.cli.model import AdapterName, ModelFlags
 from aps_dspy.cli.source import METRICS, DataFlags, plain_student
 from aps_dspy.data import Columns
-from aps_dspy.errors import APSError
-from aps_dspy.evaluators import Frozen
-from aps_dspy.program import PromptSelector
-from aps_dspy.saving import SavedSelector
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.program.state import SavedSelector
 
 
 class Recipe(Frozen):

@@ -7,18 +7,18 @@ import dspy
 from cyclopts import Parameter
 
 from aps_dspy.answers.metrics import folded_text
-from aps_dspy.answers.votes import Ballot
+from aps_dspy.answers.reader import AnswerReader
+from aps_dspy.base.errors import APSError, require_count
+from aps_dspy.base.storage import write_text
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import load, typed_inputs
 from aps_dspy.cli.settings import answers_folder, say
 from aps_dspy.cli.source import DataFlags, metric_named
 from aps_dspy.data.export import csv_text
-from aps_dspy.errors import APSError, require_count
-from aps_dspy.evaluation import evaluate
-from aps_dspy.outcomes.cell import Cell
-from aps_dspy.storage import write_text
-from aps_dspy.student import as_text, input_text, inputs_of
-from aps_dspy.student.inputs import input_names
+from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.labelling.cell import Cell
+from aps_dspy.program.answering import evaluate
+from aps_dspy.student.signatures import input_names
 
 
 def run_command(
@@ -76,7 +76,7 @@ def run_command(
         )
 
     rows = [
-        _row(example, cell, selector.selection.ballot, scored=bool(metric))
+        _row(example, cell, selector.selection.reader, scored=bool(metric))
         for example, cell in zip(examples, cells, strict=False)
     ]
     lines = "".join(json.dumps(row) + "\n" for row in rows)
@@ -93,11 +93,11 @@ def run_command(
         raise APSError(f"{len(examples) - len(scores)} of {len(examples)} inputs have no answer: {reason}.")
 
 
-def _row(example: dspy.Example, cell: Cell, ballot: Ballot, scored: bool) -> dict[str, Any]:
-    as_typed = ballot.extractor in (None, folded_text)  # A vote's key would turn 007 into 7.
+def _row(example: dspy.Example, cell: Cell, reader: AnswerReader, scored: bool) -> dict[str, Any]:
+    as_typed = reader.extractor in (None, folded_text)  # A vote's key would turn 007 into 7.
     return {
         "input": input_text(inputs_of(example)),
-        "answer": (as_text(ballot.answer(cell.prediction)) or None) if as_typed else cell.outcome.answer,
+        "answer": (as_text(reader.answer(cell.prediction)) or None) if as_typed else cell.outcome.answer,
         "reply": cell.reply,
         "prompt": cell.prompt,
         "calls": cell.outcome.calls,

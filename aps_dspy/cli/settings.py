@@ -9,8 +9,8 @@ from cyclopts import Parameter
 
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.data.tables import read_text
+from aps_dspy.labelling.cell import Metric
 from aps_dspy.models.local import DEFAULT_MAX_TOKENS
-from aps_dspy.outcomes.cell import Metric
 
 Switch = Annotated[bool, Parameter(negative=())]
 RUNS = Path("aps-runs")

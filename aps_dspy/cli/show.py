@@ -2,10 +2,10 @@ from pathlib import Path
 
 from aps_dspy.cli.recipe import Recipe, typed_inputs
 from aps_dspy.cli.source import DataFlags
-from aps_dspy.program import PromptSelector
-from aps_dspy.saving import SavedSelector
-from aps_dspy.student import input_text
-from aps_dspy.student.inputs import input_names
+from aps_dspy.inputs.text import input_text
+from aps_dspy.program.selector import PromptSelector
+from aps_dspy.program.state import SavedSelector
+from aps_dspy.student.signatures import input_names
 
 
 def show_command(file: Path, text: str | None = None, /, *, program: str | None = None) -> None:

@@ -12,11 +12,11 @@ import dspy
 from cyclopts import Parameter
 
 from aps_dspy.answers import choice_match, extract_choice, number_match, text_match
+from aps_dspy.base.errors import APSError
 from aps_dspy.data import BENCHMARKS, Columns, load_benchmark, synthetic_examples, synthetic_match
 from aps_dspy.data.files import read_examples
-from aps_dspy.errors import APSError
-from aps_dspy.outcomes.cell import Metric
-from aps_dspy.student.inputs import input_names, signatures
+from aps_dspy.labelling.cell import Metric
+from aps_dspy.student.signatures import input_names, signatures
 
 METRICS: dict[str, Metric] = {
     "number": number_match,

@@ -8,26 +8,26 @@ from typing import Any
 
 import dspy
 
+from aps_dspy.base.errors import APSError, check_dollar_cap
+from aps_dspy.base.storage import StrPath
 from aps_dspy.comparison.provenance import data_record, described, program_record, versions
 from aps_dspy.comparison.records import HeatMap, Item, Trial
 from aps_dspy.comparison.results import Results
-from aps_dspy.encoder import clip
-from aps_dspy.errors import APSError, check_dollar_cap
-from aps_dspy.evaluation import evaluate
 from aps_dspy.evaluators.fixed import fill
-from aps_dspy.method import Examples, Method
-from aps_dspy.optimizer import APS
-from aps_dspy.outcomes.cell import Metric
+from aps_dspy.inputs.clusters import cluster, cluster_count
+from aps_dspy.inputs.encoder import clip
+from aps_dspy.inputs.text import as_text, input_id, input_text, inputs_of
+from aps_dspy.labelling.cell import Metric
+from aps_dspy.optimizer.aps import APS
+from aps_dspy.optimizer.method import Examples, Method
+from aps_dspy.optimizer.task import checked
 from aps_dspy.outcomes.recorded import Recorded
 from aps_dspy.outcomes.table import worst_score
-from aps_dspy.program import PromptSelector
-from aps_dspy.prompts.clusters import cluster, cluster_count
+from aps_dspy.program.answering import evaluate
+from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import Ledger
-from aps_dspy.storage import StrPath
-from aps_dspy.student import as_text, input_id, input_text, inputs_of
-from aps_dspy.student.prompting import own_instructions
-from aps_dspy.task import checked
+from aps_dspy.variants.applying import own_instructions
 
 MAX_TEXT = 4000
 HEAT_MAP_CLUSTERS = 8

@@ -9,8 +9,8 @@ from typing import Any
 import dspy
 from dspy.teleprompt import Teleprompter
 
-from aps_dspy.storage import digest
-from aps_dspy.student.prompting import own_instructions
+from aps_dspy.base.storage import digest
+from aps_dspy.variants.applying import own_instructions
 
 LIBRARIES = (
     "aps-dspy",

@@ -1,8 +1,8 @@
 """The parts of a stored comparison."""
 
-from aps_dspy.evaluators import Frozen
+from aps_dspy.base.values import Frozen
 from aps_dspy.outcomes.table import Outcome
-from aps_dspy.report import Spend
+from aps_dspy.spending.spend import Spend
 
 
 class Item(Frozen):

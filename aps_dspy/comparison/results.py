@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from aps_dspy.base.storage import StrPath, Versioned, write_text
+from aps_dspy.base.values import Floats
 from aps_dspy.comparison import tables
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.statistics import Difference, Summary, differences, item_scores, summarise
-from aps_dspy.evaluators.base import Floats
 from aps_dspy.report.intervals import score_text
-from aps_dspy.storage import StrPath, Versioned, write_text
 
 LEFT_OUT = "(left out)"
 

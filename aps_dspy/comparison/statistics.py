@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aps_dspy.base.values import Floats
 from aps_dspy.comparison.records import Trial
-from aps_dspy.evaluators.base import Floats
 from aps_dspy.outcomes.table import Status
 from aps_dspy.report import Interval, mean_interval, paired_gain
 

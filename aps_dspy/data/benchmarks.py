@@ -9,8 +9,8 @@ from typing import Any
 import dspy
 
 from aps_dspy.answers import choice_match, number_match
+from aps_dspy.base.errors import APSError
 from aps_dspy.data.tables import read_table
-from aps_dspy.errors import APSError
 
 Row = dict[str, Any]
 

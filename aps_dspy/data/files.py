@@ -10,9 +10,9 @@ from typing import Any
 
 import dspy
 
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath
 from aps_dspy.data.tables import plain_name, read_table
-from aps_dspy.errors import APSError
-from aps_dspy.storage import StrPath
 
 QUESTION_NAMES = ("question", "questions", "input", "instruction", "prompt", "query", "problem", "text")
 ANSWER_NAMES = ("answer", "answers", "output", "target", "label", "gold", "final_ans", "correct", "expected")

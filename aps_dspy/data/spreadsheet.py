@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
 
 PADDED = re.compile(r"(0+)(?:\.(0+))?%?")  # Formats such as 000, 0.00 and 0%.
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import webencodings
 
+from aps_dspy.base.errors import APSError
 from aps_dspy.data.spreadsheet import sheet_rows
-from aps_dspy.errors import APSError
 
 MAX_FILE_BYTES = 500_000_000  # After decompression, for xlsx and Parquet.
 MAX_FIELD_CHARACTERS = 1_000_000

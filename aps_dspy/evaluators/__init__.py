@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from aps_dspy.evaluators.base import Evaluator, Frozen, Learned, Matrix, Scorer
+from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, RandomScorer
 from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
 from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
@@ -20,11 +20,9 @@ __all__ = [
     "Evaluator",
     "FixedEvaluator",
     "FixedScorer",
-    "Frozen",
     "Learned",
     "LinearEvaluator",
     "LinearScorer",
-    "Matrix",
     "RandomScorer",
     "Scorer",
     "TransformerEvaluator",

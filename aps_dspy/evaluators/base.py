@@ -1,26 +1,14 @@
 """The interface between an outcome table and a ranking of prompts."""
 
 from abc import ABC, abstractmethod
-from base64 import b64encode
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import Base64Bytes, BaseModel, ConfigDict, model_validator
-
+from aps_dspy.base.values import Floats, Frozen
 from aps_dspy.outcomes.table import OutcomeTable
 
 if TYPE_CHECKING:
     from aps_dspy.evaluators import AnyScorer
-
-Floats = NDArray[np.float64]
-
-
-class Frozen(BaseModel):
-    """A fitted value: it never changes, and comes back from JSON exactly."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Scorer(Frozen, ABC):
@@ -62,24 +50,3 @@ class Evaluator(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise if `fit` could not run, before any call is paid for."""
-
-
-class Matrix(Frozen):
-    """A float32 matrix that is saved as base64."""
-
-    shape: tuple[int, int]
-    data: Base64Bytes
-
-    @classmethod
-    def of(cls, values: Floats) -> Self:
-        return cls(shape=values.shape, data=b64encode(values.astype("<f4").tobytes()))
-
-    @property
-    def array(self) -> NDArray[np.float32]:
-        return np.frombuffer(self.data, dtype="<f4").reshape(self.shape)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not np.isfinite(self.array).all():
-            raise ValueError("weights must be finite")
-        return self

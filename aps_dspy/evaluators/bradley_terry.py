@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from aps_dspy.evaluators.base import Floats
+from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.preferences import preference_pairs
 from aps_dspy.evaluators.ridge import Basis, Fit
 

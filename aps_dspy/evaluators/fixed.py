@@ -7,7 +7,8 @@ from zlib import crc32
 
 import numpy as np
 
-from aps_dspy.evaluators.base import Evaluator, Floats, Scorer
+from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.base import Evaluator, Scorer
 from aps_dspy.evaluators.preferences import informative
 from aps_dspy.outcomes.table import OutcomeTable
 

@@ -11,13 +11,14 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from aps_dspy.encoder import DEFAULT_ENCODER, embed
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.values import Floats, Matrix
 from aps_dspy.evaluators import bradley_terry, ridge
-from aps_dspy.evaluators.base import Evaluator, Floats, Learned, Matrix, Scorer
-from aps_dspy.evaluators.features import Kind, features
+from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, fill
 from aps_dspy.evaluators.preferences import informative
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER, embed
+from aps_dspy.inputs.features import Kind, features
 from aps_dspy.outcomes.table import OutcomeTable
 
 FEATURES: dict[str, tuple[Kind, ...]] = {

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from aps_dspy.evaluators.base import Floats
+from aps_dspy.base.values import Floats
 
 
 def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from aps_dspy.evaluators.base import Floats
-from aps_dspy.evaluators.features import Kind
+from aps_dspy.base.values import Floats
+from aps_dspy.inputs.features import Kind
 
 SHRINKAGES = (0.3, 1, 3, 10, 30, 100, 300)
 

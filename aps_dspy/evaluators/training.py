@@ -15,9 +15,9 @@ from transformers import (
     set_seed,
 )
 
-from aps_dspy.encoder import clip
-from aps_dspy.evaluators.base import Floats
+from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.preferences import preference_pairs
+from aps_dspy.inputs.encoder import clip
 from aps_dspy.outcomes.table import OutcomeTable
 
 if TYPE_CHECKING:

@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from aps_dspy.errors import APSError
-from aps_dspy.evaluators.base import Evaluator, Floats, Scorer
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath
+from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.base import Evaluator, Scorer
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
 from aps_dspy.evaluators.preferences import informative
 from aps_dspy.evaluators.weights import folder_hash, store
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.storage import StrPath
 
 _scoring = threading.Lock()  # A fast tokenizer can't be shared between threads.
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import dspy
 from dspy.adapters import Prompt
-from dspy.adapters.base import user_message
-from dspy.adapters.utils import parse_value
 from dspy.lm15 import Message, TextPart
 from dspy.utils.exceptions import AdapterParseError
 
-from aps_dspy.errors import APSError
-from aps_dspy.student import as_text
-from aps_dspy.student.prompting import own_instructions
+from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import parse_value, user_message
+from aps_dspy.inputs.text import as_text
+from aps_dspy.variants.applying import own_instructions
 
 
 class PlainAdapter(dspy.Adapter):

@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 from dspy.lm15 import Config, ContextLengthError, Message, Request, Response, Usage
 
-from aps_dspy.encoder import quiet_loading
+from aps_dspy.inputs.encoder import quiet_loading
 from aps_dspy.spending.prices import parts_text
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -1,1 +1,1 @@
-"""Step 2's data: the table of what each prompt did on each input, and the runner that fills it."""
+"""The outcome table, as plain data."""

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import ClassVar, Self
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath, Versioned
 from aps_dspy.outcomes.table import Outcome, OutcomeTable
-from aps_dspy.storage import StrPath, Versioned
 
 FILE_NAME = "outcomes.json"
 

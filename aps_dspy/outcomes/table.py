@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
 
 
 class Status(StrEnum):

@@ -4,6 +4,5 @@ from aps_dspy.report.assess import assess
 from aps_dspy.report.assessment import Assessment, Result
 from aps_dspy.report.intervals import Interval, mean_interval, paired_gain
 from aps_dspy.report.report import Report
-from aps_dspy.report.spend import Spend
 
-__all__ = ["Assessment", "Interval", "Report", "Result", "Spend", "assess", "mean_interval", "paired_gain"]
+__all__ = ["Assessment", "Interval", "Report", "Result", "assess", "mean_interval", "paired_gain"]

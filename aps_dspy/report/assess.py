@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from aps_dspy.base.values import Floats
 from aps_dspy.evaluators import informative
-from aps_dspy.evaluators.base import Floats
 from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report.assessment import Alternative, Assessment, Result
 from aps_dspy.report.intervals import mean_interval, paired_gain
-from aps_dspy.selection import Policy, Poll, Strategy, replay
+from aps_dspy.selection import Cascade, Policy, Strategy, replay
 from aps_dspy.selection.majority import Majority
 
 FOLDS = 5
@@ -123,12 +123,12 @@ def _score(
     columns = {"best_fixed": best_fixed(train)} | (
         {"original": train.prompts.index("")} if "" in train.prompts else {}
     )
-    polls: dict[str | Strategy, list[Poll]] = {
-        name: [Poll([column], [0], Majority()) for _ in test.inputs] for name, column in columns.items()
+    cascades: dict[str | Strategy, list[Cascade]] = {
+        name: [Cascade([column], [0], Majority()) for _ in test.inputs] for name, column in columns.items()
     }
-    polls |= {name: policy.polls(test.inputs) for name, policy in policies.items()}
+    cascades |= {name: policy.cascades(test.inputs) for name, policy in policies.items()}
     groups = _groups(test)
-    for name, votes in polls.items():
+    for name, votes in cascades.items():
         # Repeats are averaged: counted apart, they would make the interval too narrow.
         runs[name].append(
             np.array([np.bincount(groups, part) / np.bincount(groups) for part in replay(votes, test)])

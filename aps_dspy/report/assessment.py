@@ -1,6 +1,6 @@
 """Out-of-sample results, and what may be said about them."""
 
-from aps_dspy.evaluators import Frozen
+from aps_dspy.base.values import Frozen
 from aps_dspy.report.intervals import Interval, score_text
 
 UNCLEAR = "shows no significant difference from"

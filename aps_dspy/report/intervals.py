@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aps_dspy.evaluators.base import Floats, Frozen
+from aps_dspy.base.values import Floats, Frozen
 
 Z = 1.959964
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from aps_dspy.evaluators import Frozen
+from aps_dspy.base.values import Frozen
 from aps_dspy.report.assessment import Assessment, Result
-from aps_dspy.report.spend import Spend
+from aps_dspy.spending.spend import Spend
 
 
 class Report(Frozen):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from aps_dspy.evaluators.base import Floats
+from aps_dspy.base.values import Floats
 from aps_dspy.selection.majority import Answers
 from aps_dspy.selection.trust import Terms, Trust, evidence, form, state
 

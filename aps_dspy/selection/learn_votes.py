@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from aps_dspy.evaluators import Matrix
-from aps_dspy.evaluators.base import Floats
+from aps_dspy.base.values import Floats, Matrix
 from aps_dspy.evaluators.fixed import fill
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.learn_trust import CALL_PRICE, learn_trust
@@ -31,14 +30,19 @@ def with_order(policy: Policy, table: OutcomeTable) -> Policy:
 
 def with_trust(policy: Policy, table: OutcomeTable, held_out: Floats) -> Policy:
     """The learned rule, if it earns more for its calls than the policy's own."""
-    polls = policy.polls_on(held_out)
-    answers = [[row[prompt] for prompt in poll.order] for poll, row in zip(polls, table.answers, strict=True)]
+    cascades = policy.cascades_on(held_out)
+    answers = [
+        [row[prompt] for prompt in cascade.order]
+        for cascade, row in zip(cascades, table.answers, strict=True)
+    ]
     if sum(len(set(votes) - {None}) > 1 for votes in answers) < MIN_DISAGREEMENTS:
         return policy
     scores = fill(table.scores)
     low, span = scores.min(), np.ptp(scores)
-    quality = np.take_along_axis((scores - low) / span, np.array([poll.order for poll in polls]), axis=1)
-    rule = learn_trust(answers, np.array([poll.scores for poll in polls]) / span, quality)
+    quality = np.take_along_axis(
+        (scores - low) / span, np.array([cascade.order for cascade in cascades]), axis=1
+    )
+    rule = learn_trust(answers, np.array([cascade.scores for cascade in cascades]) / span, quality)
     weights = (
         *rule.weights[:4],
         rule.weights[4] / span,
@@ -47,9 +51,9 @@ def with_trust(policy: Policy, table: OutcomeTable, held_out: Floats) -> Policy:
     learned = policy.model_copy(update={"rule": rule.model_copy(update={"weights": weights})})
 
     def earnings(candidate: Policy) -> float:
-        polls = candidate.polls_on(held_out)
-        earned = np.nanmean(replay(polls, table).scores) / span
-        return float(earned - CALL_PRICE * np.mean([len(poll.answers) for poll in polls]))
+        cascades = candidate.cascades_on(held_out)
+        earned = np.nanmean(replay(cascades, table).scores) / span
+        return float(earned - CALL_PRICE * np.mean([len(cascade.answers) for cascade in cascades]))
 
     return max(policy, learned, key=earnings)
 
@@ -57,7 +61,7 @@ def with_trust(policy: Policy, table: OutcomeTable, held_out: Floats) -> Policy:
 def votes_hurt(policy: Policy, table: OutcomeTable, held_out: Floats) -> bool:
     """Whether the vote loses to its first prompt by a standard error, as when a specialist is outvoted."""
     first = table.scores[np.arange(len(held_out)), held_out.argmax(axis=1)]
-    gains = np.nan_to_num(replay(policy.polls_on(held_out), table).scores - first)
+    gains = np.nan_to_num(replay(policy.cascades_on(held_out), table).scores - first)
     return bool(gains.sum() < -np.linalg.norm(gains))
 
 

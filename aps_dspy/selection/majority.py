@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from aps_dspy.evaluators import Frozen
+from aps_dspy.base.values import Frozen
 
 Answers = Sequence[str | None]  # In the order asked. None abstains.
 

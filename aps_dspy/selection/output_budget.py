@@ -4,12 +4,12 @@ from bisect import bisect_left
 
 import numpy as np
 
-from aps_dspy.encoder import DEFAULT_ENCODER
+from aps_dspy.base.values import Floats
 from aps_dspy.evaluators import FixedScorer, Learned, LinearScorer, ridge
-from aps_dspy.evaluators.base import Floats
-from aps_dspy.evaluators.features import features
 from aps_dspy.evaluators.fixed import best_fixed, fill
 from aps_dspy.evaluators.linear import MIN_INPUTS, merge_repeats
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER
+from aps_dspy.inputs.features import features
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.replay import replay
@@ -44,7 +44,7 @@ def within_budget(
         if k == 1:
             chosen = np.arange(len(values)), values.argmax(axis=1)
             return np.nanmean(table.scores[chosen]), tokens[chosen].mean() / full
-        runs = replay(policy.model_copy(update={"k": k}).polls_on(values), table)
+        runs = replay(policy.model_copy(update={"k": k}).cascades_on(values), table)
         return float(np.nanmean(runs.scores)), runs.output_tokens.mean() / full
 
     typical = (np.ptp(scores) or 1) / full

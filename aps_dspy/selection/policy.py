@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
-from aps_dspy.evaluators import AnyScorer, FixedScorer, Frozen, Matrix
-from aps_dspy.evaluators.base import Floats
+from aps_dspy.base.values import Floats, Frozen, Matrix
+from aps_dspy.evaluators import AnyScorer, FixedScorer
+from aps_dspy.selection.cascade import Cascade
 from aps_dspy.selection.majority import Majority
-from aps_dspy.selection.poll import Poll
 from aps_dspy.selection.trust import Trust
 
 
@@ -43,20 +43,20 @@ class Policy(Frozen):
         order, values = self.order(self.values([text]), len(self.prompts))
         return [Ranked(self.prompts[j], value) for j, value in zip(order[0], values[0].tolist(), strict=True)]
 
-    def poll(self, text: str) -> Poll:
-        return self.polls([text])[0]
+    def cascade(self, text: str) -> Cascade:
+        return self.cascades([text])[0]
 
-    def polls(self, texts: Sequence[str]) -> list[Poll]:
-        return self.polls_on(self.values(texts))
+    def cascades(self, texts: Sequence[str]) -> list[Cascade]:
+        return self.cascades_on(self.values(texts))
 
     def values(self, texts: Sequence[str]) -> Floats:
         scores = self.scorer.score(texts)
         return scores - self.token_price * self.lengths.score(texts).clip(0) if self.lengths else scores
 
-    def polls_on(self, values: Floats) -> list[Poll]:
+    def cascades_on(self, values: Floats) -> list[Cascade]:
         order = self.order(values, self.k)[0]
         centred = np.take_along_axis(values - values.mean(axis=1, keepdims=True), order, axis=1)
-        return [Poll(*pair, self.rule) for pair in zip(order.tolist(), centred.tolist(), strict=True)]
+        return [Cascade(*pair, self.rule) for pair in zip(order.tolist(), centred.tolist(), strict=True)]
 
     def order(self, values: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
         """Best first. With `overlap`, a prompt is marked down for erring as those before it do."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
 from aps_dspy.evaluators import Evaluator, FixedEvaluator, Learned, informative
 from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.outcomes.table import OutcomeTable

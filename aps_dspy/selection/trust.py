@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import mul
 from typing import Literal
 
-from aps_dspy.evaluators import Frozen
+from aps_dspy.base.values import Frozen
 from aps_dspy.selection.majority import Answers
 
 Terms = tuple[float, float, float, float, float, float]

@@ -10,12 +10,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 import openai
-from dspy.clients.backend_selection import resolve
-from dspy.clients.lm15_boundary import request_kwargs
 from dspy.lm15 import LM15Error, Request, Response, response_from_openai_chat
 from tqdm.auto import tqdm
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import request_kwargs, resolve
 from aps_dspy.spending.faults import without_secrets
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.metered import Metered

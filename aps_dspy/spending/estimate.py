@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from aps_dspy.report.spend import money
 from aps_dspy.spending.prices import Price
+from aps_dspy.spending.spend import money
 
 ASSUMED_REPLY_TOKENS = 300
 

@@ -10,13 +10,13 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-from dspy._vendor.lm15.serde import response_from_dict, response_to_dict
 from dspy.lm15 import Response
 from filelock import FileLock, Timeout
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath, check_format, write_text
+from aps_dspy.dspy_internals import response_from_dict, response_to_dict
 from aps_dspy.spending.ledger import Charge
-from aps_dspy.storage import StrPath, check_format, write_text
 
 FORMAT, VERSION = "aps-journal", 1
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from aps_dspy.report.spend import Spend
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Spend
 
 
 class Stop(BaseException):

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 import dspy
-from dspy._vendor.lm15.serde import request_to_dict
 from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import ContextWindowExceededError, LMError
 
-from aps_dspy.errors import APSError
+from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import request_to_dict
 from aps_dspy.spending.faults import without_secrets
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.ledger import CapReached, Charge, Ledger, Stop

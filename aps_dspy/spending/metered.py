@@ -5,10 +5,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import dspy
-from dspy.clients.call_result import CallResult
-from dspy.clients.requests import CLIENT_KEYS, build_request
 from dspy.lm15 import Request, Response
 from dspy.utils.callback import BaseCallback
+
+from aps_dspy.dspy_internals import CLIENT_KEYS, CallResult, build_request
 
 if TYPE_CHECKING:
     from aps_dspy.spending.meter import Meter

@@ -5,9 +5,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import dspy
-from dspy.clients.backend_selection import resolve
-from dspy.clients.model_metadata import model_info, rate
 from dspy.lm15 import Request, UnknownModelError
+
+from aps_dspy.dspy_internals import model_info, rate, resolve
 
 BATCH_DISCOUNT = 0.5
 CHARACTERS_PER_TOKEN = 4

@@ -6,8 +6,8 @@ from typing import Any
 
 import dspy
 
+from aps_dspy.base.storage import digest
 from aps_dspy.spending.ledger import Charge
-from aps_dspy.storage import digest
 
 
 @dataclass

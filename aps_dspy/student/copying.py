@@ -6,7 +6,8 @@ from types import MethodType
 from typing import Any, TypeVar, get_args
 
 import dspy
-from dspy.predict.parameter import Parameter
+
+from aps_dspy.dspy_internals import Parameter
 
 Program = TypeVar("Program", bound=dspy.Module)
 

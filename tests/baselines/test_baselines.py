@@ -7,7 +7,7 @@ from dspy.lm15 import ContextLengthError
 
 from aps_dspy import APSError, PlainAdapter, PromptSelector, number_match
 from aps_dspy import baselines as b
-from aps_dspy.evaluation import evaluate
+from aps_dspy.program.answering import evaluate
 from tests.fakes import (
     ADD,
     MULTIPLY,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from aps_dspy.cli.model import ModelFlags
-from aps_dspy.encoder import DEFAULT_ENCODER
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from benchmarks import paper
 from benchmarks.recorded import Recording
 from benchmarks.replay import against_best_fixed

@@ -12,7 +12,7 @@ from selenium.webdriver.common.by import By
 from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results, TransformerEvaluator
 from aps_dspy.baselines import OPRO, FixedPrompt, NaivePrompt, Original, Peer
 from aps_dspy.comparison.records import Item, Trial
-from aps_dspy.report import Spend
+from aps_dspy.spending.spend import Spend
 from tests.fakes import ADD, PROMPTS, aps, exact, examples, solve, student
 from tests.server import KEY
 

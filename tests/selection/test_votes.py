@@ -12,11 +12,11 @@ from aps_dspy.selection import Policy, Strategy, replay
 WORDS = LinearEvaluator(features="words")
 
 
-def drive(poll, answers):
-    while batch := poll.next():
+def drive(cascade, answers):
+    while batch := cascade.next():
         for prompt in batch:
-            poll.record(prompt, answers[prompt])
-    return poll
+            cascade.record(prompt, answers[prompt])
+    return cascade
 
 
 def mode(answers):
@@ -26,9 +26,9 @@ def mode(answers):
 
 @given(st.lists(st.sampled_from(["a", "b", "c", None]), min_size=1, max_size=6))
 def test_stopping_early_keeps_the_papers_answer_and_asks_nothing_needless(answers):
-    poll = drive(Policy.fixed(list(map(str, range(len(answers)))), k=len(answers)).poll(""), answers)
-    assert answers[poll.winner] == mode(answers)
-    fewer = answers[: len(poll.answers) - 1]
+    cascade = drive(Policy.fixed(list(map(str, range(len(answers)))), k=len(answers)).cascade(""), answers)
+    assert answers[cascade.winner] == mode(answers)
+    fewer = answers[: len(cascade.answers) - 1]
     assert len({mode([*fewer, *rest]) for rest in product("abcd", repeat=len(answers) - len(fewer))}) > 1
 
 
@@ -52,7 +52,7 @@ def learned():
 
 def test_the_learned_vote_beats_the_papers_with_fewer_calls(learned):
     test, paper = simulated(500, seed=1), Strategy(WORDS, k=5, voting="majority").fit(simulated(400, seed=0))
-    ours, theirs = (replay(policy.polls(test.inputs), test) for policy in (learned, paper))
+    ours, theirs = (replay(policy.cascades(test.inputs), test) for policy in (learned, paper))
     assert ours.scores.mean() > theirs.scores.mean() + 0.05 and ours.calls.mean() < theirs.calls.mean() - 1
 
 
@@ -64,8 +64,8 @@ def test_a_prompt_that_repeats_anothers_mistakes_is_asked_later(learned):
 def test_votes_sent_together_are_those_that_asking_one_by_one_would_need(learned):
     test = simulated(100, seed=2)
     together = [
-        len(drive(learned.poll(text), row).answers)
+        len(drive(learned.cascade(text), row).answers)
         for text, row in zip(test.inputs, test.answers, strict=True)
     ]
-    assert together == replay(learned.polls(test.inputs), test).calls.tolist()
+    assert together == replay(learned.cascades(test.inputs), test).calls.tolist()
     assert Policy.model_validate_json(learned.model_dump_json()) == learned

@@ -1,0 +1,1 @@
+"""Errors, frozen values and versioned files."""

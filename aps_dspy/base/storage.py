@@ -1,0 +1,104 @@
+"""Versioned JSON files that are never left half written."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from aps_dspy.base.errors import APSError
+
+StrPath = str | os.PathLike[str]
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class Versioned(BaseModel):
+    """A stored value. Its JSON starts with the format's name and version.
+
+    To change a format, add a function to `MIGRATIONS` that turns the JSON of the last version into the new.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+    FORMAT: ClassVar[str]
+    MIGRATIONS: ClassVar[Sequence[Migration]] = ()  # The first takes version 1 to version 2.
+
+    @classmethod
+    def version(cls) -> int:
+        return len(cls.MIGRATIONS) + 1
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": self.FORMAT, "version": self.version(), **self.model_dump(mode="json")}
+
+    @classmethod
+    def from_json(cls, stored: Any, source: object = "The file") -> Self:
+        check_format(stored, cls.FORMAT, cls.version(), source)
+        content = {name: value for name, value in stored.items() if name not in ("format", "version")}
+        try:
+            for migrate in cls.MIGRATIONS[stored["version"] - 1 :]:
+                content = migrate(deepcopy(content))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise APSError(f"{source} is damaged: {error!r}.") from None
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or "its content"
+            raise APSError(f"{source} is damaged at {where}: {first['msg']}.") from None
+
+    def save(self, path: StrPath) -> None:
+        write_text(path, json.dumps(self.to_json(), separators=(",", ":")) + "\n")
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        return cls.from_json(read_json(path), path)
+
+
+def check_format(stored: Any, name: str, version: int, source: object) -> None:
+    if not isinstance(stored, Mapping) or stored.get("format") != name:
+        raise APSError(f"{source} is not in the {name} format, or is damaged.")
+    if type(stored.get("version")) is not int or not 1 <= stored["version"] <= version:
+        raise APSError(
+            f"{source} has format version {stored.get('version')!r} and this release reads up to "
+            f"{version}. If a newer release wrote it, upgrade aps-dspy."
+        )
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise APSError(f"{path} is damaged or is not JSON: {error}.") from None
+
+
+def write_text(path: StrPath, text: str) -> None:
+    """Replace the file in one step, so that a crash or a full disk leaves the old one whole."""
+    target = Path(path).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def digest(*parts: Any) -> str:
+    """A name for some values that is the same in every process."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_stable).encode()).hexdigest()[:32]
+
+
+def _stable(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(digest, value))
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

@@ -1,0 +1,37 @@
+"""Every import from DSPy that its documentation doesn't promise.
+
+These have moved within a patch release, so the rest of the package takes them from here alone.
+"""
+
+from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy.adapters.base import user_message
+from dspy.adapters.utils import parse_value
+from dspy.clients.backend_selection import resolve
+from dspy.clients.call_result import CallResult, response_text
+from dspy.clients.lm15_boundary import request_kwargs
+from dspy.clients.model_metadata import model_info, rate
+from dspy.clients.requests import CLIENT_KEYS, build_request
+from dspy.predict.parameter import Parameter
+from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
+from dspy.utils.json_utils import dumps
+from dspy.utils.saving import get_dependency_versions
+
+__all__ = [
+    "CLIENT_KEYS",
+    "CallResult",
+    "InstructionProposer",
+    "Parameter",
+    "build_request",
+    "dumps",
+    "get_dependency_versions",
+    "model_info",
+    "parse_value",
+    "rate",
+    "request_kwargs",
+    "request_to_dict",
+    "resolve",
+    "response_from_dict",
+    "response_text",
+    "response_to_dict",
+    "user_message",
+]

@@ -1,0 +1,1 @@
+"""An input as selection sees it: its text, its features, and which inputs are alike."""

@@ -1,0 +1,57 @@
+"""The text of an input, as clustering and the evaluators read it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, is_dataclass
+from datetime import date
+from enum import Enum
+from numbers import Number
+from typing import Any
+
+import dspy
+from pydantic import BaseModel
+
+from aps_dspy.base.storage import digest
+
+CALL_OPTIONS = {"config", "demos", "lm", "max_iters", "signature"}  # DSPy takes these beside the inputs.
+
+
+def inputs_of(example: dspy.Example) -> dict[str, Any]:
+    return dict(example.inputs().items())
+
+
+def input_id(example: dspy.Example) -> str:
+    """The same for examples that repeat an input."""
+    return digest({name: v.strip() if isinstance(v, str) else v for name, v in inputs_of(example).items()})
+
+
+def input_text(inputs: Mapping[str, Any]) -> str:
+    """The readable values in the order of their names, so that the order of arguments doesn't matter."""
+    return as_text([inputs[name] for name in sorted(inputs) if name not in CALL_OPTIONS])
+
+
+def as_text(value: Any) -> str:
+    """Text, numbers and containers of them, one a line. Media and unknown objects add nothing."""
+    return "\n".join(_lines(value)).strip()
+
+
+def _lines(value: Any) -> Iterator[str]:
+    if isinstance(value, Enum):
+        yield from _lines(value.value)
+    elif isinstance(value, str):
+        if not (value.startswith("data:") and ";base64," in value[:200]):
+            yield value
+    elif isinstance(value, Number | date | dspy.Code | dspy.Reasoning):
+        yield str(value)
+    elif isinstance(value, dspy.History):
+        yield from _lines(value.messages)
+    elif isinstance(value, Mapping | dspy.Example):
+        yield from (f"{key}: {text}" for key, item in value.items() if (text := as_text(item)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _lines(item)
+    elif isinstance(value, set | frozenset):
+        yield from sorted(map(as_text, value))
+    elif isinstance(value, BaseModel) and not isinstance(value, dspy.Type):
+        yield from _lines(dict(value))
+    elif is_dataclass(value) and not isinstance(value, type):
+        yield from _lines(asdict(value))

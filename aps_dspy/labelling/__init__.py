@@ -1,0 +1,1 @@
+"""Running variants on inputs, to fill an outcome table."""

@@ -1,0 +1,1 @@
+"""`APS`, and the base that it shares with the baselines."""

@@ -1,0 +1,1 @@
+"""The compiled program, its run on one input, and its file."""

@@ -1,0 +1,1 @@
+"""A variant is one way to run the user's program on an input."""
