@@ -3,5 +3,13 @@
 from aps_dspy.answers.choice import extract_choice
 from aps_dspy.answers.metrics import choice_match, number_match, text_match
 from aps_dspy.answers.number import extract_number
+from aps_dspy.answers.thoughts import without_thoughts
 
-__all__ = ["choice_match", "extract_choice", "extract_number", "number_match", "text_match"]
+__all__ = [
+    "choice_match",
+    "extract_choice",
+    "extract_number",
+    "number_match",
+    "text_match",
+    "without_thoughts",
+]

@@ -13,10 +13,10 @@ from aps_dspy.answers.reply import (
     only_plans,
     second_thoughts,
     sentences,
-    split_thoughts,
     without_afterthoughts,
 )
 from aps_dspy.answers.sentence import Question
+from aps_dspy.answers.thoughts import split_thoughts
 
 _OPTION = r"(?i:option|choice|letter|answer)"
 _LEADING_LETTER = re.compile(

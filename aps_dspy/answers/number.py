@@ -13,10 +13,10 @@ from aps_dspy.answers.reply import (
     only_plans,
     second_thoughts,
     sentences,
-    split_thoughts,
     without_afterthoughts,
 )
 from aps_dspy.answers.sentence import Question, main_number, results, standalone
+from aps_dspy.answers.thoughts import split_thoughts
 
 _CLOSING = 4  # sentences from the end in which a conclusion may stand
 _WORKING = 12  # sentences before a conclusion whose results support it

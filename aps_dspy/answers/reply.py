@@ -1,4 +1,4 @@
-"""The shape of a reply: its thoughts, its sentences, the answers it declares and how it ends."""
+"""The shape of a reply: its sentences, the answers it declares and how it ends."""
 
 import re
 from collections.abc import Iterator
@@ -22,14 +22,6 @@ class Declaration(NamedTuple):
     claim: str
     position: int  # of the sentence that holds the claim
     boxed: bool
-
-
-def split_thoughts(reply: str) -> tuple[str, str]:
-    """What the model thought and what it then said. A thought that is never closed counts as neither."""
-    thought, _, spoken = re.sub("<(/?)think(?:ing)?>", r"<\1think>", reply).rpartition("</think>")
-    spoken, _, unclosed = spoken.partition("<think>")
-    tagged = re.search("<ans(?:wer)?>", unclosed)
-    return thought, spoken + (unclosed[tagged.start() :] if tagged else "")
 
 
 def sentences(reply: str) -> list[str]:

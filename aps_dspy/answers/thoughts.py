@@ -1,0 +1,82 @@
+"""Separate what a reasoning model thought from what it then said."""
+
+import re
+from typing import NamedTuple
+
+_TAG = r"(?:\w{1,10}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
+# "Think inside <think></think> tags" only speaks of the markers.
+_NOT_MENTIONED = rf"(?!(?: ?(?:and |\.\.\. ?)?(?:</{_TAG}>|\[/THINK]))?(?:`(?!`)| tags?\b))"
+_ROLE = r"(?:<\|end\|>\s{0,5})?(?:<\|start\|>assistant)?"
+_CHANNEL_OPTIONS = r"(?:[^<\n]{0,80}(?:<\|constrain\|>\w{0,20})?<\|message\|>)?"
+
+_OPENINGS = [
+    rf"(?i:<{_TAG}>|\[THINK]){_NOT_MENTIONED}",  # DeepSeek, Qwen, Magistral and most others
+    rf"{_ROLE}<\|channel\|>(?:analysis|commentary){_CHANNEL_OPTIONS}",  # gpt-oss
+    r"\A\s{0,5}(?:assistant)?analysis(?=[A-Z])",  # gpt-oss, from a server that drops special tokens
+    r"<\|channel>thought",  # Gemma
+    r"◁think▷",  # Kimi
+    r"<\|begin_of_thought\|>|<\|START_THINKING\|>",  # OpenThinker, Command
+    r"\A\s{0,5}Here (?:is my thought process|are my reasoning steps):",  # Granite, Apriel
+]
+_CLOSINGS = [
+    rf"(?i:</{_TAG}>|\[/THINK]){_NOT_MENTIONED}",
+    rf"{_ROLE}<\|channel\|>final{_CHANNEL_OPTIONS}",
+    r"assistantfinal",
+    r"<channel\|>",
+    r"◁/think▷",
+    r"<\|end_of_thought\|>|<\|END_THINKING\|>",
+    r"\[BEGIN FINAL RESPONSE]",
+]
+_MARKER = re.compile(
+    rf"(?P<opening>{'|'.join(_OPENINGS)})|{'|'.join(_CLOSINGS)}|(?P<phrase>Here is my response:)"
+)
+_WRAPPER = re.compile(
+    r"<\|(?:return|end|im_end|eot_id|endoftext|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>"
+    r"|\[END FINAL RESPONSE]"
+)
+_ANSWER_TAG = re.compile("<ans(?:wer)?>")
+
+
+class Reply(NamedTuple):
+    """A reply in two parts. A thought that is never closed is in neither."""
+
+    thought: str
+    spoken: str
+
+
+def without_thoughts(text: str) -> str:
+    """What a model said, without the reasoning that it wrote between its thinking markers.
+
+    A closing marker with no opening ends a thought that began in the request. A thought that is never closed
+    runs to the end, so a model that only thought has said nothing.
+
+    >>> without_thoughts("<think>8? No, 9.</think>She has 9 pens.")
+    'She has 9 pens.'
+    >>> without_thoughts("[THINK]The answer is 8, but let me check")
+    ''
+    """
+    return split_thoughts(text).spoken.strip()
+
+
+def split_thoughts(text: str) -> Reply:
+    """The finished thoughts in `text`, and all that stands outside any thought."""
+    thoughts: list[str] = []
+    spoken: list[str] = []
+    is_thinking, position, end = False, 0, len(text.rstrip())
+    for marker in _MARKER.finditer(text):
+        if marker["phrase"] and not is_thinking:
+            continue  # Plain words are a marker only inside a thought.
+        piece, position = text[position : marker.start()], marker.end()
+        if is_thinking:
+            thoughts.append(piece)
+        elif marker["opening"] or (thoughts and position == end):  # Some models close again as they stop.
+            spoken.append(piece)
+        else:
+            thoughts += [*spoken, piece]
+            spoken = []
+        is_thinking = bool(marker["opening"])
+    rest = text[position:]
+    if is_thinking:  # A model that tags its answer has stopped thinking, though it forgot to say so.
+        tag = _ANSWER_TAG.search(rest)
+        rest = rest[tag.start() :] if tag else ""
+    return Reply("\n".join(thoughts), _WRAPPER.sub("", "\n".join(filter(None, [*spoken, rest]))))
