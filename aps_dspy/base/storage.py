@@ -1,11 +1,16 @@
-"""Versioned JSON files that are never left half written."""
+"""Versioned JSON files, and writing that never leaves half a file or destroys the user's own."""
 
 import hashlib
+import itertools
 import json
 import os
 import re
+import shutil
+import stat
+import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -58,6 +63,22 @@ class Versioned(BaseModel):
     def load(cls, path: StrPath) -> Self:
         return cls.from_json(read_json(path), path)
 
+    @classmethod
+    def is_in(cls, path: StrPath) -> bool:
+        """Whether `path` is a file of this format, of any version. That tells ours from a user's own."""
+        try:
+            stored = read_json(path)
+        except (APSError, OSError):
+            return False
+        return isinstance(stored, dict) and stored.get("format") == cls.FORMAT
+
+    @classmethod
+    def check_replaceable(cls, path: StrPath) -> None:
+        """Refuse a path that can't be written, or that holds anything but a file of this format."""
+        check_writable(path)
+        if Path(path).exists() and not cls.is_in(path):
+            raise APSError(f"{path} is not a file that APS wrote. Move it, or choose another place.")
+
 
 def check_format(stored: Any, name: str, version: int, source: object) -> None:
     if not isinstance(stored, Mapping) or stored.get("format") != name:
@@ -77,18 +98,60 @@ def read_json(path: StrPath) -> Any:
 
 
 def write_text(path: StrPath, text: str) -> None:
-    """Replace the file in one step, so that a crash or a full disk leaves the old one whole."""
+    """Replace the file in one step, so that a crash or a full disk leaves the old one whole.
+
+    The new file has the permissions and the group of the old one.
+    """
     target = Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    draft = target.with_name(f".aps-{uuid.uuid4().hex}")
     try:
+        # A private file's text must not be open to others even while it is written.
+        draft.touch(mode=0o600 if target.exists() else 0o666, exist_ok=False)
         with draft.open("w", encoding="utf-8", newline="") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            _copy_permissions(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    old = source.stat()
+    if old.st_gid != target.stat().st_gid:
+        with suppress(PermissionError):  # Only a member of a group can give a file to it.
+            shutil.chown(target, group=old.st_gid)
+    target.chmod(stat.S_IMODE(old.st_mode))
+
+
+def check_writable(path: StrPath) -> None:
+    """Refuse a path that `write_text` would fail on, so that nothing is paid for first. It leaves nothing."""
+    try:
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise APSError(f"{path} can't be written: it is a folder or a device.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise APSError(f"{path} can't be written: it is read-only.")
+        folder = next(parent for parent in target.parents if parent.exists())
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".aps-") as scratch:
+            trial = Path(scratch, target.relative_to(folder))
+            trial.parent.mkdir(parents=True, exist_ok=True)
+            trial.touch()
+    except OSError as error:
+        raise APSError(f"{path} can't be written: {error.strerror}.") from None
+
+
+def keep_copy(path: StrPath) -> Path:
+    """Copy a file that is about to be replaced to the first free name of `NAME.1.EXT`, `NAME.2.EXT`..."""
+    source = Path(path)
+    names = (source.with_stem(f"{source.stem}.{number}") for number in itertools.count(1))
+    copy = next(name for name in names if not os.path.lexists(name))
+    copy.touch(mode=0o600, exist_ok=False)
+    shutil.copy2(source, copy)
+    return copy
 
 
 def digest(*parts: Any) -> str:
