@@ -1,0 +1,148 @@
+"""Find the inputs that are one question written in several ways, so that they count once.
+
+A model that gets a question right also gets its twin right, so a twin is no new evidence. Two rules
+find twins. Both look texts up in a dictionary and never compare pairs, so time grows with the texts.
+
+1. Texts are twins if their wording is equal: what is left without case, spacing, punctuation and
+   courtesies such as "Please answer" and "Thanks".
+2. A text is the twin of one that it contains, if all it adds is a remark before or after it: a few words,
+   set off by punctuation, that hold no number, name, operator or negation.
+"""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+MIN_WORDING = 3  # With fewer words left, as in "Thanks, Ann", the courtesies were the message.
+MIN_QUESTION = 6  # A shorter text is often part of another by chance.
+MAX_REMARK = 8  # Words before a question, and words after it.
+REMARK_CHARACTERS = 100  # How far from each end a remark is looked for.
+MAX_OWN_REMARKS = 3  # A text with more remarks that occur nowhere else is a template, and they fill it in.
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # In Thai, Japanese and Chinese a character is a word.
+_PUNCTUATION = r""".,;:!?"'`_\-\u2010-\u201f\u2026¡¿«»、。「」،؛؟।\u200b-\u200f\ufeff"""
+TOKEN = re.compile(
+    rf"""
+      [^\W\d_{_UNSPACED}]+                     # a word
+    | (?:(?<![\w.])\.)? \d+ (?:\.\d+)*         # a number
+    | [^\s{_PUNCTUATION}]                      # an operator, a bracket or another symbol
+    | - (?=\s*(?:[\d(=>$]|\.\d|[b-hj-z]\b))    # a minus, unlike a hyphen
+    | ! (?==|\w\b|\() | (?<=\d) ! (?=\s*[-+*/=?)])  # "not" and a factorial, unlike an exclamation
+    """,
+    re.VERBOSE,
+)
+SUPERSCRIPT = re.compile("[²³¹\u2070-\u2079]+")
+APOSTROPHE = re.compile("['\u2019]")
+COURTESY = re.compile(
+    r"^(?:q|query|problem|task):|\b(?:a:$|(?:"
+    r"please|pls|kindly|hello|(?:hi|hey)(?: there(?=[,.!:]))?|good morning|excuse me|cheers|thx"
+    r"|(?:many )?(?:thanks|thank you)(?: (?:so|very) much| a lot)?(?: in advance| for (?:your|the) help)?"
+    r"|(?:can|could|would) you|tell me|let me know|help me(?: with this| out)?"
+    r"|i (?:wonder|was wondering)|i (?:want|need|would like) to know"
+    r"|(?:answer|solve)(?: (?:this|the following)(?: question| problem|(?=[,.!:?])))?"
+    r"|(?:here is |heres |i have )(?:a|my|the) (?:quick )?question|(?:quick )?question|quick one"
+    r")\b)"
+)
+
+OPENING_ENDS = re.compile(r"[.:;,!?\u2014\])-]\s|[\n。]")
+CLOSING_STARTS = re.compile(r"(?<=[.!?])\s|[\n。]|\s(?=[(\[\u2014-])|(?<=[:\])\"])\s(?=[A-Z][a-z]+ [a-z])")
+NAME = re.compile(r"\w,? +[A-Z][a-z]")  # A capital letter inside a sentence.
+CHANGES_THE_QUESTION = re.compile(
+    r"\d|[^\w\s()\[\]]|[(\[](?! \w)|(?<!\w )[)\]]|\b(?:"  # Brackets may only enclose words.
+    r"no|not|never|none|nor|neither|cannot|without|except|false|wrong|opposite|reversed?"
+    r"|(?:do|does|did|is|are|was|were|ca|wo|has|have|had|could|would|should)nt"
+    r"|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen"
+    r"|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|[mb]illion|dozen"
+    r"|plus|minus|times|add|subtract|multiply|divided?|squared?|cubed?|half|halve|twice|double|triple|negate"
+    r")\b"
+)
+
+
+class Reading(NamedTuple):
+    """One way to take a text apart: a question, and the remarks around it. Each part is a wording."""
+
+    opening: str
+    question: str
+    closing: str
+
+
+def duplicate_groups(texts: Sequence[str], ids: Sequence[Hashable] = ()) -> NDArray[np.intp]:
+    """A number for each text, which repeats and near duplicates share. They count up from 0 as they appear.
+
+    >>> duplicate_groups(["What is 2 + 3?", "What is 2 - 3?", "Please answer: what is 2+3. Thanks"])
+    array([0, 1, 0])
+
+    `ids` name whole inputs, where there may be more to one than its text. If one text has several ids, as
+    one question about many images does, those inputs are told apart by their ids.
+    """
+    wordings = {text: _wording(text) for text in dict.fromkeys(texts)}
+    questions = _questions_inside(wordings)
+    names: list[Hashable] = [questions.get(wordings[text], wordings[text]) for text in texts]
+    if len(ids):
+        ids_of_text = Counter(text for text, _ in set(zip(texts, ids, strict=True)))
+        names = [
+            ("id", id_) if ids_of_text[text] > 1 or not text else name
+            for text, id_, name in zip(texts, ids, names, strict=True)
+        ]
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
+
+
+def _wording(text: str, least: int = MIN_WORDING) -> str:
+    """The words, numbers and symbols that make the question, each after one space."""
+    # NFKC would write a superscript as a plain digit, and 2³ is not 23.
+    text = SUPERSCRIPT.sub(r"^\g<0>", text).replace("\u2212", "-")
+    plain = " ".join(APOSTROPHE.sub("", unicodedata.normalize("NFKC", text).casefold()).split())
+    tokens = TOKEN.findall(COURTESY.sub(" ", plain))
+    if len(tokens) < least:
+        tokens = TOKEN.findall(plain) or [plain]
+    return " ".join(["", *tokens])
+
+
+def _questions_inside(wordings: dict[str, str]) -> dict[str, str]:
+    """For each wording that is another input with remarks around it, the wording of that input."""
+    readings = {reading for text, wording in wordings.items() for reading in _readings(text, wording)}
+    # Some input must start with the question and some must end with it. Otherwise it is only a shared
+    # template or context, as in "<passage> Who won?" and "<passage> Who lost?".
+    starts = {reading.question for reading in readings if not reading.opening}
+    ends = {reading.question for reading in readings if not reading.closing}
+    wrapped = [
+        r for r in readings if (r.opening or r.closing) and r.question in starts and r.question in ends
+    ]
+
+    uses = Counter((reading.opening, reading.closing) for reading in wrapped)
+    own_remarks = Counter(r.question for r in wrapped if uses[r.opening, r.closing] == 1)
+    found = defaultdict(list)
+    for reading in wrapped:
+        if own_remarks[reading.question] <= MAX_OWN_REMARKS or uses[reading.opening, reading.closing] > 1:
+            found["".join(reading)].append(reading.question)
+    # A text joins one question and no further, so groups can't grow into chains.
+    return {wording: min(inside, key=lambda q: (len(q), q)) for wording, inside in found.items()}
+
+
+def _readings(text: str, wording: str) -> Iterator[Reading]:
+    """Every way to take remarks off the ends of a text, among them taking none."""
+    start, end = text[:REMARK_CHARACTERS], text[-REMARK_CHARACTERS:]
+    openings = _remarks([start[: cut.end()] for cut in OPENING_ENDS.finditer(start)])
+    closings = _remarks([end[cut.start() :] for cut in CLOSING_STARTS.finditer(end)][::-1])
+    for opening in filter(wording.startswith, openings):
+        for closing in filter(wording.endswith, closings):
+            question = wording[len(opening) : len(wording) - len(closing)]
+            if question.count(" ") >= max(MIN_QUESTION, opening.count(" "), closing.count(" ")):
+                yield Reading(opening, question, closing)
+
+
+def _remarks(parts: list[str]) -> set[str]:
+    """The wordings of those ever longer parts of a text that leave its question as it is."""
+    remarks = {""}
+    for part in parts:
+        wording = _wording(part, least=0)
+        if wording.count(" ") > MAX_REMARK or CHANGES_THE_QUESTION.search(wording) or NAME.search(part):
+            break
+        remarks.add(wording)
+    return remarks

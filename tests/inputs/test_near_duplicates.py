@@ -1,0 +1,89 @@
+import json
+import random
+
+import pytest
+
+from aps_dspy.inputs.near_duplicates import duplicate_groups
+
+QUESTION = "Ann has 12 apples and gives 5 to Bob. How many are left?"
+PASSAGE = "The match was played in heavy rain before a small crowd, and it went to extra time. " * 20
+WRAPPERS = [
+    "{}",
+    "Please answer: {} Thanks",
+    "Q: {}\nA:",
+    "Hi, could you tell me {} Thank you very much!",
+    "Riddle me this: {}",
+    "{} Show your working.",
+    "Bitte beantworte: {} Danke schön!",
+    "[urgent] {} (be brief)",
+]
+
+
+def count(texts, ids=()):
+    return len(set(duplicate_groups(texts, ids)))
+
+
+@pytest.mark.parametrize(
+    "twins",
+    [
+        (QUESTION, QUESTION.upper(), QUESTION.rstrip("?"), QUESTION.replace(" ", " \n ")),
+        ("What is 2+3?", "what is 2 + 3", "What is 2+3!", "Please answer: What is 2+3? Thanks"),
+        ("It's a well-known tune", "its a well known tune.", "\u201cIt\u2019s a well-known tune\u201d"),
+        (f"Riddle me this: {QUESTION}", f"{QUESTION} Show your working."),
+        (f"{PASSAGE}\nWho won?", f"{PASSAGE}\nPlease answer: who won? Thanks"),
+        ("法国的首都是哪里\uff1f", "法国的首都是哪里", "法国的首都是哪里。谢谢"),
+    ],
+)
+def test_one_question_written_in_several_ways_counts_once(twins):
+    assert count(twins) == 1
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        (
+            QUESTION,
+            QUESTION.replace("12", "13"),
+            QUESTION.replace("12", "1.2"),
+            QUESTION.replace("Bob", "Al"),
+        ),
+        ("What is 2+3?", "What is 2-3?", "What is 2*3?", "What is -2+3?", "What is 23?", "What is 2³?"),
+        ("What is (2+3)*4?", "What is 2+3*4?", "What is 2+3!*4?", "What is .2+3*4?"),
+        ("Is x == y?", "Is x != y?", "Is x = y?", "Is x < y?"),
+        ("Which of these animals is a mammal?", "Which of these animals is not a mammal?"),
+        (QUESTION, f"{QUESTION} Add 3.", f"{QUESTION} Then double it.", f"{QUESTION} Don't count red ones."),
+        (QUESTION, f"{QUESTION} Count those of Bob.", f"Ann eats two. {QUESTION}"),
+        ("what is the capital city of guinea", "what is the capital city of guinea bissau"),
+        ("father", "father in law", "card", "card arrived", "My card arrived. Damaged!", "My card arrived"),
+        (QUESTION, f"Mary {QUESTION}"),
+        ("Close the brackets in this sequence: [ (", "Close the brackets in this sequence: [ ( ["),
+        ("hello", "thanks", "answer", "?", "!", "\U0001f600", "\U0001f621"),
+        (f"{PASSAGE} Who won?", f"{PASSAGE} Who lost?", f"{PASSAGE} Where?"),
+        (f"Translate this: {PASSAGE}", f"Summarise this: {PASSAGE}"),
+        [f"{PASSAGE}\n{word}" for word in ("", "great", "awful", "dull", "superb", "fine")],
+    ],
+)
+def test_different_questions_count_apart(texts):
+    assert count(texts) == len(texts)
+
+
+def test_ids_tell_apart_the_inputs_that_share_all_their_text():
+    texts = ["What is shown?"] * 3 + ["", "", QUESTION, QUESTION.lower()]
+    assert list(duplicate_groups(texts, "abacdef")) == [0, 1, 0, 2, 3, 4, 4]
+
+
+def test_groups_are_the_questions_in_any_order():
+    rng = random.Random(0)
+    pairs = [(n, wrapper.format(QUESTION.replace("12", str(n)))) for n in range(30) for wrapper in WRAPPERS]
+    for _ in range(3):
+        rng.shuffle(pairs)
+        first_seen = list(dict.fromkeys(number for number, _ in pairs))
+        groups = duplicate_groups([text for _, text in pairs])
+        assert list(groups) == [first_seen.index(number) for number, _ in pairs]
+
+
+def test_real_questions_stay_apart_and_find_their_twins(shared_data):
+    lines = (shared_data / "datasets/gsm8k/test.jsonl").read_text().splitlines()[:300]
+    questions = [json.loads(line)["question"] for line in lines]
+    groups = duplicate_groups(questions + [f"Please answer: {text.lower()} Thanks" for text in questions])
+    assert list(groups) == [*range(300)] * 2
