@@ -1,17 +1,14 @@
 """The results as one HTML page that needs no other file."""
 
 from base64 import b64encode
-from typing import TYPE_CHECKING
 
 import jinja2
 
 from aps_dspy.comparison import plots, tables
-
-if TYPE_CHECKING:
-    from aps_dspy.comparison.results import Results
+from aps_dspy.comparison.findings import Findings
 
 
-def page(results: "Results") -> str:
+def page(results: Findings) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("aps_dspy.comparison", "."), autoescape=True)
     environment.filters["image"] = lambda svg: f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
     # Trials of one seed can be read side by side.

@@ -1,16 +1,15 @@
 """The report's charts, as SVG."""
 
 import io
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from aps_dspy.comparison.findings import Findings
 from aps_dspy.comparison.records import HeatMap
-
-if TYPE_CHECKING:
-    from aps_dspy.comparison.results import Results
+from aps_dspy.comparison.statistics import Summary
 
 STYLE: Any = {
     "text.parse_math": False,  # A dollar sign in a method's name is text.
@@ -19,27 +18,24 @@ STYLE: Any = {
     "axes.spines.right": False,
     "figure.constrained_layout.use": True,
 }
-MARKERS = "osD^vP*X<>"
+MARKERS = "osD^vP*X<"  # Nine shapes and ten colours, so pairs repeat late.
 # Hollow, because methods that return the same program land on one point.
 MARK: Any = {"fillstyle": "none", "markersize": 10, "elinewidth": 0.8, "linestyle": ""}
 
 
 @matplotlib.rc_context(STYLE)
-def score_against_cost(results: "Results") -> str:
+def score_against_cost(results: Findings) -> str:
     figure, scale = Figure(figsize=(10, 4)), 100 if results.percent else 1
     panels = figure.subplots(1, 3, sharey=True)
-    titles = ("calls for each input", "tokens for each input", "calls to compile")
     marks = {}
     for number, summary in enumerate(results.summaries):
         if score := summary.score:
             spread = [[scale * (score.mean - score.low)], [scale * (score.high - score.mean)]]
-            style = MARK | {"marker": MARKERS[number % 9], "color": f"C{number}"}
-            for panel, cost in zip(
-                panels, (summary.calls, summary.tokens, summary.compile_calls), strict=True
-            ):
+            style = MARK | {"marker": MARKERS[number % len(MARKERS)], "color": f"C{number}"}
+            for panel, (title, cost) in zip(panels, _costs(summary, results.priced).items(), strict=True):
                 marks[summary.method] = panel.errorbar(cost, scale * score.mean, spread, **style)
-    for panel, title in zip(panels, titles, strict=True):
-        panel.set_xlabel(title)
+                panel.set_xlabel(title)
+    for panel in panels:  # Costs are read from zero.
         panel.update_datalim([(0, panel.dataLim.y0 if marks else 0)])
         panel.autoscale_view()
     panels[0].set_ylabel("score")
@@ -48,7 +44,7 @@ def score_against_cost(results: "Results") -> str:
 
 
 @matplotlib.rc_context(STYLE)
-def leads(results: "Results") -> str:
+def leads(results: Findings) -> str:
     """How far the leader is ahead of each other method."""
     leader, scale = results.leader.method, 100 if results.percent else 1
     pairs = [pair for pair in results.differences if leader in (pair.better, pair.worse)]
@@ -67,20 +63,30 @@ def leads(results: "Results") -> str:
 
 @matplotlib.rc_context(STYLE)
 def heat_map(found: HeatMap) -> str:
-    scores = np.array(found.scores)
+    scores = np.array(found.scores, dtype=float)
     figure = Figure(figsize=(min(4 + 0.55 * scores.shape[1], 14), 1.2 + 0.42 * len(scores)))
     axes = figure.subplots()
-    low, high = min(scores.min(), 0), max(scores.max(), 1)
+    low, high = np.nanmin(scores, initial=0), np.nanmax(scores, initial=1)
     axes.imshow(scores, cmap="Blues", aspect="auto", vmin=low, vmax=high)
     for (row, column), score in np.ndenumerate(scores):
         colour = "white" if score > low + 0.6 * (high - low) else "black"
-        axes.text(column, row, f"{score:.2f}", ha="center", va="center", fontsize=8, color=colour)
+        label = "" if np.isnan(score) else f"{score:.2f}"
+        axes.text(column, row, label, ha="center", va="center", fontsize=8, color=colour)
     axes.set_xticks(range(scores.shape[1]))
     axes.set_yticks(
         range(len(scores)), [f"cluster {n} ({size} inputs)" for n, size in enumerate(found.sizes, 1)]
     )
-    axes.set_xlabel("prompt")
+    axes.set_xlabel("candidate")
     return _svg(figure)
+
+
+def _costs(summary: Summary, priced: bool) -> dict[str, float]:
+    """The three costs to plot, by the titles of their axes."""
+    if priced:
+        size = {"dollars for 1,000 inputs": 1000 * (summary.dollars or 0)}
+    else:
+        size = {"tokens for each input": summary.tokens}
+    return {"calls for each input": summary.calls, **size, "calls to compile": summary.compile_calls}
 
 
 def _svg(figure: Figure) -> str:

@@ -19,7 +19,6 @@ LIBRARIES = (
     "scikit-learn",
     "scipy",
     "sentence-transformers",
-    "statsmodels",
     "torch",
     "transformers",
 )

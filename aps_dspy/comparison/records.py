@@ -6,17 +6,20 @@ from aps_dspy.spending.spend import Spend
 
 
 class Item(Frozen):
+    """One test example. Its text is None in results that were made fit for publishing."""
+
     id: str
     input: str | None = None
     gold: str | None = None
+    group: int | None = None  # Repeats and near duplicates share one. With None, the text decides.
 
 
 class HeatMap(Frozen):
-    """The mean training score of each prompt in each cluster of inputs."""
+    """The mean training score of each candidate in each cluster of inputs."""
 
     sizes: list[int]
     examples: list[str]  # The input nearest each centre.
-    scores: list[list[float]]
+    scores: list[list[float | None]]  # Clusters by candidates; None where no such cell was run.
 
 
 class Trial(Frozen):
@@ -27,7 +30,7 @@ class Trial(Frozen):
     compile: Spend
     verdict: str | None = None
     notes: list[str] = []
-    prompts: list[str] = []
+    prompts: list[str] = []  # The candidates, in words.
     demos: int = 0
     heat_map: HeatMap | None = None
     outcomes: list[Outcome]

@@ -2,15 +2,13 @@
 
 import re
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from tabulate import tabulate
 
+from aps_dspy.comparison.findings import Findings
 from aps_dspy.data.export import csv_text
 from aps_dspy.report import Interval
-
-if TYPE_CHECKING:
-    from aps_dspy.comparison.results import Results
+from aps_dspy.spending.spend import money
 
 Rows = list[dict[str, str]]
 
@@ -20,7 +18,8 @@ METHOD_NOTE = (
 )
 
 
-def summary_rows(results: "Results") -> Rows:
+def summary_rows(results: Findings) -> Rows:
+    priced = any(s.dollars for s in results.summaries)
     return [
         {
             "method": s.method,
@@ -29,8 +28,10 @@ def summary_rows(results: "Results") -> Rows:
             **({"by seed": " ".join(map(results.number, s.by_seed))} if len(s.by_seed) > 1 else {}),
             "compile calls": f"{s.compile_calls:,.0f}",
             "compile tokens": f"{s.compile_tokens:,.0f}",
+            **({"compile cost": money(s.compile_dollars)} if priced else {}),
             "calls/input": f"{s.calls:.2f}",
             "tokens/input": f"{s.tokens:,.0f}",
+            **({"cost/1,000 inputs": money(s.dollars and 1000 * s.dollars)} if priced else {}),
             "unanswered": str(s.unanswered),
             "cut off": str(s.cut_off),
             "failed": str(s.failed),
@@ -39,7 +40,7 @@ def summary_rows(results: "Results") -> Rows:
     ]
 
 
-def difference_rows(results: "Results", leader_only: bool = False) -> Rows:
+def difference_rows(results: Findings, leader_only: bool = False) -> Rows:
     return [
         {
             "method": pair.better,
@@ -57,13 +58,13 @@ def difference_rows(results: "Results", leader_only: bool = False) -> Rows:
     ]
 
 
-def terminal(results: "Results") -> str:
+def terminal(results: Findings) -> str:
     pairs = difference_rows(results, leader_only=len(results.summaries) > 4)
     tables = [_table(rows, "simple") for rows in (summary_rows(results), pairs) if rows]
     return "\n\n".join([results.verdict, *tables, "\n".join([METHOD_NOTE, *results.caveats])])
 
 
-def markdown(results: "Results") -> str:
+def markdown(results: Findings) -> str:
     def plain(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
 
@@ -74,23 +75,24 @@ def markdown(results: "Results") -> str:
     return "\n\n".join([plain(results.verdict), *tables, METHOD_NOTE, *map(plain, results.caveats)]) + "\n"
 
 
-def latex(results: "Results") -> str:
+def latex(results: Findings) -> str:
     both = (summary_rows(results), difference_rows(results))
     return "\n\n".join(_table(rows, "latex_booktabs") for rows in both if rows) + "\n"
 
 
-def summary_csv(results: "Results") -> str:
+def summary_csv(results: Findings) -> str:
     rows = []
     for summary in results.summaries:
         counts = {
             name: value for name, value in summary._asdict().items() if name not in ("score", "by_seed")
         }
-        mean, low, high = dict(summary.score).values() if summary.score else (None,) * 3
-        rows.append({"method": summary.method, "score": mean, "low": low, "high": high} | counts)
+        score = summary.score
+        scores = {"score": score and score.mean, "low": score and score.low, "high": score and score.high}
+        rows.append({"method": summary.method} | scores | counts)
     return csv_text(rows)
 
 
-def items_csv(results: "Results") -> str:
+def items_csv(results: Findings) -> str:
     return csv_text(
         [
             {"method": trial.method, "seed": trial.seed, **dict(item), **asdict(outcome)}
@@ -106,7 +108,7 @@ def _table(rows: Rows, style: str) -> str:
     return tabulate(rows, headers="keys", tablefmt=style, disable_numparse=True, colalign=alignment)
 
 
-def _span(results: "Results", interval: Interval | None, sign: str = "") -> str:
+def _span(results: Findings, interval: Interval | None, sign: str = "") -> str:
     return (
         f"{results.number(interval.low, sign)} to {results.number(interval.high, sign)}" if interval else ""
     )

@@ -18,6 +18,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from aps_dspy.base.values import Floats
+
 MIN_WORDING = 3  # With fewer words left, as in "Thanks, Ann", the courtesies were the message.
 MIN_QUESTION = 6  # A shorter text is often part of another by chance.
 MAX_REMARK = 8  # Words before a question, and words after it.
@@ -91,6 +93,15 @@ def duplicate_groups(texts: Sequence[str], ids: Sequence[Hashable] = ()) -> NDAr
         ]
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
+
+
+def group_means(values: Floats, groups: NDArray[np.intp]) -> Floats:
+    """One row for each group, in the order of their numbers: the mean of its rows, leaving NaN out."""
+    numbers, group_of_row = np.unique(groups, return_inverse=True)
+    sums, counts = np.zeros((2, len(numbers), *values.shape[1:]))
+    np.add.at(sums, group_of_row, np.nan_to_num(values))
+    np.add.at(counts, group_of_row, ~np.isnan(values))
+    return np.where(counts > 0, sums / counts.clip(1), np.nan)
 
 
 def _wording(text: str, least: int = MIN_WORDING) -> str:

@@ -182,3 +182,40 @@ def test_the_report_in_a_browser_keeps_markup_as_text_and_searches(engine):
         (item,) = [item for item in browser.find_elements(By.CLASS_NAME, "item") if item.is_displayed()]
         item.click()
         assert MARKUP in item.text and browser.find_element(By.TAG_NAME, "body").text.count(MARKUP) >= 2
+
+
+def test_holms_correction_matches_a_worked_example():
+    results = scored(a=[1] * 20, b=[0] * 7 + [1] * 13, c=[0] * 8 + [1] * 12)
+    assert [pair.p for pair in results.differences] == [2 / 2**7, 2 / 2**8, 1]
+    assert [pair.adjusted_p for pair in results.differences] == [4 / 2**7, 6 / 2**8, 1]
+
+
+def test_old_results_count_twins_once_with_or_without_their_text():
+    stored = scored(a=[1] * 15, b=[0] * 15).to_json() | {"version": 1}
+    forms = ["What is {} + 1?", "what is {}+1", "Please answer: What is {} + 1? Thanks"]
+    stored["items"] = [{"id": "x", "input": form.format(n)} for n in range(5) for form in forms]
+    results = Results.from_json(stored)
+    for version in (results, Results.from_json(results.without_text().to_json())):
+        (pair,) = version.differences
+        assert (pair.wins, pair.significant) == (5, False) and "5 distinct inputs" in str(version)
+        assert version.summaries[0].score == scored(a=[1] * 5).summaries[0].score
+
+
+@pytest.mark.parametrize("name", Results.FILES)
+@pytest.mark.parametrize("earlier_results", [False, True])
+def test_writing_never_replaces_a_file_of_the_users(name, earlier_results):
+    results, own = scored(a=[1, 0]), Path("out", name)
+    own.parent.mkdir()
+    if earlier_results:
+        results.save("out/results.json")
+    own.write_text("question,answer\n")
+    for step in (Results.check_folder, results.write):
+        with pytest.raises(APSError, match=f"{name} is not a file that APS wrote"):
+            step("out")
+    assert own.read_text() == "question,answer\n"
+
+
+def test_writing_replaces_earlier_results():
+    scored(a=[1, 0]).write("out")
+    scored(b=[None, None]).write("out")
+    assert list(Results.load("out/results.json").by_method) == ["b"]
