@@ -2,112 +2,182 @@
 
 import asyncio
 import threading
-import time
+import weakref
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
 import dspy
-from dspy.lm15 import Config, ContextLengthError, Message, Request, Response, Usage
+from dspy.lm15 import Message, Request, Response, Usage
 
-from aps_dspy.inputs.encoder import quiet_loading
-from aps_dspy.spending.prices import parts_text
+from aps_dspy.base.errors import require_count
+from aps_dspy.models.batching import Job, next_batch
+from aps_dspy.models.checkpoint import Checkpoint
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-GATHER_SECONDS = 0.05
 DEFAULT_MAX_TOKENS = 1000
+GATHER_SECONDS = 0.05  # A batch that is not full waits this long for one more call.
 
 
 def local_lm(
-    model: str = DEFAULT_MODEL, *, batch_size: int = 32, device: str | None = None, **options: Any
+    model: str = DEFAULT_MODEL,
+    *,
+    batch_size: int = 32,
+    device: str | None = None,
+    dtype: str | None = None,
+    **options: Any,
 ) -> dspy.LM:
-    """A `dspy.LM` that runs a Hugging Face chat model in this process, on a GPU where there is one."""
-    engine = LocalEngine(model, batch_size, device)
+    """A `dspy.LM` that runs a Hugging Face chat model in this process. It is loaded by the first call.
+
+    Args:
+        model: A name on the hub, or a folder.
+        batch_size: The most calls that are generated together.
+        device: Such as "cpu" or "cuda:1". By default a GPU, where there is one.
+        dtype: By default "float32" on a CPU, and the checkpoint's own on a GPU. "bfloat16" takes half the
+            memory, but its rounding can change a reply from one batch to another.
+        **options: Settings of `dspy.LM`: `temperature` (0 here), `max_tokens` (1,000), `top_p`, `top_k`,
+            `stop` and `seed`.
+
+    Example:
+        dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM2-360M-Instruct"), adapter=PlainAdapter())
+    """
+    engine = LocalEngine(str(model), batch_size, device, dtype)
     defaults = {"temperature": 0.0, "max_tokens": DEFAULT_MAX_TOKENS, "cache": False}
     return dspy.LM(f"local/{model}", engine=engine, async_engine=AsyncEngine(engine), **defaults | options)
 
 
 class LocalEngine:
-    def __init__(self, name: str, batch_size: int, device: str | None) -> None:
-        self.name, self.batch_size, self.device = name, batch_size, device
-        self._waiting: list[tuple[Request, Future[Response]]] = []
-        self._generating = threading.Lock()
+    """The engine behind `local_lm`. Any thread may call it, and one thread of its own does the generating."""
+
+    def __init__(self, name: str, batch_size: int, device: str | None, dtype: str | None = None) -> None:
+        require_count("batch_size", batch_size)
+        self.name, self.dtype = name, dtype
+        self._checkpoint = Checkpoint(name)
+        self._worker = _Worker(self._checkpoint, batch_size, device, dtype)
+        self._worker.start()
+        # Once nobody holds the engine, the thread ends and the weights are freed.
+        weakref.finalize(self, self._worker.calls.put, None).atexit = False
+
+    @property
+    def context(self) -> int:
+        """The most tokens that a request and its reply may hold together. The weights are not loaded."""
+        return self._checkpoint.context
+
+    @property
+    def identity(self) -> str:
+        """Changes with the weights, so that kept replies never stand in for another model."""
+        return self._checkpoint.version + (f" {self.dtype}" if self.dtype else "")
 
     @cached_property
-    def identity(self) -> str:
-        """Changes when a checkpoint is trained again in place, so that its old replies aren't reused."""
+    def version_1_identity(self) -> str:
+        """What stands for `identity` in the keys of a run folder of format version 1."""
         return str([file.stat().st_mtime_ns for file in sorted(Path(self.name).glob("*.safetensors"))])
 
+    def submit(self, request: Request) -> Future[Response]:
+        """Queue a request, and return at once."""
+        call = _Call(request, Future())
+        self._worker.calls.put(call)
+        return call.result
+
     def complete(self, request: Request) -> Response:
-        """Whichever caller holds the model also generates for those who wait."""
-        result: Future[Response] = Future()
-        self._waiting.append((request, result))
-        while not result.done():
-            if self._generating.acquire(timeout=GATHER_SECONDS):
-                try:
-                    if not result.done():
-                        self._serve(request.config)
-                finally:
-                    self._generating.release()
-        return result.result()
+        result = self.submit(request)
+        try:
+            return result.result()
+        finally:
+            result.cancel()  # After Ctrl-C, nobody waits for it.
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
         return self
+
+
+class AsyncEngine:
+    """A `LocalEngine` for `acall`. Sync and async calls share its batches."""
+
+    def __init__(self, engine: LocalEngine) -> None:
+        self.engine = engine
+
+    async def complete(self, request: Request) -> Response:
+        return await asyncio.wrap_future(self.engine.submit(request))
+
+
+class _Call(NamedTuple):
+    request: Request
+    result: Future[Response]
+
+    def settle(self, outcome: Response | Exception) -> None:
+        if not self.result.set_running_or_notify_cancel():
+            return
+        if isinstance(outcome, Exception):
+            self.result.set_exception(outcome)
+        else:
+            self.result.set_result(outcome)
+
+
+class _Worker(threading.Thread):
+    """The one thread that generates. Allocators keep freed memory for each thread, so more would hoard it."""
+
+    def __init__(self, checkpoint: Checkpoint, batch_size: int, device: str | None, dtype: str | None):
+        super().__init__(name=f"local model {checkpoint.name}", daemon=True)
+        self.checkpoint, self.batch_size, self.device, self.dtype = checkpoint, batch_size, device, dtype
+        self.calls: SimpleQueue[_Call | None] = SimpleQueue()  # None says that no more will come.
+        self._jobs: dict[Job, _Call] = {}  # Oldest first.
+        self._closed = False
+
+    def run(self) -> None:
+        while self._jobs or not self._closed:
+            self._admit(self._arrivals())
+            self._jobs = {job: call for job, call in self._jobs.items() if not call.result.cancelled()}
+            if self._jobs:
+                batch_size = self.batch_size if self._generator.can_batch else 1
+                self._advance(next_batch(list(self._jobs), batch_size, self._generator.context))
 
     @cached_property
     def _generator(self) -> Any:
         from aps_dspy.models.generation import Generator
 
-        with quiet_loading():
-            return Generator(self.name, self.device)
+        return Generator(self.checkpoint, self.device, self.dtype)
 
-    def _serve(self, config: Config) -> None:
-        arrived = 0
-        while arrived < len(self._waiting) < self.batch_size:
-            arrived = len(self._waiting)
-            time.sleep(GATHER_SECONDS)
-        batch = [entry for entry in self._waiting[:] if entry[0].config == config][: self.batch_size]
-        for entry in batch:
-            self._waiting.remove(entry)
+    def _arrivals(self) -> list[_Call]:
+        """The new calls. With nothing to do, it waits for one."""
+        calls = [] if self._jobs else [self.calls.get()]
+        with suppress(Empty):
+            while True:
+                full = len(self._jobs) + len(calls) >= self.batch_size
+                calls.append(self.calls.get(block=not full, timeout=GATHER_SECONDS))
+        self._closed |= None in calls
+        return [call for call in calls if call]
+
+    def _admit(self, calls: list[_Call]) -> None:
+        if not calls:
+            return
         try:
-            self._generate(batch, config)
-        except BaseException as error:
-            for _, result in batch:
-                if not result.done():
-                    result.set_exception(error)
+            generator = self._generator
+        except Exception as error:
+            for call in calls:
+                call.settle(error)
+            return
+        for call in calls:
+            try:
+                limit = call.request.config.max_tokens or DEFAULT_MAX_TOKENS
+                self._jobs[generator.job(call.request, limit)] = call
+            except Exception as error:
+                call.settle(error)
 
-    def _generate(self, batch: list[tuple[Request, Future[Response]]], config: Config) -> None:
-        generator, jobs = self._generator, []
-        for request, result in batch:
-            tokens = generator.tokens(_chat(request))
-            if len(tokens) < generator.context:
-                jobs.append((tokens, request, result))
-            else:
-                result.set_exception(
-                    ContextLengthError(f"{len(tokens)} tokens exceed the model's {generator.context}.")
-                )
-        replies = (
-            generator.generate([job[0] for job in jobs], config, config.max_tokens or DEFAULT_MAX_TOKENS)
-            if jobs
-            else []
-        )
-        for (tokens, request, result), (text, written, finished) in zip(jobs, replies, strict=True):
-            usage = Usage(input_tokens=len(tokens), output_tokens=written)
-            reason = "stop" if finished else "length"
-            result.set_result(Response(None, request.model, Message.assistant(text), reason, usage))
+    def _advance(self, batch: list[Job]) -> None:
+        try:
+            self._generator.advance(batch)
+            finished = {job: self._response(job) for job in batch if job.finish_reason}
+        except Exception as error:
+            for job in batch:
+                self._jobs.pop(job).settle(error)
+            return
+        for job, response in finished.items():
+            self._jobs.pop(job).settle(response)
 
-
-class AsyncEngine:
-    def __init__(self, engine: LocalEngine) -> None:
-        self.engine = engine
-
-    async def complete(self, request: Request) -> Response:
-        return await asyncio.to_thread(self.engine.complete, request)
-
-
-def _chat(request: Request) -> list[dict[str, str]]:
-    if any(part.type != "text" for message in request.messages for part in message.parts):
-        raise ValueError("The local model reads text only.")
-    system = [{"role": "system", "content": str(request.system)}] if request.system else []
-    return system + [{"role": message.role, "content": parts_text(message)} for message in request.messages]
+    def _response(self, job: Job) -> Response:
+        message = Message.assistant(self._generator.text(job))
+        usage = Usage(input_tokens=len(job.prompt), output_tokens=len(job.written))
+        return Response(None, self._jobs[job].request.model, message, job.finish_reason, usage)
