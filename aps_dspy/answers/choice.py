@@ -1,11 +1,11 @@
 """The option that a reply gives as its final answer."""
 
 import re
-from collections.abc import Sequence
 
 from aps_dspy.answers import cues
+from aps_dspy.answers.markup import plain_text
 from aps_dspy.answers.number import final_number
-from aps_dspy.answers.options import by_letter, option_valued, option_worded
+from aps_dspy.answers.options import Options, by_letter, option_quoted, option_valued, option_worded
 from aps_dspy.answers.reply import (
     breaks_off,
     declarations,
@@ -18,6 +18,7 @@ from aps_dspy.answers.reply import (
 from aps_dspy.answers.sentence import Question
 from aps_dspy.answers.thoughts import split_thoughts
 
+_NEAR = 60  # characters in which a second letter may follow a first
 _OPTION = r"(?i:option|choice|letter|answer)"
 _LEADING_LETTER = re.compile(
     rf"""(?:(?i:therefore|thus|so|hence|then|clearly|indeed|actually|probably|most|likely|the|{_OPTION})\W{{1,3}}){{0,4}}
@@ -32,7 +33,14 @@ _MARKED_LETTER = re.compile(
     r"|\b(?i:choose|pick|select|go with|it's|it is|it must be|it should be|say) ([A-Z])(?=[.,!]|$)"
     r"|\b([A-Z])(?= is (?:correct|right)\b)"
 )
-_EITHER = re.compile(r"\W{0,2}[A-Z]\)?(?:,| or| and) \(?[A-Z]\b")
+_JOINT = r"(?:,? (?:or|and|&) |, ?| ?[/&+;] ?)(?:(?i:option|choice|maybe|possibly) )?"
+_SEVERAL = re.compile(  # "A, C", "(A) or (C)", "A) 27 and C) 90" and "AC", but not "B, I think"
+    rf"""\W{{0,2}}(?i:(?:both|either|options?|choices?)\ ){{0,2}}\W{{0,2}}
+    (?:([A-Za-z])[)"']?(?-x:{_JOINT}| )[("']?([A-Za-z])(?=[)"'\]]|[.,;]|$|\ (?:and|or|are|because)\b)
+      |([A-Z])\)[^(),;]{{1,40}}?(?-x:{_JOINT})\(?([A-Z])\)(?!\ (?:is|was|would|does)\b)
+      |([A-Z])([A-Z])[A-Z]{{0,3}}\W{{0,2}}$)""",
+    re.VERBOSE,
+)
 _ROLL_CALL = re.compile(r"\b[A-Z](?:, ?[A-Z]){2,25}\b(?:,? (?:and|or) [A-Z]\b)?")
 _PICKS = re.compile(
     r"\b(?:closest|nearest|match(?:es|ing)|correspond\w{0,3}|choose|pick|select|go with|is (?:correct|right)"
@@ -48,19 +56,49 @@ _NO_OPTION_FITS = re.compile(
 )
 
 
-def extract_choice(reply: str | None, options: Sequence[str] | None = None) -> str | None:
-    """The letter of the option that the reply picks, such as "B"; None if it picks none.
+def extract_choice(reply: str | None, options: Options | None = None) -> str | None:
+    """The letter of the option that the reply picks, such as "B"; None if it picks none or several.
 
-    With `options`, such as ["A)27", "B)81"], a reply may also pick one by its value or its words.
+    With `options`, such as ["A)27", "B)81"] or ["oak", "fir"], a reply may also pick one by its value or its
+    words, and a letter that is not on offer is no answer.
+
+    >>> extract_choice("A train covers it in 81 seconds.", options=["A)27", "B)81"])
+    'B'
     """
     thought, spoken = split_thoughts(reply or "")
     offered = by_letter(options)
-    said = sentences(spoken)
+    if quoted := option_quoted(plain_text(spoken).strip(), offered):
+        return quoted
+    said = _without_speaker(sentences(spoken), offered)
     letter = _final_choice(said, offered)
-    if not letter and not any(cues.DECLINES.search(s) or _NO_OPTION_FITS.search(s) for s in said):
-        declared = _declared_letter(sentences(thought), offered)
-        return declared[0] if declared else None
-    return letter
+    if letter or any(declarations(said)) or any(_picks_nothing(s, offered) for s in said):
+        return letter
+    declared = _declared_letter(sentences(thought), offered)
+    return declared[0] if declared else None
+
+
+def _picks_nothing(sentence: str, offered: dict[str, str]) -> bool:
+    return bool(cues.DECLINES.search(sentence) or _NO_OPTION_FITS.search(sentence)) or _names_several(
+        sentence, offered
+    )
+
+
+def _without_speaker(said: list[str], offered: dict[str, str]) -> list[str]:
+    """In a "Q: ... A: ..." exchange, an opening "A:" only says who speaks, unless option A follows it."""
+    if not said or not said[0].startswith("A:"):
+        return said
+    rest = said[0].removeprefix("A:").strip()
+    if offered.get("A"):
+        is_option = rest.casefold().startswith(offered["A"].casefold())
+    else:
+        is_option = len(rest.split()) <= 3 and not said[1:] and not _leading(rest, offered)
+    return said if is_option or not (rest or said[1:]) else [rest, *said[1:]][not rest :]
+
+
+def _names_several(text: str, offered: dict[str, str]) -> bool:
+    several = _SEVERAL.match(text)
+    letters = {letter.upper() for letter in several.groups() if letter} if several else set()
+    return len(letters) > 1 and letters <= offered.keys()
 
 
 def _final_choice(said: list[str], offered: dict[str, str]) -> str | None:
@@ -75,10 +113,14 @@ def _final_choice(said: list[str], offered: dict[str, str]) -> str | None:
     return _mentioned_letter(doubts, offered) or letter
 
 
-def _declared_letter(said: list[str], offered: dict[str, str]) -> tuple[str, int] | None:
+def _declared_letter(said: list[str], offered: dict[str, str]) -> tuple[str | None, int] | None:
+    """The last declared option and its sentence. The option is None if several are declared at once."""
     for claim, position, _ in declarations(said):
-        if not _EITHER.match(claim) and (letter := _leading(claim, offered) or _marked(claim, offered)):
-            return letter, position
+        quoted = option_quoted(claim, offered)  # An option's own words may look like letters: "B cells".
+        if _names_several(claim, offered):
+            return quoted, position
+        if letter := _leading(claim, offered) or _marked(claim, offered):
+            return quoted or letter, position
     return None
 
 
@@ -86,7 +128,7 @@ def _opening_letter(said: list[str], offered: dict[str, str]) -> tuple[str, int]
     """A reply that starts with its choice, and is not going through the options in turn."""
     if not said or not re.match(r"(?:Option )?\W?[A-Za-z](?:[).:\]]|,? (?:because|since|-)|$)", said[0]):
         return None
-    letter = _leading(said[0], offered)
+    letter = None if _names_several(said[0], offered) else _leading(said[0], offered)
     if not letter or _REJECTS.search(said[0][:30]) or _is_listed(said, 0, offered):
         return None
     return letter, 0
@@ -97,7 +139,7 @@ def _mentioned_letter(said: list[str], offered: dict[str, str]) -> str | None:
     said = without_afterthoughts(said)
     for i in reversed(range(len(said))):
         letter = _marked(said[i], offered) or (len(said[i]) < 4 and _leading(said[i], offered))
-        if not letter or only_plans(said[i]):
+        if not letter or only_plans(said[i]) or _names_several(said[i], offered):
             continue
         is_closing = i == len(said) - 1 or (i >= len(said) - 3 and cues.CONCLUDES.match(said[i]))
         if _PICKS.search(said[i]) or (
@@ -119,26 +161,31 @@ def _described_option(said: list[str], offered: dict[str, str]) -> str | None:
     if said and _is_listed(said, len(said) - 1, offered):
         return None
     found = final_number(said, Question())
-    return option_valued(found.value, offered) if found else None
+    return option_valued(found.value, offered) if found and not found.is_listed else None
 
 
 def _leading(text: str, offered: dict[str, str]) -> str | None:
+    """The letter that the text starts with, perhaps after words such as "therefore option"."""
     match = _LEADING_LETTER.match(text)
-    letter = _letter(match) if match else None
-    return letter if letter in offered else None
+    return _letter(match, offered) if match else None
 
 
 def _marked(sentence: str, offered: dict[str, str]) -> str | None:
     """The one letter that the sentence writes as an option and does not reject."""
     sentence = _ROLL_CALL.sub("", sentence)
+    starts = (match.start(match.lastindex or 0) for match in _MARKED_LETTER.finditer(sentence))
+    if any(_names_several(sentence[i : i + _NEAR], offered) for i in starts) and not _REJECTS.search(
+        sentence
+    ):
+        return None
     clauses = re.split(r",? \b(?:but|so|because|since|while)\b|[,;] ", sentence)
     kept = (clause.strip() for clause in clauses)
     letters = {
-        _letter(match)
+        _letter(match, offered)
         for clause in kept
         if not _REJECTS.search(clause) or re.search(r"\b(?:is|are) \(?[A-Za-z]\)", clause)
         for match in _MARKED_LETTER.finditer(clause)
-    } & offered.keys()
+    } - {None}
     return letters.pop() if len(letters) == 1 else None
 
 
@@ -155,5 +202,8 @@ def _is_listed(said: list[str], i: int, offered: dict[str, str]) -> bool:
     )
 
 
-def _letter(match: re.Match[str]) -> str:
-    return match[match.lastindex or 0].upper()
+def _letter(match: re.Match[str], offered: dict[str, str]) -> str | None:
+    """The matched letter if it is on offer. With no options given, a small i or x is something else."""
+    letter = match[match.lastindex or 0]
+    is_offered = letter.upper() in offered and (letter < "i" or offered[letter.upper()])
+    return letter.upper() if is_offered else None

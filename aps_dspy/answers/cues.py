@@ -1,4 +1,7 @@
-"""The English phrases that tell what a sentence is doing. All are matched against plain text."""
+"""The phrases that tell what a sentence is doing. All are matched against plain text.
+
+They are English, but for "the answer is", which is known in a dozen languages.
+"""
 
 import re
 
@@ -20,6 +23,9 @@ ANSWER_IS = _cue(
     r"(?:,? (?:therefore|then|thus),?)?"
     r"(?: (?:is|would be|should be|must be|will be|remains|(?:seems|appears"
     r"|has) to be)\b ?:?| ?[:=]| -(?= )|$)"
+    r"|(?:答案|答え|正解|정답)(?: ?(?:应该|应)?[是为為は은:：]){1,2}|故选:?"
+    r"|\b(?:antwort|réponse|respuesta|resposta|risposta|antwoord|ответ|उत्तर|الإجابة)"
+    r"(?: (?:correcte|correcta|correta|corretta|finale?))?(?: (?:ist|lautet|est|es|é|è|is|هي)\b ?:?| ?:)"
 )
 IS_THE_ANSWER = _cue(r" (?:is|as) (?:the|my|our) (?:\w{1,12} ){0,2}(?:answer|option|choice)\b")
 CONCLUDES = _cue(

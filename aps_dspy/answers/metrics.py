@@ -1,56 +1,90 @@
-"""DSPy metrics that compare the answer a prediction states with the gold answer."""
+"""DSPy metrics that compare the answer a prediction states with the gold answer.
 
-from decimal import Decimal
+The gold answer is the example's `answer`, or else its one label. It may be a list, and then any answer in it
+is right. A reply that states no answer is never right. The last three parameters of each metric are those
+that DSPy's optimizers pass.
+"""
+
 from typing import Any
 
 from aps_dspy.answers.choice import extract_choice
-from aps_dspy.answers.number import extract_number
+from aps_dspy.answers.expression import extract_math, same_math
+from aps_dspy.answers.fields import accepted_answers, as_text, field, gold_and_reply
+from aps_dspy.answers.label import extract_label
+from aps_dspy.answers.number import extract_number, stated_number
+from aps_dspy.answers.rounding import same_number
+from aps_dspy.answers.text import extract_text, folded, readings
 
 
 def number_match(
     gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
 ) -> bool:
-    """Whether the prediction states the number in `gold.answer`. No answer is never a match."""
-    stated = extract_number(_reply(pred), _text(getattr(gold, "question", None)))
-    return stated is not None and stated == extract_number(_text(gold.answer))
+    """Whether the prediction states the gold number. The example's `question` helps to find it.
+
+    Numbers are compared by value, so "$1,260.00" is 1260 and "2/3" is 0.6666666666666666.
+    """
+    answers, reply = gold_and_reply(gold, pred)
+    stated = stated_number(as_text(reply), as_text(field(gold, "question")))
+    numbers = filter(None, map(stated_number, accepted_answers(answers)))
+    return stated is not None and any(same_number(number, stated) for number in numbers)
 
 
 def choice_match(
     gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
 ) -> bool:
-    """Whether the prediction picks the option in `gold.answer`. No answer is never a match."""
-    options = getattr(gold, "options", None)
-    stated = extract_choice(_reply(pred), options)
-    return stated is not None and stated == extract_choice(_text(gold.answer), options)
+    """Whether the prediction picks the gold option.
+
+    Either may give the option's letter, or its text if the example has `options`.
+    """
+    answers, reply = gold_and_reply(gold, pred)
+    options = field(gold, "options")
+    stated = extract_choice(as_text(reply), options)
+    return stated is not None and stated in (extract_choice(a, options) for a in accepted_answers(answers))
+
+
+def label_match(
+    gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
+) -> bool:
+    """Whether the prediction states the gold label, and no other of the example's `labels`.
+
+    Make `labels` an input field, so that the model is told them and votes are read in the same way. Without
+    that field the reply must be the label alone, as for `text_match`.
+    """
+    labels = field(gold, "labels")
+    if not labels:
+        return text_match(gold, pred)
+    answers, reply = gold_and_reply(gold, pred)
+    stated = extract_label(as_text(reply), labels)
+    return stated is not None and folded(stated) in map(folded, accepted_answers(answers))
+
+
+def math_match(
+    gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
+) -> bool:
+    r"""Whether the prediction states an expression equal to the gold one, as math-verify judges it.
+
+    The gold answer is LaTeX, such as \frac{\sqrt{2}}{2}, or a worked solution that ends in \boxed{...}.
+    """
+    answers, reply = gold_and_reply(gold, pred)
+    return any(same_math(answer, as_text(reply) or "") for answer in accepted_answers(answers))
 
 
 def text_match(
     gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
 ) -> bool:
-    """Whether the prediction is `gold.answer`, apart from case, spacing and a closing full stop."""
-    stated = folded_text(_reply(pred))
-    return stated is not None and stated == folded_text(_text(gold.answer))
-
-
-def folded_text(reply: object) -> str | None:
-    return " ".join(str(reply or "").casefold().split()).removesuffix(".") or None
+    """Whether the prediction is the gold text, apart from thoughts, markup, case, spacing and a full stop."""
+    answers, reply = gold_and_reply(gold, pred)
+    if isinstance(reply, list | tuple):  # The program returns a list, so the gold list is one answer.
+        answers, reply = str(accepted_answers(answers)), str(accepted_answers(reply))
+    stated = set(readings(as_text(reply) or "")) - {""}
+    return any(folded(answer) in stated for answer in accepted_answers(answers))
 
 
 # An optimizer that is given one of these metrics reads its votes with the same extractor.
 number_match.extractor = extract_number  # type: ignore[attr-defined]
 choice_match.extractor = extract_choice  # type: ignore[attr-defined]
-text_match.extractor = folded_text  # type: ignore[attr-defined]
+label_match.extractor = extract_label  # type: ignore[attr-defined]
+math_match.extractor = extract_math  # type: ignore[attr-defined]
+text_match.extractor = extract_text  # type: ignore[attr-defined]
 
-
-def _reply(pred: Any) -> str | None:
-    """The prediction's `answer`, or else its last output field."""
-    if hasattr(pred, "answer"):
-        return _text(pred.answer)
-    fields = pred.values()
-    return _text(fields[-1]) if fields else None
-
-
-def _text(value: object) -> str | None:
-    if isinstance(value, float):
-        return f"{Decimal(repr(value)):f}"  # str() would write 1e-05
-    return None if value is None else str(value)
+folded_text = extract_text

@@ -1,11 +1,10 @@
 """The number that a reply gives as its final answer."""
 
 import re
-from typing import NamedTuple
 
 from aps_dspy.answers import cues
 from aps_dspy.answers.markup import plain_text
-from aps_dspy.answers.numerals import numerals, values
+from aps_dspy.answers.numerals import Numeral, numerals, values
 from aps_dspy.answers.reply import (
     breaks_off,
     declarations,
@@ -21,73 +20,128 @@ from aps_dspy.answers.thoughts import split_thoughts
 _CLOSING = 4  # sentences from the end in which a conclusion may stand
 _WORKING = 12  # sentences before a conclusion whose results support it
 
-
-class Finding(NamedTuple):
-    value: str
-    sentence: str
+_ORDINAL_ENDING = re.compile(r"(?<=[0-9])(?:st|nd|rd|th)\b")
+_SYMBOLIC = re.compile(
+    r"[0-9][xyni]\b|[0-9] ?[+*=^π√≤≥<]|[+*=^√±≤≥<>] ?\(?[0-9]|π ?/|∞|\\(?:log|ln|sin|cos|tan|binom|overline)"
+)
+_WORD = r"[^\W\d_π]"
+# A lone letter after a number is a variable, unless it is a common unit.
+_UNIT = re.compile(
+    rf"(?:[ %°¢.,()'\"/-]|{_WORD}{{2,}}+(?:\^?[23])?|[mgshlLCFKNJWVpc](?:\^?[23])?|a(?= )|[\u2e80-\ud7ff])*+"
+)
+_CURRENCY = re.compile(rf"[ ({{\[]*+(?:(?!(?:sqrt|log|ln|sin|cos|tan|not)\b){_WORD}{{2,}}+[.: ]*+){{0,3}}")
 
 
 def extract_number(reply: str | None, question: str | None = None) -> str | None:
     """The reply's final answer as a plain decimal, such as "1260", "-3" or "0.5"; None if it states none.
 
+    An answer that is not one number, such as a list, a ratio or 2π, gives None and never a part of itself.
     `question` helps to tell the answer from the numbers that the reply only repeats.
+
+    >>> extract_number("The answer is 18 dollars for 2 days.")
+    '18'
     """
+    found = stated_number(reply, question)
+    return found.value if found and found.exact is not None and not found.is_listed else None
+
+
+def gold_number(answer: str) -> str | None:
+    """The value of a gold answer that is one number and at most a unit, such as "$1,200" or "11 (pears)".
+
+    Of a worked solution in GSM8K's form, only what follows "####" is read.
+    """
+    found = _sole_number(plain_text(answer.rpartition("####")[2]).strip())
+    is_plain = (
+        found and found.exact is not None and not found.in_words and not re.search(":[0-9]", answer[-8:])
+    )
+    return found.value if found and is_plain and found.start == 0 else None
+
+
+def stated_number(reply: str | None, question: str | None = None) -> Numeral | None:
+    """The final answer as it is written. A finished thought counts only if nothing after it answers."""
     thought, spoken = split_thoughts(reply or "")
-    asked = Question.read(plain_text(question or ""))
-    if re.search(r"(?i)\b(?:what|which) (?:place|position|rank|floor|grade)\b", question or ""):
-        spoken = re.sub(r"(?<=[0-9])(?:st|nd|rd|th)\b", "", spoken)  # Elsewhere an ordinal is no answer.
+    asked = Question.read(str(question or ""))
+    if asked.asks_for_ordinal:
+        spoken = _ORDINAL_ENDING.sub("", spoken)  # Elsewhere an ordinal is no answer.
     said = sentences(spoken)
     found = final_number(said, asked)
-    if not found and not any(cues.DECLINES.search(sentence) for sentence in said):
-        found = _declared(sentences(thought), asked)
-    return found.value if found else None
+    if found or any(cues.DECLINES.search(s) or re.search("[0-9⟦]", s) for s in said):
+        return found
+    thoughts = sentences(thought)
+    declared = _declaration(thoughts, asked)
+    return _settle(thoughts, asked, *declared) if declared else None
 
 
-def final_number(said: list[str], question: Question) -> Finding | None:
+def final_number(said: list[str], question: Question) -> Numeral | None:
     """In order of evidence: a declared answer, the closing statement, an answer given before the working."""
     if declared := _declaration(said, question):
         return _settle(said, question, *declared)
     return _conclusion(said, question) or _opening(said, question)
 
 
-def _declared(said: list[str], question: Question) -> Finding | None:
-    declared = _declaration(said, question)
-    return _settle(said, question, *declared) if declared else None
-
-
-def _declaration(said: list[str], question: Question) -> tuple[Finding, int] | None:
+def _declaration(said: list[str], question: Question) -> tuple[Numeral | None, int] | None:
+    """The last declared answer and its sentence. The answer is None if what is declared is not one number."""
     for claim, position, boxed in declarations(said):
+        if boxed and _is_formula(claim):
+            return _boxed_number(claim), position
         found = standalone(claim)
+        if not found and _SYMBOLIC.search(claim):
+            return _conclusion(said, question, start=position), len(said)
         if not found or cues.DECLINES.search(claim):
             continue
         lead = claim[: found[0].start]
         is_direct = len(lead.split()) <= 1 and not re.match(r"[^,.(]{0,60}=", claim)
+        if is_direct and re.match(r" to -?[0-9]", claim[found[0].end :]):
+            return None, position
         if is_direct and (not lead.strip() or not lead[0].isupper()) and len(found) == 1:
-            return Finding(found[0].value, claim), position
+            return found[0], position
         # "Answer:" may only head the last part of the working.
         if not (boxed or is_direct) and (later := _conclusion(said, question, start=position)):
             return later, len(said)
-        if not breaks_off(claim) and not only_plans(claim) or is_direct:
+        if is_direct or not (breaks_off(claim) or only_plans(claim)):
             main = main_number(claim, question, results(said[max(0, position - _WORKING) : position]))
-            return (Finding(main.value, claim), position) if main else None
+            return (main, position) if main else None
         return None
-    if (
-        said[1:]
-        and re.fullmatch(r"-?[0-9][0-9,.]*%?", said[0])
-        and said[0] != "1."
-        and (bare := numerals(said[0]))
-    ):
-        return Finding(bare[0].value, said[0]), 0
-    return None
+    is_bare = said[1:] and re.fullmatch(r"-?[0-9][0-9,.]*%?", said[0]) and said[0] != "1."
+    return (bare[0], 0) if is_bare and (bare := numerals(said[0])) else None
 
 
-def _settle(said: list[str], question: Question, declared: Finding, position: int) -> Finding | None:
+def _is_formula(boxed: str) -> bool:
+    """Whether a box holds mathematics, and not a sentence, an option's letter or nothing."""
+    has_mathematics = re.search(r"[0-9π∞\\]", boxed)
+    return bool(has_mathematics) and not re.search(
+        r"(?<![\\\w])[A-Za-z]{2,20} (?!and |or )[A-Za-z]{2}", boxed
+    )
+
+
+def _boxed_number(boxed: str) -> Numeral | None:
+    """The number that a box holds, perhaps after a name or a sum, before a unit, or twice in two forms."""
+    *working, result = _ORDINAL_ENDING.sub("", boxed).split("=")
+    if any(re.search(r"[,;] |\b(?:and|or)\b", part) for part in working[1:]):
+        return None  # x = 2, y = 3
+    result = re.sub(r"^\(?[A-J]\) ?|(?<=[\w%]) \([^()]*\)$", "", result.strip())  # (B) 90 (for 2 days)
+    found = standalone(result)
+    if len(found) == 2 and re.fullmatch(r"(?:,|(?: \w+)?,? or) ", result[found[0].end : found[1].start]):
+        return found[0]
+    return _sole_number(result)
+
+
+def _sole_number(text: str) -> Numeral | None:
+    """The number in a text that holds nothing else but a currency or a unit."""
+    found = numerals(text)
+    if not found or not _CURRENCY.fullmatch(text[: found[0].start]):
+        return None
+    is_sole = _UNIT.fullmatch(text[found[0].end :].rstrip("}]")) and found[0] in standalone(text)
+    return found[0] if is_sole else None
+
+
+def _settle(said: list[str], question: Question, declared: Numeral | None, position: int) -> Numeral | None:
     """A declared answer stands unless the reply goes on to replace or withdraw it."""
     doubts = second_thoughts(said[position + 1 :])
     return _conclusion(doubts, question) or (None if is_withdrawn(doubts) else declared)
 
 
-def _conclusion(said: list[str], question: Question, start: int = 0) -> Finding | None:
+def _conclusion(said: list[str], question: Question, start: int = 0) -> Numeral | None:
     """The main number of the last sentence that has one, if the reply got to the end."""
     said = said[:start] + without_afterthoughts(said[start:])
     repeated = None
@@ -99,7 +153,11 @@ def _conclusion(said: list[str], question: Question, start: int = 0) -> Finding 
         main = main_number(sentence, question, worked)
         if main and main.in_words and worked and main.value not in worked and not concludes:
             main = None
-        if cues.DECLINES.search(sentence) or only_plans(sentence) or _is_algebra(sentence, main):
+        if (
+            cues.DECLINES.search(sentence)
+            or only_plans(sentence)
+            or (not main and _SYMBOLIC.search(sentence))
+        ):
             break
         if i == len(said) - 1 and _is_cut(said, main is not None and (concludes or main.value in worked)):
             if re.search("[0-9=]", sentence) or cues.CONCLUDES.match(sentence):
@@ -110,13 +168,9 @@ def _conclusion(said: list[str], question: Question, start: int = 0) -> Finding 
                 break
             is_repetition = values(sentence) <= question.givens and main.value not in worked
             if concludes or "=" in sentence or not is_repetition:
-                return Finding(main.value, sentence)
-            repeated = repeated or Finding(main.value, sentence)
+                return main
+            repeated = repeated or main
     return repeated
-
-
-def _is_algebra(sentence: str, main: object) -> bool:
-    return not main and bool(re.search(r"[0-9][xyn]\b|[0-9] ?[+*=]|[+*=] ?[0-9]", sentence))
 
 
 def _is_cut(said: list[str], has_result: bool) -> bool:
@@ -132,7 +186,7 @@ def _is_cut(said: list[str], has_result: bool) -> bool:
     return unstopped and not has_result and not re.match(r"\W{0,3}[0-9]", last)
 
 
-def _opening(said: list[str], question: Question) -> Finding | None:
+def _opening(said: list[str], question: Question) -> Numeral | None:
     """An answer that comes first, when nothing after it concludes."""
     if not said or is_withdrawn(said):
         return None

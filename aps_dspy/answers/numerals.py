@@ -1,5 +1,6 @@
 """Find the numbers in plain text, in digits or in words, and write each in one standard form."""
 
+import math
 import re
 from fractions import Fraction
 from typing import NamedTuple
@@ -11,25 +12,50 @@ _UNITS = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_UNITS.split())}
 _WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
-_END = 1500
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SUFFIXES = _SCALES | {"hundred": 100, "k": 10**3, "万": 10**4, "亿": 10**8, "億": 10**8}
 _PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
+
+_READ_AT_EACH_END = 1500  # characters of a very long sentence
+_FRACTION_PLACES = 6
+_MOST_PLACES = 400  # More than any decimal or power that is read can have.
 
 _DIGIT = rf"(?:{'|'.join(_UNITS.split()[:10])})\b"
 _BELOW_100 = rf"(?:(?:{'|'.join(_TENS.split())})\b(?:[- ]{_DIGIT})?|(?:{'|'.join(_UNITS.split())})\b)"
 _SCALE = rf"(?:{'|'.join(_SCALES)})\b"
 _BELOW_1000 = rf"(?:(?:{_BELOW_100}|a) hundred\b(?: (?:and )?{_BELOW_100})?|{_BELOW_100}|a(?= {_SCALE}))"
+_GROUPED = r"[0-9]{1,3}(?:,[0-9]{2}){0,3}(?:,[0-9]{3}){1,20}(?![0-9])"  # 1,200,000 or 12,00,000
+_N = r"[0-9]{1,20}+"
+_TWO_UNITS = [
+    ("hours?|hrs?|h", "minutes?|mins?|m"),
+    ("minutes?|mins?", "seconds?|secs?"),
+    ("feet|foot|ft|'", 'inch(?:es)?|in|"'),
+    ("pounds?|lbs?", "ounces?|oz"),
+    ("years?", "months?"),
+]
+# Written with several numbers, none of which is its value.
+_COMPOUND = "|".join(
+    [
+        rf"{_N}(?:\.{_N})?(?:(?::| : ){_N}(?:\.{_N})?){{1,5}}",  # a time or a ratio
+        rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}|{_N}/{_N}/{_N}|{_N}(?:\.{_N}){{2,5}}(?:,{_N})?",  # a date
+        rf"(?!{_GROUPED}(?!,[0-9])){_N}(?:\.{_N})?(?:,{_N}){{1,20}}",  # a decimal comma, or a tight list
+        *(rf"{_N} ?(?:{big}),? ?(?:and )?{_N} ?(?:{small})(?![a-z])" for big, small in _TWO_UNITS),
+    ]
+)
 _NUMERAL = re.compile(
     rf"""(?<![\w^√])(?<![0-9]\.)
     (?P<minus>(?<![)%])(?<![0-9)%]\ )-|negative\ |(?:^|(?<=\bis\ )|(?<=[:=]\ )|(?<=⟦))minus\ )?
     (?:
-        (?P<hour>[0-9]{{1,2}}):[0-5][0-9](?![0-9])
+        (?P<hour>[0-9]{{1,2}}):00(?![0-9]|:[0-9])
+      | (?P<compound>(?-x:{_COMPOUND}))
+      | (?P<dollars>{_N})\ dollars?,?\ (?:and\ )?(?P<cents>[0-9]{{1,2}})\ cents?
+      | (?P<base>[0-9]{{1,3}})\^(?P<exponent>-?[0-9]{{1,2}}+)(?!\.[0-9])
+      | (?P<factorial>[0-9]{{1,2}})(?:\(!\)|!(?=\ ?[=*/+]|(?-i:\ [a-z])))
       | (?:(?P<whole>[0-9]{{1,9}})\ (?:and\ )?)?
         (?P<over>[0-9]{{1,20}})/(?P<under>[1-9][0-9]{{0,19}})(?![.,]?[0-9])
-      | (?P<digits>(?:[0-9]{{1,3}}(?:,[0-9]{{2}}){{0,3}}(?:,[0-9]{{3}}){{1,20}}(?![0-9])|[0-9]{{1,100}}+)
-            (?:\.[0-9]{{1,100}}+)?|(?<!\.)\.[0-9]{{1,100}}+)
-        (?:(?:e|\ ?[*x]\ ?10\^)(?P<power>[-+]?[0-9]{{1,2}})|\ (?P<scale>{_SCALE}))?
-        (?![0-9]|st\b|nd\b|rd\b|th\b)
+      | (?P<digits>(?:{_GROUPED}|[0-9]{{1,100}}+)(?:\.[0-9]{{1,100}}+)?+|(?<!\.)\.[0-9]{{1,100}}+)
+        (?:(?:e|\ ?[*x]\ ?10\^)(?P<power>[-+]?[0-9]{{1,2}})|(?P<scale>\ {_SCALE}|\ hundred\b|k\b|[万亿億]))?
+        (?![0-9]|,[0-9]|e[-+]?[0-9]|st\b|nd\b|rd\b|th\b)
       | (?P<words>(?-x:{_BELOW_1000}(?: {_SCALE}(?:,? (?:and )?{_BELOW_1000})?){{0,3}}))
         (?:\ point(?P<decimals>(?:\ {_DIGIT}){{1,20}})|(?P<half>\ and\ a\ half)
           |[- ](?P<part>{"|".join(_PARTS)})(?:(?<!quarter)s|(?<=quarter)s(?=\ of)|(?<=three.quarter)s|)\b)?
@@ -39,40 +65,77 @@ _NUMERAL = re.compile(
 
 
 class Numeral(NamedTuple):
-    value: str
+    """A number as it stands in a text."""
+
+    value: str  # The standard form: a plain decimal, or a compound such as 9:15 as it was written.
+    exact: Fraction | None  # None for a compound.
+    places: int | None  # Digits written after the point. None for a fraction, which is not rounded.
     start: int
     end: int
     in_words: bool
+    is_listed: bool = False  # One of several, as in "7, 11 or 13".
 
 
 def numerals(text: str) -> list[Numeral]:
     """A "sentence" of many thousand characters is a loop or a dump, so only its two ends are read."""
-    spans = [(0, len(text))] if len(text) <= 2 * _END else [(0, _END), (len(text) - _END, len(text))]
-    matches = (match for start, end in spans for match in _NUMERAL.finditer(text, start, end))
-    return [Numeral(_value(m), m.start(), m.end(), bool(m["words"])) for m in matches]
+    spans = [(0, len(text))]
+    if len(text) > 2 * _READ_AT_EACH_END:
+        spans = [(0, _READ_AT_EACH_END), (len(text) - _READ_AT_EACH_END, len(text))]
+    return [_numeral(match) for start, end in spans for match in _NUMERAL.finditer(text, start, end)]
 
 
 def values(text: str) -> set[str]:
     return {numeral.value for numeral in numerals(text)}
 
 
-def _value(match: re.Match[str]) -> str:
-    places = 6
-    if match["hour"]:
-        size = Fraction(match["hour"])
-    elif match["over"]:
-        size = int(match["whole"] or 0) + Fraction(int(match["over"]), int(match["under"]))
-    elif match["digits"]:
-        size = Fraction(f"{match['digits'].replace(',', '')}e{match['power'] or 0}")
-        size *= _SCALES.get((match["scale"] or "").lower(), 1)
-        places = 200  # only fractions are rounded
+def _numeral(match: re.Match[str]) -> Numeral:
+    size = _size(match)
+    if size is None:
+        return Numeral(match[0].replace(" ", ""), None, None, *match.span(), in_words=False)
+    exact = -size if match["minus"] else size
+    if match["over"] or match["part"] or match["exponent"]:
+        value, places = _decimal(exact, _FRACTION_PLACES + _leading_zeros(size)), None
     else:
-        decimals = "".join(str(_WORDS[word]) for word in (match["decimals"] or "").lower().split())
-        size = Fraction(f"{_spelled(match['words'])}.{'5' if match['half'] else decimals}")
-        size /= _PARTS.get((match["part"] or "").lower(), 1)
-    whole, rest = divmod(int(size * 10**places + Fraction(1, 2)), 10**places)
-    text = f"{whole}.{rest:0{places}}".rstrip("0").rstrip(".")
-    return f"-{text}" if match["minus"] and text != "0" else text
+        value = _decimal(exact, _MOST_PLACES)
+        written = value if match["power"] or match["scale"] else match["digits"] or value
+        places = len(written.partition(".")[2])
+    return Numeral(value, exact, places, *match.span(), in_words=bool(match["words"]))
+
+
+def _size(match: re.Match[str]) -> Fraction | None:
+    """The value without its sign, or None if there is no one value."""
+    if match["compound"] or (match["base"] and not int(match["base"])):
+        return None
+    if match["hour"]:
+        return Fraction(match["hour"])
+    if match["dollars"]:
+        return int(match["dollars"]) + Fraction(int(match["cents"]), 100)
+    if match["base"]:
+        return Fraction(match["base"]) ** int(match["exponent"])
+    if match["factorial"]:
+        return Fraction(math.factorial(int(match["factorial"])))
+    if match["over"]:
+        return int(match["whole"] or 0) + Fraction(int(match["over"]), int(match["under"]))
+    if match["digits"]:
+        size = Fraction(f"{match['digits'].replace(',', '')}e{match['power'] or 0}")
+        return size * _SUFFIXES.get((match["scale"] or "").lower().strip(), 1)
+    decimals = "".join(str(_WORDS[word]) for word in (match["decimals"] or "").lower().split())
+    size = Fraction(f"{_spelled(match['words'])}.{'5' if match['half'] else decimals}")
+    return size / _PARTS.get((match["part"] or "").lower(), 1)
+
+
+def _leading_zeros(size: Fraction) -> int:
+    """Extra places for a fraction below a thousandth, which six places would round to little or nothing."""
+    return len(str(int(1 / size))) - 1 if 0 < size < Fraction(1, 1000) else 0
+
+
+def _decimal(number: Fraction, places: int) -> str:
+    """Rounded half up, and written without trailing zeros."""
+    if number.denominator == 1:
+        return str(number)
+    whole, rest = divmod(int(abs(number) * 10**places + Fraction(1, 2)), 10**places)
+    digits = f"{whole}.{rest:0{places}}".rstrip("0").rstrip(".")
+    return f"-{digits}" if number < 0 else digits
 
 
 def _spelled(words: str) -> int:

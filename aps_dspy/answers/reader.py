@@ -14,13 +14,33 @@ from typing import Any
 import dspy
 from pydantic import BaseModel
 
+from aps_dspy.answers.choice import extract_choice
+from aps_dspy.answers.expression import extract_math
+from aps_dspy.answers.fields import as_text
+from aps_dspy.answers.label import extract_label
+from aps_dspy.answers.markup import unwrapped
+from aps_dspy.answers.number import extract_number
+from aps_dspy.answers.text import extract_text
+from aps_dspy.answers.thoughts import without_thoughts
 from aps_dspy.base.errors import APSError
 
 Extractor = Callable[..., Any]
 
+# The extractors that a saved selector may name. A file holds such a name, never code.
+EXTRACTORS: dict[str, Extractor] = {
+    "extract_choice": extract_choice,
+    "extract_label": extract_label,
+    "extract_math": extract_math,
+    "extract_number": extract_number,
+    "extract_text": extract_text,
+    "folded_text": extract_text,  # Its name in files of version 1.
+}
+
+# Leading zeros mark a code, such as 007, which is not the number 7.
 NUMBER = re.compile(
-    r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII
+    r"[-+]?(?!0\d)(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII
 )
+# Output fields that show how a program reached its answer.
 WORKING = {"history", "logprobs", "plan", "rationale", "reasoning", "termination_reason", "trajectory"}
 
 
@@ -33,13 +53,23 @@ class AnswerReader:
     extractor: Extractor | None = None
 
     def read(self, prediction: Any, inputs: Mapping[str, Any]) -> str | None:
+        """The prediction's vote, or None if it abstains. Thoughts never count."""
         value = self.answer(prediction)
-        if self.extractor and value is not None:
-            context = {name: inputs[name] for name in self._wanted_inputs if name in inputs}
-            value = self.extractor(vote_key(value) if isinstance(value, int | float) else value, **context)
-        return vote_key(value)
+        if value is None or not self.extractor:
+            return vote_key(_bare(value))
+        if self.extractor in EXTRACTORS.values():  # These read any text, and remove thoughts themselves.
+            value = as_text(value)
+        elif isinstance(value, int | float):
+            value = vote_key(value)
+        elif isinstance(value, str) and not isinstance(value, Enum):
+            value = without_thoughts(value)
+            if not value:
+                return None
+        context = {name: inputs[name] for name in self._wanted_inputs if name in inputs}
+        return vote_key(self.extractor(value, **context))
 
     def answer(self, prediction: Any) -> Any:
+        """The value that the vote is read from, as the program returned it."""
         if not isinstance(prediction, Mapping | dspy.Example):
             return prediction
         names = list(prediction.keys())
@@ -52,7 +82,7 @@ class AnswerReader:
         if "answer" in (labelled or results):
             return prediction["answer"]
         if len(labelled) > 1 and not self.extractor:
-            return {name: vote_key(prediction[name]) for name in labelled}
+            return {name: vote_key(_bare(prediction[name])) for name in labelled}
         return prediction[(labelled or results)[-1]] if names else None
 
     @cached_property
@@ -75,12 +105,19 @@ def vote_key(value: Any) -> str | None:
     return json.dumps(_plain(value), sort_keys=True, ensure_ascii=False, default=str)
 
 
+def _bare(value: Any) -> Any:
+    """Text without thoughts and the markup around it. Any other value is left as it is."""
+    is_text = isinstance(value, str) and not isinstance(value, Enum)
+    return unwrapped(without_thoughts(value)) if is_text else value
+
+
 def _by_value(number: str) -> str:
     digits = f"{Decimal(number.replace(',', '')):zf}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def _plain(value: Any) -> Any:
+    """A structure as JSON data, in which equal values look the same."""
     if isinstance(value, BaseModel):
         return _plain(dict(value))
     if is_dataclass(value) and not isinstance(value, type):

@@ -19,6 +19,8 @@ _NEW_QUESTION = re.compile(r"(?:Q|Question|Problem|User|Human) ?[0-9]{0,2}:")
 
 
 class Declaration(NamedTuple):
+    """Text that a reply calls its answer."""
+
     claim: str
     position: int  # of the sentence that holds the claim
     boxed: bool
@@ -38,7 +40,15 @@ def sentences(reply: str) -> list[str]:
     # A model that loops until the token limit ends on the start of something that it has already said.
     if len(set(said)) < len(said) and any(s.startswith(said[-1]) and s != said[-1] for s in said):
         said.pop()
+    if said and _is_unsure_answer(said[-1]):
+        said[-1] = said[-1].removesuffix("?") + "."
     return said
+
+
+def _is_unsure_answer(sentence: str) -> bool:
+    """Whether a closing question mark only shows doubt, as in "The answer is 57?", and asks nothing."""
+    last_words = cues.ANSWER_IS.split(sentence)[-1].strip()
+    return bool(re.fullmatch(r"(?:-?[0-9][0-9.,/%]{0,40}(?: \w{1,20})?|\(?[A-Z]\)?)\?", last_words))
 
 
 def declarations(said: list[str]) -> Iterator[Declaration]:
@@ -70,6 +80,7 @@ def second_thoughts(later: list[str]) -> list[str]:
 
 
 def is_withdrawn(doubts: list[str]) -> bool:
+    """Whether the reply says outright that its answer was wrong."""
     return any(cues.RETRACTS.search(sentence) for sentence in doubts)
 
 

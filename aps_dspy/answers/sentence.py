@@ -2,17 +2,23 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 
+from aps_dspy.answers.markup import plain_text
 from aps_dspy.answers.numerals import Numeral, numerals, values
 
 _NEAR = 30  # characters of context on each side of a number
 _OPERATOR_BEFORE = re.compile(
     r"(?:[\w)%] ?[+*] |[\w)%][+*]|[0-9)%] [+*]|[0-9)] ?/|[0-9)] [-x]|(?:\b|[0-9])[a-z] -"
-    r"|\w (?:plus|times)|[0-9] minus) ?\(?$"
+    r"|\w (?:plus|times)|[0-9] minus|[±√^≤≥≠<]|(?<![-=])>|\\log|\blog(?=\()|\b(?:ln|sqrt|sin|cos|tan)"
+    r"|\\(?:binom|overline|bar|lfloor|lceil)(?:\{\w{1,9}\})?) ?[({]?$"
 )
 _OPERATOR_AFTER = re.compile(
-    r"[xyn]\b| ?[π√]|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))| plus "
+    r"[xyni]\b|\)?\^|_[0-9]|\(!\)|\.?\\(?:overline|bar|dot)| ?[π√±≤≥<]"
+    r"| squared| cubed| factorial| to the power"
+    r"|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))| plus "
 )
 _DENIED = re.compile(r"(?:\bnot|n't(?: be)?|\binstead of|\brather than|\bstep|#) ?$", re.I)
 _CIRCUMSTANCE = re.compile(
@@ -27,17 +33,36 @@ _FOLLOWS_FROM = re.compile(
 )
 _GIVES_REASON = re.compile(r"\b(?:because|since|as there|assuming|given that|compared (?:to|with))\b")
 _RESULT = re.compile(r"=|\b(?:equals|to get|we get|gives(?: us)?)(?= -?[0-9])")
+_LIST_JOINT = re.compile(r"[,;] | ?[,;]? (?:or|and) |-")
+_LIST_END = re.compile(r" ?(?:[.)\]}⟧]|\\}|$|,? (?:or|and) -?[0-9]|[,;] -?[0-9])")
+_SECOND_SOLUTION = re.compile(
+    r"(\b[a-z] = -?[0-9./]{1,20})(?:,|,? or|,? and) [a-z] = (?=-?[0-9./]{1,20}\W*$)"
+)
+_QUESTION_ENDS = 1500  # characters that are read at each end of a long question
 
 
 @dataclass(frozen=True)
 class Question:
-    givens: set[str] = field(default_factory=set)
-    units: set[str] = field(default_factory=set)  # the words after "how many"
+    """What the question tells about its answer."""
+
+    givens: frozenset[str] = frozenset()  # The numbers in it, which a reply may only be repeating.
+    units: frozenset[str] = frozenset()  # The word after "how many".
+    asks_for_ordinal: bool = False
 
     @classmethod
     def read(cls, text: str) -> "Question":
-        asked = re.findall(r"how many (?:more |fewer |total )?(\w+)", text.lower())
-        return cls(values(text), set(asked[-1:]))
+        """A long question takes no longer than a short one, and all its replies share one reading."""
+        if len(text) > 2 * _QUESTION_ENDS:
+            text = f"{text[:_QUESTION_ENDS]}\n{text[-_QUESTION_ENDS:]}"
+        return _read_question(text)
+
+
+@lru_cache(maxsize=1024)
+def _read_question(text: str) -> Question:
+    text = plain_text(text).lower()
+    units = re.findall(r"how many (?:more |fewer |total )?(\w+)", text)[-1:]
+    ordinal = re.search(r"\b(?:what|which) (?:place|position|rank|floor|grade)\b", text)
+    return Question(frozenset(values(text)), frozenset(units), bool(ordinal))
 
 
 def results(working: Sequence[str]) -> list[str]:
@@ -55,12 +80,26 @@ def standalone(text: str) -> list[Numeral]:
             return False
         return not (_OPERATOR_BEFORE.search(before) or _OPERATOR_AFTER.match(after) or _DENIED.search(before))
 
-    return [numeral for numeral in numerals(text) if counts(numeral)]
+    found = [numeral for numeral in numerals(text) if counts(numeral)]
+    listed = {numeral for pair in pairwise(found) if _are_listed(text, *pair) for numeral in pair}
+    return [numeral._replace(is_listed=numeral in listed) for numeral in found]
+
+
+def _are_listed(text: str, first: Numeral, second: Numeral) -> bool:
+    """Whether two numbers are items of a list or ends of a range, and not one number said in two ways."""
+    joint = text[first.end : second.start]
+    if not _LIST_JOINT.fullmatch(joint) or (joint == ", " and not _LIST_END.match(text, second.end)):
+        return False  # "In 2010, 500 people came" is no list.
+    if first.exact is None or second.exact is None:
+        return True
+    restated = second.exact / 100 if text[second.end : second.end + 1] == "%" else second.exact
+    one_is_fraction = (first.places is None) != (second.places is None)
+    return abs(first.exact - restated) > (0.01 if one_is_fraction else 0)
 
 
 def main_number(sentence: str, question: Question, worked: Sequence[str] = ()) -> Numeral | None:
     """The result of the sentence's last step, or else its best-supported number; the first wins a tie."""
-    clause = _main_clause(sentence, question)
+    clause = _main_clause(_SECOND_SOLUTION.sub(r"\1 or ", sentence), question)
     *working, clause = _RESULT.split(clause)
     found = standalone(clause)
     if working:

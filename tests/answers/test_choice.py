@@ -44,6 +44,14 @@ BY_LETTER = [
     ("The answer is A. Wait, I misread it. The answer is C.", "C"),
     ("The answer is A. Actually, it should be C.", "C"),
     ("The answer is (B).\n\nQ: What is 3 * 9?\nThe answer is (A).", "B"),
+    ("答案：C", "C"),
+    ("答案是C。", "C"),
+    ("Die Antwort ist C.", "C"),
+    ("The answer is C?", "C"),
+    ("The answer is B, I think.", "B"),
+    ("The answer is B, A is too small.", "B"),
+    ("A: B", "B"),
+    ("A: 27", "A"),
 ]
 
 BY_VALUE = [
@@ -78,6 +86,20 @@ UNANSWERED = [
     "The speed is 27. Next, we multiply by the",
     "The answer is (A). No, that's wrong. We need to",
     "I cannot determine this.",
+    "ANSWER: A, C",
+    "A, C",
+    "A and C",
+    "Answer: A/C",
+    "Answer: A & C",
+    "Answer: A C",
+    "Answer: AC",
+    "The answer is A) 27 and C) 90.",
+    "The answer is (A), (C).",
+    "I choose option A or C.",
+    r"\boxed{A}, \boxed{C}",
+    '{"answer": ["A", "C"]}',
+    "The answer is 27 or 81.",
+    "A: Let's think step by step.",
 ]
 
 
@@ -115,6 +137,17 @@ def test_a_reply_that_picks_nothing_gives_none(reply):
         (["27", "81"], "81", "B"),
         (["A. 1", "B. 2", "C. 3", "D. 4", "E. 5", "F. 6"], "The answer is F.", "F"),
         (["A)1", "B)2"], "The answer is C.", None),
+        (None, "The answer is (H).", "H"),
+        (None, "The answer is x.", None),
+        ([*"123456", "larch"], "A: Let's think step by step. It has cones, so it is the larch.", "G"),
+        (["oak", "larch"], "It is not the larch.", None),
+        (["E. coli", "B cells", "yeast"], "E. coli", "A"),
+        (["T cells", "yeast", "B cells"], "The answer is B cells.", "C"),
+        (["oak", "elm", "Both A and B"], "The answer is both A and B.", "C"),
+        (["B", "A"], "A", "A"),
+        ({"A": "oak", "B": "fir"}, "fir", "B"),
+        ([2, 1024], "The answer is 2^10.", "B"),
+        (["9:15", "9:45"], "She arrives at 9:45.", "B"),
     ],
 )
 def test_options_in_other_forms(options, reply, expected):

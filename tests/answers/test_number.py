@@ -57,6 +57,70 @@ NOTATION = [
     ("Only one apple is left.", "1"),
     ("Three plus four is seven.", "7"),
     ("She had five pens and lost two. So she has three pens left.", "3"),
+    ("The answer is 35 000.", "35000"),
+    ("It costs 1 250 000.50 euros.", "1250000.5"),
+    ("The answer is 57?", "57"),
+    ("The answer is 57!", "57"),
+    ("٤٢", "42"),
+    ("उत्तर: ४२", "42"),
+    ("答案是42。用了3步。", "42"),
+    (r"\boxed{2^{10}}", "1024"),
+    ("The answer is 2¹⁰.", "1024"),
+    ("The answer is 2**10.", "1024"),
+    ("The answer is 10^-2.", "0.01"),
+    ("There are $5!$ ways.", "120"),
+    ("She earns $50k.", "50000"),
+    ("It costs 3 dollars and 50 cents.", "3.5"),
+    (r"\boxed{90^\circ}", "90"),
+    (r"\boxed{6^{\text{th}}}", "6"),
+    (r"\boxed{60 \text{ km/h}}", "60"),
+    (r"\boxed{12 \text{ miles per hour}}", "12"),
+    (r"\boxed{\frac{1}{2}} or \boxed{0.5}", "0.5"),
+    ("The answer is 3/4 or 75%.", "0.75"),
+    ("In 2010, 500 people came.", "500"),
+]
+
+NOT_ONE_NUMBER = [
+    r"\boxed{7, 11, 13}",
+    r"\boxed{7,11}",
+    r"\boxed{(3, 4)}",
+    r"\boxed{[3, 4)}",
+    r"\boxed{2} and \boxed{3}",
+    r"\boxed{x = 2, y = 3}",
+    r"\boxed{2 \text{ or } 3}",
+    r"\boxed{\pm 37}",
+    r"\boxed{37 \pm 2}",
+    r"\boxed{2^{x}}",
+    r"\boxed{2^{1/2}}",
+    r"\boxed{9^{9^{9}}}",
+    r"\boxed{\frac{1}{2^3}}",
+    r"\boxed{3 + 2i}",
+    r"\boxed{3a}",
+    r"\boxed{\log 2}",
+    r"\boxed{\binom{5}{2}}",
+    r"\boxed{0.\overline{3}}",
+    r"\boxed{101_2}",
+    r"\boxed{x \le 3}",
+    r"\boxed{200!}",
+    r"So x^2 = 2. \boxed{\sqrt{2}}",
+    r"<think>The answer is 7.</think>\boxed{7, 11}",
+    "So x^2 = 2. The answer is √2.",
+    "The answer is 3:4.",
+    "The ratio is 3 : 4.",
+    "She arrives at 9:45.",
+    "It takes 2 hours and 30 minutes.",
+    "The answer is 7, 11, 13.",
+    "The answer is 7 or 8.",
+    "The answer is 3-4.",
+    "The answer is 3 to 4.",
+    "The answer is x > 3.",
+    "The answer is 5 squared.",
+    "So x = 2 or x = 3.",
+    "The answer is 2024-02-01.",
+    "The answer is 1.2.3.",
+    "Die Antwort ist 2,5.",
+    "Die Antwort ist 1.234,56.",
+    '{"answer": [7, 11]}',
 ]
 
 DECLARED = [
@@ -161,7 +225,7 @@ def test_reads_the_final_number(reply, expected):
     assert extract_number(reply) == expected
 
 
-@pytest.mark.parametrize("reply", UNANSWERED, ids=lambda reply: repr(reply)[:60])
+@pytest.mark.parametrize("reply", UNANSWERED + NOT_ONE_NUMBER, ids=lambda reply: repr(reply)[:60])
 def test_a_reply_without_an_answer_gives_none(reply):
     assert extract_number(reply) is None
 

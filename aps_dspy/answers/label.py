@@ -1,0 +1,171 @@
+"""The one label, of a small closed set, that a reply states."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from aps_dspy.answers import cues
+from aps_dspy.answers.fields import as_text
+from aps_dspy.answers.reply import declarations, second_thoughts, sentences
+from aps_dspy.answers.text import extract_text, folded, readings
+from aps_dspy.answers.thoughts import without_thoughts
+
+_NEAR = 80  # characters of context on each side of a label
+_LETTER = r"[^\W\u2e80-\ud7ff]"  # Chinese, Japanese and Korean words have no space after them.
+_EVERYDAY_WORDS = {"a", "i", "no", "none", "not", "one", "other"}  # Labels only where they end a phrase.
+
+_NAMES_LABEL = re.compile(
+    r"\b(?:label|class|category|classification|sentiment|intent|topic|verdict|prediction|conclusion)"
+    r"(?: (?:of|for|in) [^:,.]{1,40}?)?(?:\"? ?[:=]| (?:is|would be)\b)"
+    r"|\b(?:classif|categori[sz]|label)\w{0,4}(?: \w{1,12}){0,3}? (?:as|under)\b",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(r"[,;:(—]| - |\b(?:but|so|because|since|therefore|and (?:is|it|thus))\b")
+_DENIED_BEFORE = re.compile(
+    r"n't\b|\b(?:not|cannot|never|neither|nor|hardly|unlikely|rather than|instead of|far from|other than"
+    r"|nicht|kein\w{0,2}|pas|não)\b|\b(?:no|non|without|nothing|isnt|less)\W(?:\w+ ){0,2}$|[不非没].{0,2}$"
+)
+_DENIED_DIRECTLY = re.compile(r"(?:n't|\bnot|\bno|\bnon)\W{1,2}(?:(?:an?|really|considered) )?\W?$")
+_DENIED_AFTER = re.compile(
+    r"\W{0,3}(?:(?:no|false|free)\W{0,2}$|(?:is|does|would)(?: not|n't)|is (?:wrong|incorrect|unlikely)"
+    r"|では(?:ない|ありません))"
+)
+_SUPPOSED = re.compile(r"\b(?:if|whether|unless|although|though|while|despite|anything but)\b")
+_AFTER_OPENING = re.compile(r"\W{0,2}(?:$|[,:;(—]| ?- |because|since|as )")
+_ALTERNATIVE = re.compile(r"\W{0,3}(?:(?:or|and)\W{1,3})?(?:maybe |possibly )?")
+
+
+class Mention(NamedTuple):
+    """A label that a sentence affirms, and where it stands."""
+
+    label: str
+    start: int
+    end: int
+
+
+def extract_label(reply: str | None, labels: Sequence[str] | None = None) -> str | None:
+    """The one of `labels` that the reply states; None if it states none or several.
+
+    Case, and spaces against underscores, make no difference. A label that is denied is not stated. Without
+    `labels` the reply is read whole, as by `extract_text`.
+
+    >>> extract_label("This message is spam.", ["spam", "not spam"])
+    'spam'
+    >>> extract_label("It isn't spam.", ["spam", "not spam"])
+    'not spam'
+    """
+    if not labels:
+        return extract_text(reply)
+    known = _label_set(tuple(as_text(label) or "" for label in labels))
+    for reading in readings(reply or ""):
+        if label := known.named(reading):
+            return label
+    said = [s for s in sentences(without_thoughts(reply or "")) if not s.endswith("?")]
+    declared = _declared_label(said, known) or _opening_label(said, known)
+    if not declared:
+        return _only_label(said, known)
+    label, position = declared
+    doubts = second_thoughts(said[position + 1 :])
+    return _only_label(doubts, known) if any(map(known.is_mentioned, doubts)) else label
+
+
+class _LabelSet:
+    """Finds the labels in a sentence. The longest wins, so "not spam" holds no "spam"."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._by_text = {folded(label): label for label in labels}
+        self._by_words = {_words(label): label for label in labels if _words(label)}
+        longest_first = "|".join(map(re.escape, sorted(self._by_words, key=len, reverse=True))) or "(?!)"
+        edge = rf"(?:(?<!{_LETTER})|(?!{_LETTER}))"
+        self._pattern = re.compile(
+            rf"{edge}(?<![0-9][.,])(?<!-)(?:{longest_first}){edge}(?![+#]|[.,'][0-9t])"
+        )
+
+    def named(self, text: str) -> str | None:
+        """The label that is the whole of the folded `text`."""
+        return self._by_text.get(text) or self._by_words.get(_words(text))
+
+    def is_mentioned(self, sentence: str) -> bool:
+        return bool(self._pattern.search(_words(sentence)))
+
+    def affirmed(self, sentence: str) -> Iterator[Mention]:
+        """The labels that are neither denied nor supposed. "Isn't spam" affirms a label "not spam"."""
+        text = _words(sentence)
+        for match in self._pattern.finditer(text):
+            start, end = match.span()
+            before, after = text[max(0, start - _NEAR) : start], text[end : end + _NEAR]
+            clause = _CLAUSE_END.split(before)[-1]
+            is_everyday = match[0] in _EVERYDAY_WORDS and re.match(r" (?!because|since|or\b|and\b)\w", after)
+            if is_everyday or _SUPPOSED.search(clause) or before.endswith("anything but "):
+                continue
+            if _DENIED_DIRECTLY.search(clause):
+                opposites = (self._by_words.get(f"{word} {match[0]}") for word in ("not", "non", "no"))
+                if opposite := next(filter(None, opposites), None):
+                    yield Mention(opposite, start, end)
+            elif not _DENIED_BEFORE.search(clause) and not self._is_denied_by(after):
+                yield Mention(self._by_words[match[0]], start, end)
+
+    def denied(self, sentence: str) -> Iterator[str]:
+        text = _words(sentence)
+        for match in self._pattern.finditer(text):
+            if _DENIED_DIRECTLY.search(text[max(0, match.start() - _NEAR) : match.start()]):
+                yield self._by_words[match[0]]
+
+    def _is_denied_by(self, after: str) -> bool:
+        return bool(_DENIED_AFTER.match(after)) and not self.named(after.strip(" ,/"))
+
+
+@lru_cache(maxsize=16)
+def _label_set(labels: tuple[str, ...]) -> _LabelSet:
+    return _LabelSet(labels)
+
+
+def _words(text: str) -> str:
+    return re.sub(r"(?<=\w)[_-](?=\w)", " ", folded(text))
+
+
+def _declared_label(said: list[str], known: _LabelSet) -> tuple[str | None, int] | None:
+    """What the last "Label: ..." or "The answer is ..." names, and its sentence."""
+    claims = [(declared.position, declared.claim) for declared in declarations(said)]
+    for position, sentence in enumerate(said):
+        phrase = _NAMES_LABEL.search(sentence)
+        if phrase and not _is_hedged(sentence[: phrase.end()].lower()):
+            rest = sentence[phrase.end() :].strip()
+            claims.append((position, rest or "".join(said[position + 1 : position + 2])))
+    for position, claim in sorted(claims, key=lambda claim: -claim[0]):
+        if known.is_mentioned(claim):
+            return _leading_label(claim, known) or _only_label([claim], known), position
+    return None
+
+
+def _is_hedged(text: str) -> bool:
+    return bool(_DENIED_BEFORE.search(text) or _SUPPOSED.search(text))
+
+
+def _opening_label(said: list[str], known: _LabelSet) -> tuple[str, int] | None:
+    """A reply that starts with its label, and is not going through the labels in turn."""
+    label = _leading_label(said[0], known) if said else None
+    if not label or any(_leading_label(sentence, known) not in (None, label) for sentence in said[1:]):
+        return None
+    return label, 0
+
+
+def _leading_label(sentence: str, known: _LabelSet) -> str | None:
+    """The label that a sentence opens with before it explains, unless a second label follows at once."""
+    text, mentions = _words(sentence), list(known.affirmed(sentence))
+    if not mentions or re.search(r"\w", text[: mentions[0].start]):
+        return None
+    first, *others = mentions
+    if others and _ALTERNATIVE.fullmatch(text[first.end : others[0].start]):
+        return None
+    return first.label if _AFTER_OPENING.match(text, first.end) else None
+
+
+def _only_label(said: list[str], known: _LabelSet) -> str | None:
+    """The only label that is affirmed at all, or else the only one in a concluding sentence."""
+    if said and cues.CONCLUDES.match(said[-1]) and known.is_mentioned(said[-1]):
+        said = said[-1:]
+    affirmed = {mention.label for sentence in said for mention in known.affirmed(sentence)}
+    is_taken_back = any(label in affirmed for sentence in said for label in known.denied(sentence))
+    return affirmed.pop() if len(affirmed) == 1 and not is_taken_back else None

@@ -1,0 +1,57 @@
+"""A short answer in words, which is compared whole."""
+
+import re
+import unicodedata
+
+from aps_dspy.answers import cues
+from aps_dspy.answers.markup import marked_answer, without_bold, wrappings
+from aps_dspy.answers.thoughts import without_thoughts
+
+_WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # Full-width forms of ASCII.
+_SAME_CHARACTERS = _WIDE | str.maketrans("’‘“”", "''\"\"", "\u200b\ufeff\u00ad")
+_CLOSING_MARK = re.compile(r"(?<=[^.。]) ?[.。।۔]\Z|(?<=[^\W\d]{2}) ?!\Z")
+_INTRODUCTION = re.compile(
+    r"\W{0,5}(?:(?:so|thus|therefore|hence),? )?(?:the |my |die |la )?(?:final |correct |right )?",
+    re.IGNORECASE,
+)
+# Normalized piece by piece, because a long run of combining marks would take quadratic time.
+_PIECE = re.compile(r"[\0-\x7f]?[^\0-\x7f]{1,1000}")
+
+
+def extract_text(reply: str | None) -> str | None:
+    """The reply's answer as text to compare: in lower case, without thoughts, markup or a closing full stop.
+
+    >>> extract_text("<think>Lyon?</think>The answer is **Paris**.")
+    'paris'
+    """
+    return readings(reply or "")[-1] or None
+
+
+def readings(reply: str) -> list[str]:
+    """Each way to take the reply, from all that it says down to the bare answer, folded for comparing.
+
+    An answer may itself look like markup, as `__init__` does, so a metric tries them all.
+    """
+    layers = list(wrappings(without_thoughts(reply)))
+    marked = marked_answer(layers[-1])
+    layers += wrappings(without_bold(layers[-1] if marked is None else marked))
+    if declared := _declared(layers[-1]):
+        layers += wrappings(declared)
+    return [folded(layer) for layer in layers]
+
+
+def folded(text: str) -> str:
+    """The text in one case, spacing and Unicode form, without the mark that closes a sentence."""
+    text = " ".join(text.translate(_SAME_CHARACTERS).casefold().split())
+    text = _PIECE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
+    return _CLOSING_MARK.sub("", text)
+
+
+def _declared(text: str) -> str | None:
+    """What follows a closing "The answer is" or "Answer:", if that is the end of the reply."""
+    phrases = list(cues.ANSWER_IS.finditer(text))
+    if not phrases:
+        return None
+    before, answer = text[: phrases[-1].start()], text[phrases[-1].end() :].strip()
+    lead = re.split(r"\n|[.!?] ", before)[-1]
+    return answer if _INTRODUCTION.fullmatch(lead) and "\n" not in answer else None
