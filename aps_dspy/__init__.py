@@ -7,9 +7,11 @@ from aps_dspy.evaluators import LinearEvaluator, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
 from aps_dspy.optimizer.aps import APS
-from aps_dspy.outcomes.table import Outcome, OutcomeTable
+from aps_dspy.outcomes.outcome import Outcome
+from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
+from aps_dspy.variants.variant import Variant
 
 __all__ = [
     "APS",
@@ -23,6 +25,7 @@ __all__ = [
     "PromptSelector",
     "Results",
     "TransformerEvaluator",
+    "Variant",
     "choice_match",
     "extract_choice",
     "extract_number",

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 from aps_dspy.evaluators import FixedEvaluator
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
-from aps_dspy.inputs.text import input_id
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.method import MIN_INPUTS, Method
-from aps_dspy.optimizer.prompt_count import prompt_count
+from aps_dspy.optimizer.caps import MIN_INPUTS, prompt_count
+from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.task import Task
-from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.generate import PromptRequest, generate
 from aps_dspy.proposers.meta_prompts import meta_prompt
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
 
 VOTERS = 5
 
@@ -31,32 +30,36 @@ class APE(Method):
     encoder: str = DEFAULT_ENCODER  # Finds the repeats that are asked for again.
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        self.refuse_unsafe_votes(task.program, self.k)
+        task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
         count = self._count(task)
-        writing = task.requests(
-            f"write {count} prompts", count, meta_prompt(task.trainset[:5], task.description)
-        )
-        inputs = self.affordable_inputs(task, writing, count + 1)
-        return writing, task.runs(f"score {count + 1} prompts on {inputs} inputs", (count + 1) * inputs)
+        writing = task.writing(count, meta_prompt(task.trainset[:5], task.description))
+        inputs = self.caps.inputs(task.costs, writing, [ORIGINAL] * (count + 1), len(task.trainset))
+        return writing, task.costs.runs(f"score {count + 1} prompts on {inputs} inputs", (count + 1) * inputs)
 
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+    def optimize(self, task: Task, runner: Runner) -> Optimized:
         # Demonstrations come from the end of the training set, and scoring starts at its other end.
         rng, pool = random.Random(self.seed), task.trainset[-min(100, len(task.trainset) // 2 + 1) :]
         draws = [rng.sample(pool, min(self.demonstrations, len(pool))) for _ in range(self._count(task))]
         orders = [PromptRequest(meta_prompt(draw, task.description)) for draw in draws]
-        spare_calls = self.max_calls - len(draws) - MIN_INPUTS * (len(draws) + 1) * task.calls_per_run
-        ask = self.asker(runner, task, temperature=0.9)
+        spare_calls = self.max_calls - len(draws) - MIN_INPUTS * (len(draws) + 1) * task.costs.calls_per_run
+        ask = task.writer.asking(runner, temperature=0.9)
         prompts = ["", *generate(ask, orders, self.encoder, spare_calls)]
 
-        table = runner.label(task.program, task.trainset, prompts)
+        table = runner.label(task.bindings, task.trainset, list(map(as_variant, prompts)))
         strategy = Strategy(FixedEvaluator(), self.k, voting="majority", seed=self.seed)
         policy = strategy.fit(table)
-        shown = {input_id(example) for draw in draws for example in draw}
+        shown = {task.groups.group_id(example) for draw in draws for example in draw}
         assessment = assess(strategy, policy, table, unscored=table.rows_of(shown))
         note = (
             f"The generator gave {len(prompts) - 1} distinct, usable prompts of the {len(draws)} asked for."
         )
-        return self.selector(task, runner, policy, assessment, [note] * (len(prompts) <= len(draws)))
+        return Optimized(policy, assessment, [note] * (len(prompts) <= len(draws)))
+
+    def dearest_variants(self, task: Task) -> Sequence[Variant]:
+        return [ORIGINAL] * self.k
 
     def _count(self, task: Task) -> int:
-        return self.candidates or max(prompt_count(self.max_calls // task.calls_per_run), VOTERS, self.k) - 1
+        return (
+            self.candidates
+            or max(prompt_count(self.max_calls // task.costs.calls_per_run), VOTERS, self.k) - 1
+        )

@@ -14,14 +14,15 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.clusters import MAX_CLUSTERED, cluster, cluster_count
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from aps_dspy.inputs.text import input_text, inputs_of
+from aps_dspy.labelling.costs import reply_limit
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.method import Method
-from aps_dspy.optimizer.task import Task, reply_limit
-from aps_dspy.program.selector import PromptSelector
-from aps_dspy.proposers.generate import room
+from aps_dspy.optimizer.method import Method, Optimized
+from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.meta_prompts import paragraphs
+from aps_dspy.proposers.writer import longer_replies
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.variant import ORIGINAL
 
 CUE = "Let's think step by step."
 REASONING_TOKENS = 256  # The authors' limit. A lower one, meant for short answers, would cut every demo.
@@ -44,11 +45,13 @@ class AutoCoT(Method):
         if calls > self.max_calls:
             raise APSError(f"max_calls={self.max_calls} is too small. The smallest that works is {calls}.")
         return [
-            task.runs("reason and answer, if each cluster's first question will do", calls, first_only=True)
+            Stage.total(
+                "reason and answer, if each cluster's first question will do", task.costs.calls(calls)[:1]
+            )
         ]
 
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
-        texts, solver = _texts(task), task.solvers[-1]
+    def optimize(self, task: Task, runner: Runner) -> Optimized:
+        texts, solver = _texts(task), task.bindings.lms_of(ORIGINAL)[-1]
         if solver is None:
             raise APSError("No LM is set. Call dspy.configure(lm=...).")
         groups = cluster(texts, cluster_count(self.clusters, texts), self.encoder, self.seed)
@@ -63,13 +66,13 @@ class AutoCoT(Method):
         notes = []
         if len(demos) < len(groups):
             notes.append(f"{len(groups) - len(demos)} of {len(groups)} clusters gave no demo.")
-        limit = reply_limit(solver, task.program.predictors()[-1].config)
+        limit = reply_limit(solver, task.student.predictors()[-1].config)
         if limit and limit < REASONING_TOKENS:
             notes.append(f"Replies stop at {limit} tokens, which may cut reasoning short.")
         for note in notes:
             warnings.warn(note, stacklevel=2)
         prompt = paragraphs(*(demos[n] for n in sorted(demos)), CUE)
-        return self.selector(task, runner, Policy.fixed([prompt]), notes=notes)
+        return Optimized(Policy.fixed([prompt]), notes=notes)
 
     def _work(
         self, examples: list[dspy.Example], task: Task, runner: Runner, solver: dspy.BaseLM, turn: int
@@ -77,7 +80,7 @@ class AutoCoT(Method):
         """A demo for each example, or "" where the reasoning is not simple. It takes two stages."""
         questions = [f"Q: {input_text(inputs_of(example))}\nA: {CUE}" for example in examples]
         starts = [paragraphs(task.description.instructions, question) for question in questions]
-        replies = runner.ask(solver, starts, 2 * turn, **room(solver, REASONING_TOKENS))
+        replies = runner.ask(solver, starts, 2 * turn, **longer_replies(solver, REASONING_TOKENS))
         steps = {i: reasoning for i, reasoning in enumerate(replies) if self._is_simple(reasoning)}
         cued = [
             f"{starts[i]} {reasoning}\n\nNow give only the final answer." for i, reasoning in steps.items()

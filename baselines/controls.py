@@ -7,12 +7,12 @@ from typing import Literal
 from aps_dspy.baselines.fixed_prompt import FixedPrompt
 from aps_dspy.evaluators import Evaluator, RandomScorer
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.task import Task
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.program.selector import PromptSelector
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.variant import ORIGINAL, Sampling
 
 
 @dataclass(kw_only=True, eq=False)
@@ -22,8 +22,8 @@ class Original(Method):
     def stages(self, task: Task) -> Sequence[Stage]:
         return ()
 
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
-        return self.selector(task, runner, Policy.fixed([""]))
+    def optimize(self, task: Task, runner: Runner) -> Optimized:
+        return Optimized(Policy.fixed([ORIGINAL]))
 
 
 class RandomEvaluator(Evaluator):
@@ -54,10 +54,13 @@ class SelfConsistency(FixedPrompt):
     temperature: float = 0.7
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        self.refuse_unsafe_votes(task.program, self.k)
+        task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
         return FixedPrompt.stages(replace(self, k=1), task)
 
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
-        best = FixedPrompt.optimize(replace(self, k=1), task, runner).rank()[0].prompt
-        sampling = {"temperature": self.temperature, "seed": self.seed}
-        return self.selector(task, runner, Policy.fixed([best] * self.k, self.k).model_copy(update=sampling))
+    def optimize(self, task: Task, runner: Runner) -> Optimized:
+        best = FixedPrompt.optimize(replace(self, k=1), task, runner)
+        variant = best.policy.rank("")[0].variant
+        draws = range(self.seed * self.k, (self.seed + 1) * self.k)  # Seeds share no samples.
+        samples = [Sampling(temperature=self.temperature, draw=draw) for draw in draws]
+        voters = [variant.model_copy(update={"sampling": sample}) for sample in samples]
+        return Optimized(Policy.fixed(voters, self.k), bindings=best.bindings)

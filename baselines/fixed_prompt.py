@@ -8,4 +8,5 @@ from aps_dspy.optimizer.aps import APS
 
 @dataclass(kw_only=True, eq=False)
 class FixedPrompt(APS):
+    demos: bool | None = False
     evaluator: Evaluator = FixedEvaluator()

@@ -13,6 +13,8 @@ from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.task import Task
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import ORIGINAL
 
 SCALE_SAMPLE = 5  # Runs that show the metric's scale.
 
@@ -22,12 +24,14 @@ class GEPA(Peer):
     """It reflects on the metric's feedback, or else on the right output."""
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        self.affordable_inputs(task, Stage("", 0), TRIALS + 1)
+        self.require_trials(task, setup_calls=0)
         return super().stages(task)
 
-    def run_optimizer(self, student: dspy.Module, task: Task, runner: Runner) -> dspy.Module:
-        trainset, valset = self.split(task, min(self.max_calls // task.calls_per_run // (2 * TRIALS), 200))
-        step = (len(valset) + 10) * task.calls_per_run  # The most that one more iteration should take.
+    def run_optimizer(self, metered: Bindings, task: Task, runner: Runner) -> dspy.Module:
+        trainset, valset = self.split(
+            task, min(self.max_calls // task.costs.calls_per_run // (2 * TRIALS), 200)
+        )
+        step = (len(valset) + 10) * task.costs.calls_per_run  # The most that one more iteration should take.
 
         def metric(
             gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
@@ -37,7 +41,7 @@ class GEPA(Peer):
             return dspy.Prediction(score=float(result), feedback=feedback)
 
         # GEPA takes 1 for a perfect score, so on a longer scale it would find nothing to reflect on.
-        sample = runner.label(task.program, valset[:SCALE_SAMPLE], [""]).scores
+        sample = runner.label(task.bindings, valset[:SCALE_SAMPLE], [ORIGINAL]).scores
         # Its proposer asks for JSON, which a model that needs the plain adapter can't write.
         plain = isinstance(dspy.settings.adapter, PlainAdapter)
         optimizer = dspy.GEPA(
@@ -48,6 +52,6 @@ class GEPA(Peer):
             num_threads=runner.threads,
             seed=self.seed,
             skip_perfect_score=not (sample > 1).any(),
-            gepa_kwargs={"stop_callbacks": [lambda state: not runner.meter.ledger.affords(step)]},
+            gepa_kwargs={"stop_callbacks": [lambda state: not runner.affords(step)]},
         )
-        return optimizer.compile(student, trainset=trainset, valset=valset)
+        return optimizer.compile(metered.student, trainset=trainset, valset=valset)

@@ -9,9 +9,11 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.baselines.peer import TRIALS, Peer
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.method import MIN_INPUTS
+from aps_dspy.optimizer.caps import MIN_INPUTS
 from aps_dspy.optimizer.task import Task
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import ORIGINAL
 
 
 @dataclass(kw_only=True, eq=False)
@@ -23,18 +25,20 @@ class MIPROv2(Peer):
     def stages(self, task: Task) -> Sequence[Stage]:
         if not importlib.util.find_spec("optuna"):
             raise APSError("MIPROv2 needs optuna. Install aps-dspy[compare].")
-        self.affordable_inputs(task, Stage("", self._setup_calls(task)), TRIALS + 1)
+        self.require_trials(task, self._setup_calls(task))
         return super().stages(task)
 
-    def run_optimizer(self, student: dspy.Module, task: Task, runner: Runner) -> dspy.Module:
-        runs = (self.max_calls - self._setup_calls(task)) // task.calls_per_run
+    def run_optimizer(self, metered: Bindings, task: Task, runner: Runner) -> dspy.Module:
+        runs = (self.max_calls - self._setup_calls(task)) // task.costs.calls_per_run
         trainset, valset = self.split(task, max(min(runs // (TRIALS + 1), 200), MIN_INPUTS))
         # Each set of demos may take a run of every training example, and each instruction three calls.
-        trainset = trainset[: (self._setup_calls(task) // task.calls_per_run - 12) // self.candidates - 3]
+        trainset = trainset[
+            : (self._setup_calls(task) // task.costs.calls_per_run - 12) // self.candidates - 3
+        ]
         optimizer = dspy.MIPROv2(
             metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction, trace)),
             prompt_model=self.metered_writer(task, runner),
-            task_model=runner.meter.wrap(task.solvers[-1]),
+            task_model=runner.metered(task.bindings.lms_of(ORIGINAL)[-1]),
             auto=None,
             num_candidates=self.candidates,
             num_threads=runner.threads,
@@ -42,7 +46,7 @@ class MIPROv2(Peer):
             seed=self.seed,
         )
         return optimizer.compile(
-            student,
+            metered.student,
             trainset=trainset,
             valset=valset,
             num_trials=runs // len(valset) - 1,
@@ -52,4 +56,4 @@ class MIPROv2(Peer):
 
     def _setup_calls(self, task: Task) -> int:
         """An allowance for bootstrapping demos and proposing instructions."""
-        return max(self.max_calls // 4, (12 + 12 * self.candidates) * task.calls_per_run)
+        return max(self.max_calls // 4, (12 + 12 * self.candidates) * task.costs.calls_per_run)

@@ -7,14 +7,15 @@ from math import inf, isqrt
 from statistics import fmean
 
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.method import MIN_INPUTS, Method
+from aps_dspy.optimizer.caps import MIN_INPUTS
+from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.task import Task
-from aps_dspy.outcomes.table import Outcome, worst_score
-from aps_dspy.program.selector import PromptSelector
+from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.proposers.cleaning import instruction_in
 from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.variant import ORIGINAL, as_variant
 
 SEED_PROMPT = "Work out the answer to the following."
 HISTORY = 20
@@ -34,25 +35,21 @@ class OPRO(Method):
     def stages(self, task: Task) -> Sequence[Stage]:
         inputs, tries = self._size(task)
         return (
-            task.requests(
-                f"write {tries} prompts", tries, self._request(task, {SEED_PROMPT * 2: 0}, random.Random(0))
-            ),
-            task.runs(f"score {tries + 2} prompts on {inputs} inputs", (tries + 2) * inputs),
+            task.writing(tries, self._request(task, {SEED_PROMPT * 2: 0}, random.Random(0))),
+            task.costs.runs(f"score {tries + 2} prompts on {inputs} inputs", (tries + 2) * inputs),
         )
 
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+    def optimize(self, task: Task, runner: Runner) -> Optimized:
         inputs, _ = self._size(task)
-        ask, rng, ledger = (
-            self.asker(runner, task, temperature=1.0),
-            random.Random(self.seed),
-            runner.meter.ledger,
-        )
+        ask, rng = task.writer.asking(runner, temperature=1.0), random.Random(self.seed)
         columns: dict[str, list[Outcome]] = {}
 
         def score(prompts: Sequence[str]) -> None:
             for prompt in prompts:
                 if prompt not in columns and len(prompt) <= MAX_CHARACTERS:
-                    rows = runner.label(task.program, task.trainset[:inputs], [prompt], partial=True).rows
+                    rows = runner.label(
+                        task.bindings, task.trainset[:inputs], [as_variant(prompt)], partial=True
+                    ).rows
                     scored = [outcome for (outcome,) in rows if outcome.score is not None]
                     if scored and len(rows) == inputs:  # The cap may cut a column short.
                         columns[prompt] = scored
@@ -60,7 +57,7 @@ class OPRO(Method):
         score(["", SEED_PROMPT])
         for step in range(self.steps):
             count = min(
-                self.samples, (self.max_calls - ledger.spend.calls) // (1 + inputs * task.calls_per_run)
+                self.samples, (self.max_calls - runner.spend.calls) // (1 + inputs * task.costs.calls_per_run)
             )
             if not (replies := ask([self._request(task, _means(columns), rng)] * count, step)):
                 break
@@ -68,13 +65,15 @@ class OPRO(Method):
         scores = _means(columns)
         ranked = sorted(scores, key=lambda prompt: -scores[prompt]) or [""]
         note = f"It kept the best of {len(scores)} instructions on {inputs} training inputs."
-        return self.selector(task, runner, Policy.fixed(ranked), notes=[note])
+        return Optimized(Policy.fixed(ranked), notes=[note])
 
     def _size(self, task: Task) -> tuple[int, int]:
         """The inputs that score an instruction, and how many new instructions fit the cap."""
-        most = self.affordable_inputs(task, Stage("", 1), prompts=3)
-        inputs = min(self.inputs or max(2 * isqrt(self.max_calls // task.calls_per_run), MIN_INPUTS), most)
-        each = inputs * task.calls_per_run
+        most = self.caps.inputs(task.costs, Stage("", 1), [ORIGINAL] * 3, len(task.trainset))
+        inputs = min(
+            self.inputs or max(2 * isqrt(self.max_calls // task.costs.calls_per_run), MIN_INPUTS), most
+        )
+        each = inputs * task.costs.calls_per_run
         return inputs, min((self.max_calls - 2 * each) // (each + 1), self.steps * self.samples)
 
     def _request(self, task: Task, scores: dict[str, float], rng: random.Random) -> str:

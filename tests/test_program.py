@@ -32,11 +32,12 @@ def test_a_new_process_gives_the_same_rankings(engine):
     code = (
         f"import sys; sys.path.append({str(ROOT)!r}); from tests.fakes import *;"
         "from aps_dspy import PromptSelector;"
-        "p = PromptSelector(student()); p.load('selector.json'); print(json.dumps(rankings(p)))"
+        "p = PromptSelector(student()); p.load('selector.json');"
+        "print(json.dumps([[[r.prompt, r.score] for r in row] for row in rankings(p)]))"
     )
     loaded = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
     assert loaded == [
-        [[prompt, pytest.approx(score, abs=1e-5)] for prompt, score in row] for row in rankings(program)
+        [[r.prompt, pytest.approx(r.score, abs=1e-5)] for r in row] for row in rankings(program)
     ]
 
 
@@ -76,9 +77,9 @@ def test_no_key_or_address_is_saved_or_taken_from_the_file(server):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda state: state["selection"].update(version=2), "version 2.*upgrade"),
+        (lambda state: state["selection"].update(version=99), "version 99.*upgrade"),
         (lambda state: state.pop("selection"), "not in the aps-selector format"),
-        (lambda state: state["selection"]["policy"]["prompts"].pop(), "damaged at policy"),
+        (lambda state: state["selection"]["policy"]["variants"].pop(), "damaged at policy"),
         (
             lambda state: state["selection"]["policy"]["scorer"]["weights"]["words"].update(data="AAAA"),
             "damaged",

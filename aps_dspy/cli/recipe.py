@@ -12,8 +12,8 @@ from aps_dspy.base.values import Frozen
 from aps_dspy.cli.model import AdapterName, ModelFlags
 from aps_dspy.cli.source import METRICS, DataFlags, plain_student
 from aps_dspy.data import Columns
+from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.program.state import SavedSelector
 
 
 class Recipe(Frozen):

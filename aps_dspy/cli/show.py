@@ -3,8 +3,8 @@ from pathlib import Path
 from aps_dspy.cli.recipe import Recipe, typed_inputs
 from aps_dspy.cli.source import DataFlags
 from aps_dspy.inputs.text import input_text
+from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.program.state import SavedSelector
 from aps_dspy.student.signatures import input_names
 
 
@@ -27,7 +27,7 @@ def show_command(file: Path, text: str | None = None, /, *, program: str | None 
         names = input_names(student)
     if text is None:
         print(saved.report, end="\n\n")
-        for number, prompt in enumerate(saved.policy.prompts):
+        for number, prompt in enumerate(v.description for v in saved.policy.variants):
             print(f"{number:>3}  {shown(prompt)}")
     else:
         for ranked in saved.policy.rank(input_text(typed_inputs(text, names))):

@@ -19,15 +19,15 @@ from aps_dspy.inputs.encoder import clip
 from aps_dspy.inputs.text import as_text, input_id, input_text, inputs_of
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.optimizer.aps import APS
-from aps_dspy.optimizer.method import Examples, Method
-from aps_dspy.optimizer.task import checked
-from aps_dspy.outcomes.recorded import Recorded
-from aps_dspy.outcomes.table import worst_score
+from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.task import Examples, checked
+from aps_dspy.outcomes.outcome import worst_score
+from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import Ledger
-from aps_dspy.variants.applying import own_instructions
+from aps_dspy.student.signatures import own_instructions
 
 MAX_TEXT = 4000
 HEAT_MAP_CLUSTERS = 8
@@ -57,7 +57,7 @@ class Comparison:
         train, tests, stages = list(trainset), len(checked(testset, "testset")), []
         for name, method in self.methods.items():
             task = method.task(student, train)
-            answering = replace(task, discount=1).runs("", tests * method.runs_per_input)
+            answering = method.answering(task, tests)
             stages.append(Stage.total(f"{name}: compile", [*method.stages(task)] * len(self.seeds)))
             stages.append(Stage.total(f"{name}: answer, at most", [answering] * len(self.seeds)))
         return Estimate(tuple(stages))
@@ -167,16 +167,16 @@ def _gold(example: dspy.Example) -> str:
 
 def _prompts(program: PromptSelector, student: dspy.Module) -> list[str]:
     """The candidates, or for a peer the instructions that it rewrote."""
-    if request := getattr(program.selection.policy, "prompt_request", None):
+    if request := program.variants[0].prompt_request:
         return [f"Written for each input, on this request:\n{request}"]
     before = {"", *(own_instructions(predictor.signature) for predictor in student.predictors())}
     rewritten = [text for p in program.predictors() if (text := own_instructions(p.signature)) not in before]
-    return list(dict.fromkeys(rewritten or program.prompts))
+    return list(dict.fromkeys(rewritten or [v.description for v in program.variants]))
 
 
 def _heat_map(method: APS) -> HeatMap:
     assert method.run_dir
-    table = Recorded.from_run(method.run_dir).table
+    table = StoredOutcomes.from_run(method.run_dir).table
     count, scores = cluster_count(HEAT_MAP_CLUSTERS, table.inputs), fill(table.scores)
     groups = cluster(table.inputs, count, method.database.encoder, method.seed)
     return HeatMap(

@@ -1,7 +1,7 @@
 """The parts of a stored comparison."""
 
 from aps_dspy.base.values import Frozen
-from aps_dspy.outcomes.table import Outcome
+from aps_dspy.outcomes.outcome import Outcome
 from aps_dspy.spending.spend import Spend
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from aps_dspy.base.values import Floats
 from aps_dspy.comparison.records import Trial
 from aps_dspy.inputs.near_duplicates import group_means
-from aps_dspy.outcomes.table import Status
+from aps_dspy.outcomes.outcome import Status
 from aps_dspy.report import Interval, mean_interval, paired_gain
 
 ALPHA = 0.05

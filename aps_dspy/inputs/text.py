@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from aps_dspy.base.storage import digest
 
 CALL_OPTIONS = {"config", "demos", "lm", "max_iters", "signature"}  # DSPy takes these beside the inputs.
+OBJECT_DEPTH = 4  # Objects may refer to each other in a circle.
 
 
 def inputs_of(example: dspy.Example) -> dict[str, Any]:
@@ -20,8 +21,23 @@ def inputs_of(example: dspy.Example) -> dict[str, Any]:
 
 
 def input_id(example: dspy.Example) -> str:
-    """The same for examples that repeat an input."""
-    return digest({name: v.strip() if isinstance(v, str) else v for name, v in inputs_of(example).items()})
+    """The same for examples that repeat an input, in every process."""
+    return id_of(inputs_of(example))
+
+
+def id_of(inputs: Mapping[str, Any]) -> str:
+    return digest({name: v.strip() if isinstance(v, str) else _contents(v) for name, v in inputs.items()})
+
+
+def _contents(value: Any, depth: int = OBJECT_DEPTH) -> Any:
+    """An object with no `repr` of its own shows nothing of itself, so its attributes stand for it."""
+    if isinstance(value, list | tuple):
+        return [_contents(item, depth) for item in value]
+    if isinstance(value, dict):
+        return {key: _contents(item, depth) for key, item in value.items()}
+    if type(value).__repr__ is object.__repr__ and depth:
+        return [type(value).__name__, _contents(value.__getstate__(), depth - 1)]
+    return value
 
 
 def input_text(inputs: Mapping[str, Any]) -> str:

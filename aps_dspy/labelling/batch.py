@@ -14,13 +14,14 @@ from dspy.utils.exceptions import LMServerError
 from aps_dspy.base.errors import APSError
 from aps_dspy.labelling.cell import Cell, Metric
 from aps_dspy.labelling.probe import calls_made
-from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.task import Task
+from aps_dspy.labelling.runner import Rows, Runner
 from aps_dspy.spending.faults import flawed, without_secrets
 from aps_dspy.spending.ledger import CapReached, Ledger, Stop
 from aps_dspy.spending.metered import Metered
 from aps_dspy.spending.prices import BATCH_DISCOUNT
 from aps_dspy.student.copying import holds_tools
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import ORIGINAL
 
 if TYPE_CHECKING:
     from aps_dspy.spending.batch_api import BatchAPI
@@ -28,16 +29,13 @@ if TYPE_CHECKING:
 ATTEMPTS = 3
 ROUNDS = 6
 
-Prompts = Sequence[Sequence[str]]
 
-
-def check_batch(task: Task, metric: Metric, has_run_dir: bool) -> None:
-    lm = task.solvers[0]
-    if (
-        task.calls_per_run > 1
-        or holds_tools(task.program)
-        or calls_made(task.program, task.trainset[0], metric) > 1
-    ):
+def check_batch(bindings: Bindings, example: dspy.Example, metric: Metric, has_run_dir: bool) -> None:
+    if bindings.models or bindings.programs:
+        raise APSError("batch_api is for one model and one program. Leave out models and programs.")
+    lms = bindings.lms_of(ORIGINAL)
+    lm = lms[0] if lms else None
+    if len(lms) > 1 or holds_tools(bindings.student) or calls_made(bindings.student, example, metric) > 1:
         raise APSError("batch_api is for programs that make one LM call, with a metric that makes none.")
     if not importlib.util.find_spec("openai"):
         raise APSError("batch_api needs the openai package. Install aps-dspy[openai].")
@@ -55,9 +53,9 @@ class BatchRunner(Runner):
 
     def run(
         self,
-        program: dspy.Module,
+        bindings: Bindings,
         examples: Sequence[dspy.Example],
-        prompts: Prompts,
+        asked: Rows,
         keep: bool = True,
         title: str = "Labelling",
     ) -> list[list[Cell]]:
@@ -65,23 +63,23 @@ class BatchRunner(Runner):
 
         from aps_dspy.spending.batch_api import BatchAPI
 
-        lm = self.meter.wrap(self.task_model or program.predictors()[0].lm or dspy.settings.lm)
+        lm = self.meter.wrap(bindings.lms_of(ORIGINAL)[0])
         try:
             api = BatchAPI(lm, self.meter)
             self._receive(api, {}, Ledger(None))  # Batches that an earlier process left open.
-            wanted, account = self._rehearse(program, examples, prompts)
+            wanted, account = self._rehearse(bindings, examples, asked)
             for _ in range(ROUNDS):
                 if not (wanted := self._affordable(lm, wanted, account)):
                     break
                 api.submit(wanted)
                 self._receive(api, wanted, account)
-                wanted = self._rehearse(program, examples, prompts)[0]
+                wanted = self._rehearse(bindings, examples, asked)[0]
         except openai.OpenAIError as error:
             message = f"The Batch API failed: {error} Run again to resume; no batch is submitted twice."
             raise APSError(without_secrets(message, [lm])) from None
         self.meter.defer = self._unanswered
         try:
-            cells = super().run(program, examples, prompts, keep, title)
+            cells = super().run(bindings, examples, asked, keep, title)
         finally:
             self.meter.defer = None
         # The replay only saw replies in the journal. The account saw what they and the failures cost.
@@ -92,7 +90,7 @@ class BatchRunner(Runner):
         return cells
 
     def _rehearse(
-        self, program: dspy.Module, examples: Sequence[dspy.Example], prompts: Prompts
+        self, bindings: Bindings, examples: Sequence[dspy.Example], asked: Rows
     ) -> tuple[dict[str, Request], Ledger]:
         """The requests that the journal can't answer, row by row, and the spend on those that it can."""
         meter, real, wanted = self.meter, self.meter.ledger, {}
@@ -106,8 +104,8 @@ class BatchRunner(Runner):
         meter.ledger.spend = copy(real.spend)
         try:
             # One thread keeps the requests in order, so that a cap cuts whole rows from the end.
-            rehearsal = Runner(meter, lambda *_: 0, replace(self.reader, extractor=None), 1, self.task_model)
-            rehearsal.run(program, examples, prompts, keep=False, title="Preparing the batch")
+            rehearsal = Runner(meter, lambda *_: 0, replace(self.reader, extractor=None), 1, self.groups)
+            rehearsal.run(bindings, examples, asked, keep=False, title="Preparing the batch")
             meter.ledger.spend.calls -= len(wanted)
             return {key: wanted[key] for key in wanted if self.failures[key] < ATTEMPTS}, meter.ledger
         finally:

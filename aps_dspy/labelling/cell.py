@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +12,28 @@ from dspy.utils.exceptions import AdapterParseError, LMError, is_retryable_lm_er
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.text import as_text, inputs_of
-from aps_dspy.outcomes.table import Outcome, Status
+from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
 from aps_dspy.spending.faults import about_the_request
 from aps_dspy.spending.ledger import Stop
 from aps_dspy.spending.run import Run
-from aps_dspy.variants.applying import call
+from aps_dspy.student.function import call
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.call import Scoring
+from aps_dspy.variants.variant import Variant
 
 Metric = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One run: its outcome, and what the outcome table leaves out."""
+
+    variant: Variant
     outcome: Outcome
     prediction: Any = None
     error: Exception | None = None
+    trace: Sequence[Any] = ()  # DSPy's: each predictor with its inputs and outputs.
+    feedback: str | None = None  # The metric's.
 
     @property
     def reply(self) -> str:
@@ -53,27 +61,37 @@ def adapted(metric: Metric) -> Metric:
 
 
 def run_cell(
-    program: dspy.Module, example: dspy.Example, run: Run, metric: Metric, reader: AnswerReader
+    bindings: Bindings,
+    variant: Variant,
+    example: dspy.Example,
+    run: Run,
+    metric: Metric,
+    reader: AnswerReader,
+    scoring: Scoring | None,
 ) -> Cell:
     """A failed request is missing data, and a reply that can't be read is wrong. Other errors are raised."""
     inputs, prediction, error = inputs_of(example), None, None
     try:
-        prediction = call(program, **inputs)
+        with bindings.applying(variant, inputs, scoring) as program:
+            prediction = call(program, **inputs)
     except (AdapterParseError, LMError, ValueError) as raised:
         # A ValueError after a reply is the program failing to read it, as ReAct and int() do.
         if isinstance(raised, APSError) or (isinstance(raised, ValueError) and not run.charges):
             raise
         error = raised
+    trace, dollars = list(dspy.settings.trace), [charge.dollars for charge in run.charges]
     cost: dict[str, Any] = {
         "calls": len(run.charges),
         "input_tokens": sum(charge.input_tokens for charge in run.charges),
         "output_tokens": sum(charge.output_tokens for charge in run.charges),
+        "usage": usage_by_model(Usage(c.model, c.input_tokens, c.output_tokens) for c in run.charges),
+        "dollars": None if None in dollars else sum(filter(None, dollars), 0.0),
     }
     status = Status.CUT_OFF if run.cut_off else Status.OK
-    score = None
+    score = feedback = None
     if not (error or run.failure):
         try:
-            score = _score(metric, example, prediction)
+            score, feedback = _score(metric, example, prediction)
         except LMError as raised:
             error = raised
     if isinstance(run.failure, Stop):
@@ -81,13 +99,20 @@ def run_cell(
     if isinstance(error, LMError) and not (is_retryable_lm_error(error) or about_the_request(error)):
         raise error
     if isinstance(failure := run.failure or error, LMError):
-        return Cell(Outcome(None, status=Status.FAILED, **cost), error=failure)
+        return Cell(variant, Outcome(None, status=Status.FAILED, **cost), error=failure)
     if error:
-        return Cell(Outcome(0.0, status=Status.BAD_FORMAT, **cost), error=error)
-    return Cell(Outcome(score, reader.read(prediction, inputs), status=status, **cost), prediction)
+        return Cell(variant, Outcome(0.0, status=Status.BAD_FORMAT, **cost), error=error)
+    return Cell(
+        variant,
+        Outcome(score, reader.read(prediction, inputs), status=status, **cost),
+        prediction,
+        None,
+        trace,
+        feedback,
+    )
 
 
-def _score(metric: Metric, example: dspy.Example, prediction: Any) -> float:
+def _score(metric: Metric, example: dspy.Example, prediction: Any) -> tuple[float, str | None]:
     try:
         result = metric(example, prediction)
     except Exception as error:
@@ -99,4 +124,4 @@ def _score(metric: Metric, example: dspy.Example, prediction: Any) -> float:
         score = math.nan
     if not math.isfinite(score):
         raise APSError(f"The metric returned {result!r:.80}. It must return a bool or a finite number.")
-    return score
+    return score, getattr(result, "feedback", None)

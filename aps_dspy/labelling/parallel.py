@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def fill(
-    rows: Sequence[Sequence[Callable[[], Result]]], meter: Meter, threads: int, calls_each: int, title: str
+    rows: Sequence[Sequence[Callable[[], Result]]], meter: Meter, threads: int, calls_each: float, title: str
 ) -> list[list[Result]]:
     """The results of the leading rows that finished whole. `calls_each` is a first guess at a job's calls."""
     ledger, spend = meter.ledger, meter.ledger.spend
@@ -47,8 +47,8 @@ def fill(
         bar.update()
 
     total = sum(map(len, rows))
-    if ledger.max_calls is not None:
-        total = min(total, (ledger.max_calls - spend.calls) // calls_each)
+    if ledger.max_calls is not None and calls_each:
+        total = min(total, int((ledger.max_calls - spend.calls) / calls_each))
     with (
         tqdm(total=total, desc=title, unit="run", leave=False, delay=2, mininterval=1) as bar,
         ThreadPoolExecutor(threads) as pool,

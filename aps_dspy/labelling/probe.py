@@ -9,7 +9,7 @@ from dspy.utils.callback import BaseCallback
 from aps_dspy.inputs.text import inputs_of
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.spending.ledger import Stop
-from aps_dspy.variants.applying import call
+from aps_dspy.student.function import call
 
 
 def calls_made(program: dspy.Module, example: dspy.Example, metric: Metric) -> int:

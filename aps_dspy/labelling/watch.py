@@ -11,13 +11,13 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.metered import Metered
-from aps_dspy.student.copying import copy_program
-from aps_dspy.variants.applying import Prompted
+from aps_dspy.student.copying import copy_program, parts_of
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.call import current_call
+from aps_dspy.variants.predictor import Prompted
 
 
-def watched(
-    program: dspy.Module, meter: Meter, task_model: dspy.BaseLM | None = None, strict: bool = True
-) -> dspy.Module:
+def watched(bindings: Bindings, meter: Meter, strict: bool = True) -> Bindings:
     """If `strict`, a predictor that runs without its prompt stops the run."""
 
     def replace(part: Any) -> Any:
@@ -26,15 +26,15 @@ def watched(
         return meter.wrap(part)
 
     def choose_lm(predictor: Prompted, lm: Any) -> Any:
-        if strict and any(dspy.settings.get(slot) is None for slot in predictor.aps_slots if slot in slots):
+        if strict and not current_call() and (name := _prompted_name(predictor)):
             reason = "in a thread of the program's own. Use dspy.Parallel or contextvars.copy_context"
-            meter.stop(_unprompted(predictor.aps_name, reason))
-        return meter.wrap(task_model or lm)
+            meter.stop(_unprompted(name, reason))
+        return meter.wrap(lm if strict else bindings.task_model or lm)
 
-    copy = copy_program(program, replace)
-    slots = {vars(module).get("aps_slot") for _, module in copy.named_sub_modules()}
-    for _, predictor in copy.named_sub_modules(Prompted):
-        predictor.aps_lm = choose_lm
+    copy = copy_program(bindings, replace)
+    for part in parts_of(copy):
+        if isinstance(part, Prompted):
+            part.aps_lm = choose_lm
     return copy
 
 
@@ -47,15 +47,16 @@ def unwatched(program: dspy.Module) -> dspy.Module:
         return part.original if isinstance(part, Metered) else part
 
     copy = copy_program(program, restore)
-    for _, predictor in copy.named_sub_modules(Prompted):
-        predictor.aps_lm = None
+    for part in parts_of(copy):
+        if isinstance(part, Prompted):
+            part.aps_lm = None
     return copy
 
 
 def refuse_originals(program: dspy.Module, meter: Meter) -> Callable[[], None]:
     """A check that stops the run if an LM call comes from the user's own student, which takes no prompt."""
     # `stage` is a random tag that a predictor shares with its copies.
-    names = {p.stage: p.aps_name for _, p in program.named_sub_modules(Prompted) if p.aps_slots}
+    names = {p.stage: _prompted_name(p) for _, p in program.named_sub_modules(Prompted)}
 
     def check() -> None:
         callers = dspy.settings.caller_modules
@@ -65,6 +66,10 @@ def refuse_originals(program: dspy.Module, meter: Meter) -> Callable[[], None]:
             meter.stop(_unprompted(name, reason))
 
     return check
+
+
+def _prompted_name(predictor: Prompted) -> str | None:
+    return next((role.name for role in predictor.aps_roles.values() if role.prompted), None)
 
 
 def _unprompted(name: str, how: str) -> APSError:

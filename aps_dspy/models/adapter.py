@@ -11,7 +11,7 @@ from dspy.utils.exceptions import AdapterParseError
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import parse_value, user_message
 from aps_dspy.inputs.text import as_text
-from aps_dspy.variants.applying import own_instructions
+from aps_dspy.student.signatures import own_instructions
 
 
 class PlainAdapter(dspy.Adapter):

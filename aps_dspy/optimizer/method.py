@@ -1,11 +1,9 @@
-"""What APS and every baseline share: their settings, the estimate, the caps and the runner."""
+"""The base of APS and every baseline: the shared settings, `estimate` and `compile`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import dspy
 from dspy.teleprompt import Teleprompter
@@ -13,43 +11,61 @@ from dspy.teleprompt import Teleprompter
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.storage import StrPath
-from aps_dspy.labelling.batch import BatchRunner, check_batch
+from aps_dspy.inputs.groups import InputGroups
+from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
+from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.task import Task, checked, shuffled, warn_of_flaws
+from aps_dspy.optimizer.caps import Caps
+from aps_dspy.optimizer.task import Examples, Task, checked, shuffled, warn_of_flaws
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.proposers.generate import GENERATOR_TOKENS, Ask, room
+from aps_dspy.program.state import Selection
+from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.spending.journal import journal_in
-from aps_dspy.spending.ledger import Ledger
-from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
-from aps_dspy.student.copying import holds_tools
-from aps_dspy.variants.applying import prepare
+from aps_dspy.spending.spend import Spend
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.origin import Origin
+from aps_dspy.variants.preparing import prepare
+from aps_dspy.variants.variant import ORIGINAL, Variant
 
-MIN_INPUTS = 10
 
-Examples = Iterable[dspy.Example]
+@dataclass(frozen=True)
+class Optimized:
+    """What a method found. `bindings` is None where it leaves the task's as they are."""
+
+    policy: Policy
+    assessment: Assessment | None = None
+    notes: Sequence[str] = ()
+    bindings: Bindings | None = None
 
 
 @dataclass(kw_only=True, eq=False)
 class Method(Teleprompter, ABC):
+    """An optimizer with caps, a run folder and a report. `APS` explains these settings.
+
+    A subclass says what it will spend in `stages`, and does its work in `optimize`.
+    """
+
+    takes_teacher: ClassVar[bool] = False
+
     metric: Metric = field(kw_only=False)
     max_calls: int = 3000
     max_dollars: float | None = None
-    prices: Prices | None = None  # Model name to dollars for a million input and output tokens.
+    prices: Prices | None = None
     run_dir: StrPath | None = None
     seed: int = 0
     num_threads: int | None = None
-    prompt_model: dspy.BaseLM | None = None  # Writes the prompts.
-    task_model: dspy.BaseLM | None = None  # Answers during compile, in place of the student's own LMs.
+    prompt_model: dspy.BaseLM | None = None
+    task_model: dspy.BaseLM | None = None
     batch_api: bool = False
-    predictors: Collection[str] | None = None  # Those that get the prompt; all by default.
+    predictors: Collection[str] | None = None
     vote_field: str | None = None
     extractor: Extractor | None = None
-    repeatable: bool = False  # The program's tools are safe to run several times on one input.
+    repeatable: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.metric):
@@ -57,133 +73,120 @@ class Method(Teleprompter, ABC):
         require_count("max_calls", self.max_calls, least=0)
         require_count("num_threads", self.num_threads or 1)
         check_dollar_cap(self.max_dollars)
+        for name in ("prompt_model", "task_model"):
+            if not isinstance(lm := getattr(self, name), dspy.BaseLM | None):
+                raise APSError(
+                    f"{name} must be one dspy.LM, not a {type(lm).__name__}. "
+                    'To choose among several, pass models={"name": lm}.'
+                )
 
     @abstractmethod
     def stages(self, task: Task) -> Sequence[Stage]:
-        """The planned cost. Raises if the caps are too small."""
+        """The planned cost. It raises if the caps are too small, or the task does not suit the method."""
 
     @abstractmethod
-    def optimize(self, task: Task, runner: Runner) -> PromptSelector:
+    def optimize(self, task: Task, runner: Runner) -> Optimized:
         """The method itself. Every LM call goes through `runner`."""
+
+    def estimate(
+        self, student: dspy.Module, *, trainset: Examples, teacher: Any = None, valset: Examples | None = None
+    ) -> Estimate:
+        """What `compile` will spend. It makes no LM call."""
+        return Estimate(tuple(self.stages(self.task(student, trainset, valset, teacher))))
 
     def compile(
         self, student: dspy.Module, *, trainset: Examples, teacher: Any = None, valset: Examples | None = None
     ) -> PromptSelector:
-        """A new program; `student` is left as it was. It is run once, whole, for each prompt and input."""
-        task = self.task(student, trainset, valset)
+        """Return a new program, and leave `student` as it was.
+
+        Args:
+            student: Any DSPy module. It is run whole, tools included, once for each candidate and input.
+            trainset: The examples to learn from.
+            teacher: A program with the student's predictors, whose successful runs become examples.
+            valset: Examples that only the report is scored on.
+        """
+        task = self.task(student, trainset, valset, teacher)
         self.stages(task)
-        with self.runner(task) as runner:
-            return self.optimize(task, runner)
+        with open_runner(
+            self.metric,
+            task.reader,
+            groups=task.groups,
+            max_calls=self.max_calls,
+            max_dollars=self.max_dollars,
+            prices=task.costs.prices,
+            run_dir=self.run_dir,
+            num_threads=self.num_threads,
+            batch_api=self.batch_api,
+        ) as runner:
+            found = self.optimize(task, runner)
+        bindings = found.bindings or task.bindings
+        return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend)
 
-    def estimate(
-        self, student: dspy.Module, *, trainset: Examples, valset: Examples | None = None
-    ) -> Estimate:
-        """What `compile` will spend. It makes no LM call."""
-        return Estimate(tuple(self.stages(self.task(student, trainset, valset))))
+    def answering(self, task: Task, inputs: int) -> Stage:
+        """The most that the compiled program will spend on this many inputs."""
+        return replace(task.costs, discount=1).runs("", inputs, self.dearest_variants(task))
 
-    def task(self, student: dspy.Module, trainset: Examples, valset: Examples | None = None) -> Task:
-        program = prepare(student, self.predictors)
+    def dearest_variants(self, task: Task) -> Sequence[Variant]:
+        """Those that one input may get at most, as far as that is known before compiling."""
+        return [ORIGINAL]
+
+    def task(
+        self, student: dspy.Module, trainset: Examples, valset: Examples | None = None, teacher: Any = None
+    ) -> Task:
+        """Check and prepare all that a compile works on."""
+        bindings = self._bind(prepare(student, self.predictors))
         train, validation = checked(trainset, "trainset"), checked(valset or [], "valset")
         if not train:
             raise APSError("The training set is empty.")
-        warn_of_flaws(train, "training")
-        solvers = [self.task_model or predictor.lm or dspy.settings.lm for predictor in program.predictors()]
-        generator = self.prompt_model or self.task_model or dspy.settings.lm or solvers[-1]
-        reader = self.reader(sorted({name for example in train[:100] for name in example.labels()}))
-        task = Task(
-            program,
-            shuffled(train, self.seed),
-            shuffled(validation, self.seed),
-            reader,
-            solvers,
-            generator,
-            self.prices,
-            discount=BATCH_DISCOUNT if self.batch_api else 1,
+        if teacher is not None and not self.takes_teacher:
+            raise APSError(f"{type(self).__name__} has no use for a teacher. Leave it out.")
+        groups = InputGroups(train + validation)
+        warn_of_flaws(train, groups)
+        train = groups.distinct_first(shuffled(train, self.seed))
+        validation = groups.distinct_first(shuffled(validation, self.seed))
+        costs = Costs(bindings, train, self._prices(bindings), BATCH_DISCOUNT if self.batch_api else 1)
+        lm = (
+            self.prompt_model or self.task_model or dspy.settings.lm or [None, *bindings.lms_of(ORIGINAL)][-1]
         )
-        for lm in filter(None, solvers if self.max_dollars else []):
-            if not price_of(lm, self.prices):
+        reader = self._reader(sorted({name for example in train[:100] for name in example.labels()}))
+        if self.max_dollars:
+            _require_prices(bindings, costs.prices)
+        if self.batch_api:
+            check_batch(bindings, train[0], adapted(self.metric), self.run_dir is not None)
+        writer = Writer(lm, chosen=self.prompt_model is not None)
+        return Task(bindings, train, validation, groups, reader, writer, costs, teacher)
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(self.max_calls, self.max_dollars)
+
+    def _bind(self, student: dspy.Module) -> Bindings:
+        return Bindings(student, task_model=self.task_model)
+
+    def _prices(self, bindings: Bindings) -> Prices:
+        """By model name. The user may also give a price under a key of `models`."""
+        names = {key: lm.model for key, lm in bindings.models.items()}
+        return {names.get(key, key): price for key, price in (self.prices or {}).items()}
+
+    def _reader(self, labelled: Iterable[str] = ()) -> AnswerReader:
+        """The ready metrics bring their extractor, so that votes are read as answers are graded."""
+        extractor = self.extractor or getattr(self.metric, "extractor", None)
+        return AnswerReader(self.vote_field, tuple(labelled), extractor)
+
+    def _selector(
+        self, found: Optimized, bindings: Bindings, reader: AnswerReader, origin: Origin, spend: Spend
+    ) -> PromptSelector:
+        selection = Selection(replace(bindings, task_model=None), reader)
+        selection.policy, selection.origin, selection.prices = found.policy, origin, self._prices(bindings)
+        notes = (*found.notes, *found.policy.notes)
+        selection.report = Report(spend=spend, assessment=found.assessment, notes=notes)
+        return PromptSelector.of(selection)
+
+
+def _require_prices(bindings: Bindings, prices: Prices | None) -> None:
+    for variant in bindings.as_given:
+        for lm in filter(None, bindings.lms_of(variant)):
+            if not price_of(lm, prices):
                 raise APSError(
                     f"max_dollars needs a price for {lm.model}. Give one with `prices` or --price."
                 )
-        if self.batch_api:
-            check_batch(task, adapted(self.metric), self.run_dir is not None)
-        return task
-
-    @property
-    def runs_per_input(self) -> int:
-        """The most times that the compiled program runs its student, or another call, for one input."""
-        return getattr(self, "k", 1)
-
-    def reader(self, labelled: Iterable[str] = ()) -> AnswerReader:
-        """The ready metrics bring their extractor, so that votes are read as answers are graded."""
-        return AnswerReader(
-            self.vote_field, tuple(labelled), self.extractor or getattr(self.metric, "extractor", None)
-        )
-
-    @contextmanager
-    def runner(self, task: Task) -> Iterator[Runner]:
-        with journal_in(self.run_dir) as journal:
-            meter = Meter(Ledger(self.max_calls, self.max_dollars), journal, self.prices)
-            threads = self.num_threads or dspy.settings.num_threads
-            kind = BatchRunner if self.batch_api else Runner
-            yield kind(meter, adapted(self.metric), task.reader, threads, self.task_model)
-
-    def selector(
-        self,
-        task: Task,
-        runner: Runner,
-        policy: Policy,
-        assessment: Assessment | None = None,
-        notes: Sequence[str] = (),
-        program: dspy.Module | None = None,
-    ) -> PromptSelector:
-        report = Report(spend=runner.meter.ledger.spend, assessment=assessment, notes=(*notes, *policy.notes))
-        return PromptSelector.of(program or task.program, task.reader, policy, report)
-
-    def asker(self, runner: Runner, task: Task, temperature: float = 0.8) -> Ask:
-        """Sends plain requests to the generator, as fresh samples."""
-        lm, options = self.writer(task, temperature)
-        return partial(runner.ask, lm, **options)
-
-    def writer(
-        self, task: Task, temperature: float, tokens: int = GENERATOR_TOKENS
-    ) -> tuple[dspy.BaseLM, dict[str, Any]]:
-        """The generator, and the options under which it writes varied, whole prompts."""
-        if (lm := task.generator) is None:
-            raise APSError("No LM is set. Call dspy.configure(lm=...) or pass prompt_model.")
-        own, options = lm.kwargs.get("temperature"), dict[str, Any]()
-        if own is None and "max_completion_tokens" not in lm.kwargs:
-            options["temperature"] = 1.0  # The only one that every model accepts.
-        elif own is not None and own < temperature and not (own and self.prompt_model):
-            options["temperature"] = 1.0 if "max_completion_tokens" in lm.kwargs else temperature
-        return lm, options if self.prompt_model else options | room(lm, tokens)
-
-    def affordable_inputs(self, task: Task, setup: Stage, prompts: int, available: int | None = None) -> int:
-        """How many inputs can be run under every prompt after `setup`. Refuses too few to learn from."""
-        available = len(task.trainset) if available is None else available
-        least = min(MIN_INPUTS, available)
-        row = task.runs("", prompts)
-        if (needed := setup.calls + least * row.calls) > self.max_calls:
-            raise APSError(
-                f"max_calls={self.max_calls} is too small to learn anything. The smallest that works is "
-                f"{needed}: {prompts} prompts on {least} inputs"
-                + (f", after {setup.calls} other calls." if setup.calls else ".")
-            )
-        inputs = min(available, (self.max_calls - setup.calls) // row.calls)
-        if self.max_dollars and row.dollars:
-            # Replies may be shorter than assumed, so only their inputs are certain to be paid for.
-            certain = task.runs("", prompts, replies=False).dollars or 0
-            if least * certain > self.max_dollars:
-                raise APSError(
-                    f"max_dollars={self.max_dollars:g} is too small to learn anything: {prompts} prompts on "
-                    f"{least} inputs cost about ${(setup.dollars or 0) + least * row.dollars:.4f}."
-                )
-            inputs = min(inputs, max(least, int((self.max_dollars - (setup.dollars or 0)) / row.dollars)))
-        return inputs
-
-    def refuse_unsafe_votes(self, program: dspy.Module, k: int) -> None:
-        if k > 1 and not self.repeatable and holds_tools(program):
-            raise APSError(
-                f"k={k} would run this program's tools up to {k} times for one input. "
-                "Use k=1, or pass repeatable=True if that is safe."
-            )

@@ -1,21 +1,18 @@
 """How APS divides its caps between writing prompts, labelling and validation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import dspy
 
-from aps_dspy.inputs.text import input_id
-from aps_dspy.optimizer.method import MIN_INPUTS
-from aps_dspy.optimizer.prompt_count import prompt_count
+from aps_dspy.optimizer.caps import MIN_INPUTS, Caps, prompt_count
 from aps_dspy.optimizer.task import Task
-from aps_dspy.optimizer.validation import prompts_per_input
+from aps_dspy.optimizer.validation import variants_per_input
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.proposers.database import Database
 from aps_dspy.proposers.meta_prompts import meta_prompt
 from aps_dspy.spending.estimate import Stage
-
-if TYPE_CHECKING:
-    from aps_dspy.optimizer.aps import APS
+from aps_dspy.variants.variant import ORIGINAL, Variant
 
 VALIDATION_SHARE = 0.25
 
@@ -37,9 +34,9 @@ class Plan:
 
     def notes(self, prompts: int, validation: OutcomeTable | None) -> list[str]:
         notes = []
-        if prompts - 1 < self.written:
+        if prompts < self.written:
             notes.append(
-                f"The generator gave {prompts - 1} distinct, usable prompts of the {self.written} asked for."
+                f"The generator gave {prompts} distinct, usable prompts of the {self.written} asked for."
             )
         if (used := len(validation.inputs) if validation else 0) < self.valset_given:
             notes.append(
@@ -49,35 +46,28 @@ class Plan:
         return notes
 
 
-def plan_for(aps: "APS", task: Task) -> Plan:
-    database, runs = aps.database, aps.max_calls // task.calls_per_run
-    if aps.max_dollars and (price := task.runs("", 1).dollars):
-        runs = min(runs, int(aps.max_dollars / price))
-    clusters, written = database.size(task.trainset, max(prompt_count(runs), aps.k) - 1)
-    prompts = written + 1
-    if aps.prompts is not None:
-        written, prompts = 0, len({"", *aps.prompts})
-    sample = meta_prompt(task.trainset[: database.demonstrations], task.description)
-    writing = task.requests(f"write {written} prompts", written, sample)
-
+def plan_for(
+    task: Task, caps: Caps, database: Database, given: Sequence[Variant], writes: bool, k: int
+) -> Plan:
+    costs, runs = task.costs, caps.runs(task.costs)
+    clusters, written = database.size(task.trainset, max(prompt_count(runs), k) - 1)
+    written *= writes
+    variants = [*given, *[ORIGINAL] * written]
+    writing = task.writing(written, meta_prompt(task.trainset[: database.demonstrations], task.description))
     available = len(task.trainset)
     if database.inputs_per_cluster:
         available = min(available, clusters * database.inputs_per_cluster)
-    aps.affordable_inputs(task, writing, prompts, available)
-    spare = aps.max_calls - writing.calls - min(MIN_INPUTS, available) * prompts * task.calls_per_run
-
-    # Validation takes what labelling leaves, or else a share of the cap.
-    trained = {input_id(example) for example in task.trainset} if task.valset else set()
-    unseen = [example for example in task.valset if input_id(example) not in trained]
-    left = aps.max_calls - writing.calls - available * prompts * task.calls_per_run
-    width = prompts_per_input(aps.k, prompts)
-    valset = unseen[
-        : min(max(left, int(VALIDATION_SHARE * runs * task.calls_per_run)), spare)
-        // (width * task.calls_per_run)
-    ]
-    validation = task.runs(f"validate on {len(valset)} inputs", len(valset) * width)
-
-    inputs = aps.affordable_inputs(task, Stage.total("", [writing, validation]), prompts, available)
-    labelling = task.runs(f"label {prompts} prompts on {inputs} inputs", prompts * inputs)
+    caps.inputs(costs, writing, variants, available)
+    row = costs.runs("", 1, variants).calls
+    spare = caps.calls - writing.calls - min(MIN_INPUTS, available) * row
+    trained = {task.groups.group_id(example) for example in task.trainset} if task.valset else set()
+    unseen = [example for example in task.valset if task.groups.group_id(example) not in trained]
+    left = caps.calls - writing.calls - available * row
+    width = variants_per_input(k, len(variants))
+    share = min(max(left, int(VALIDATION_SHARE * runs * costs.calls_per_run)), spare)
+    valset = unseen[: share // (width * costs.calls_per_run)]
+    validation = costs.runs(f"validate on {len(valset)} inputs", len(valset) * width)
+    inputs = caps.inputs(costs, Stage.total("", [writing, validation]), variants, available)
+    labelling = costs.runs(f"label {len(variants)} candidates on {inputs} inputs", inputs, variants)
     spare = min(spare - validation.calls, 2 * written)
     return Plan(clusters, written, spare, valset, len(task.valset), writing, labelling, validation)

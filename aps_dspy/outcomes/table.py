@@ -1,67 +1,101 @@
-"""The outcome table: what happened when each input was run under each prompt."""
+"""The outcome table: what happened when each input was run under each variant."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.values import Floats
+from aps_dspy.inputs.near_duplicates import duplicate_groups
+from aps_dspy.outcomes.outcome import NOT_RUN, Outcome, worst_score
+from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
+
+MILLION = 1e6
 
 
-class Status(StrEnum):
-    OK = "ok"
-    CUT_OFF = "cut_off"  # A reply hit the token limit; it is scored as it stands.
-    BAD_FORMAT = "bad_format"  # The adapter could not read the reply: a wrong answer.
-    FAILED = "failed"  # The request failed: missing data, never a label.
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """One run of the program. `answer` is the value it votes for; None abstains."""
-
-    score: float | None
-    answer: str | None = None
-    output_tokens: int = 0
-    input_tokens: int = 0
-    calls: int = 1
-    status: Status = Status.OK
-
-    def floored(self, worst: float) -> "Outcome":
-        """An unreadable reply must not outscore a poor one where the metric goes below zero."""
-        return replace(self, score=worst) if self.status is Status.BAD_FORMAT else self
-
-
-MISSING = Outcome(score=None, calls=0, status=Status.FAILED)
-
-
-def worst_score(outcomes: Iterable[Outcome]) -> float:
-    return min([0.0, *(outcome.score or 0 for outcome in outcomes)])
-
-
-@dataclass(frozen=True)
 class OutcomeTable:
-    """`rows[i][j]` is the outcome of `inputs[i]` under `prompts[j]`. The prompt "" is the program's own."""
+    """`rows[i][j]` is the outcome of `inputs[i]` under `variants[j]`. It may have gaps.
 
-    inputs: Sequence[str]
-    prompts: Sequence[str]
-    rows: Sequence[Sequence[Outcome]]
-    ids: Sequence[str] = ()  # Rows with one id are one input. By default that is rows with the same text.
+    Args:
+        inputs: The text of each input.
+        prompts: The columns, where each is just a prompt. "" is the program as it was given.
+        rows: For each input, one `Outcome` for each column.
+        ids: Rows with one id count as one input. So do rows with nearly the same text.
+        variants: The columns as `Variant` values, in place of `prompts`.
 
-    def __post_init__(self) -> None:
-        if len(self.rows) != len(self.inputs) or any(len(row) != len(self.prompts) for row in self.rows):
+    Example:
+        >>> table = OutcomeTable(["2 + 2"], ["", "Be brief."], [[Outcome(1.0), Outcome(None)]])
+        >>> table.scores
+        array([[ 1., nan]])
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[str],
+        prompts: Sequence[str] = (),
+        rows: Sequence[Sequence[Outcome]] = (),
+        ids: Sequence[str] = (),
+        *,
+        variants: Sequence[Variant] = (),
+    ) -> None:
+        self.inputs, self.rows, self.ids = list(inputs), list(rows), list(ids)
+        self.variants = tuple(map(as_variant, [*prompts, *variants]))
+        if len(self.rows) != len(self.inputs) or any(len(row) != len(self.variants) for row in self.rows):
             raise APSError("An outcome table needs one row for each input and one outcome for each prompt.")
+        if self.ids and len(self.ids) != len(self.inputs):
+            raise APSError(f"An outcome table has {len(self.ids)} ids for {len(self.inputs)} inputs.")
+
+    @property
+    def prompts(self) -> list[str]:
+        """Each column as text: its prompt, after the names of anything else that it changes."""
+        return [variant.description for variant in self.variants]
+
+    @property
+    def original(self) -> int | None:
+        """The column of the program as it was given, if it has one."""
+        return self.variants.index(ORIGINAL) if ORIGINAL in self.variants else None
 
     @cached_property
-    def scores(self) -> NDArray[np.float64]:
-        """Inputs by prompts, NaN where the outcome is missing."""
+    def groups(self) -> NDArray[np.intp]:
+        """A number for each row. Rows that share one are one input, asked again or in other words."""
+        return duplicate_groups(self.inputs, self.ids)
+
+    @cached_property
+    def scores(self) -> Floats:
+        """Inputs by variants, NaN where there is no score. So are the other grids."""
         return self._grid("score")
 
     @cached_property
-    def output_tokens(self) -> NDArray[np.float64]:
+    def input_tokens(self) -> Floats:
+        return self._grid("input_tokens")
+
+    @cached_property
+    def output_tokens(self) -> Floats:
         return self._grid("output_tokens")
+
+    @cached_property
+    def calls(self) -> Floats:
+        return self._grid("calls")
+
+    @cached_property
+    def models(self) -> frozenset[str]:
+        """The names of the LMs that were called, where the outcomes record them."""
+        return frozenset(used.model for row in self.rows for cell in row for used in cell.usage)
+
+    @cached_property
+    def dollars(self) -> Floats:
+        """Also NaN where a price is unknown."""
+        return self._grid("dollars")
+
+    @cached_property
+    def was_run(self) -> NDArray[np.bool_]:
+        """True for a failed request too."""
+        return np.array([[cell.was_run for cell in row] for row in self.rows], bool).reshape(
+            self.scores.shape
+        )
 
     @cached_property
     def answers(self) -> list[list[str | None]]:
@@ -71,9 +105,53 @@ class OutcomeTable:
         return [row for row, name in enumerate(self.ids) if name in ids]
 
     def take(self, rows: Sequence[int] | NDArray[np.int_]) -> "OutcomeTable":
-        inputs, ids = [self.inputs[i] for i in rows], [self.ids[i] for i in rows] if self.ids else ()
-        return OutcomeTable(inputs, self.prompts, [self.rows[i] for i in rows], ids)
+        """The table of these rows. They keep their groups."""
+        ids = [self.ids[i] for i in rows] if self.ids else []
+        inputs, outcomes = [self.inputs[i] for i in rows], [self.rows[i] for i in rows]
+        taken = OutcomeTable(inputs, rows=outcomes, ids=ids, variants=self.variants)
+        # Two rows may be twins only through a third, which is now left out.
+        taken.groups = np.unique(self.groups[np.asarray(rows, dtype=np.intp)], return_inverse=True)[1]
+        return taken
 
-    def _grid(self, name: str) -> NDArray[np.float64]:
-        cells = [np.nan if cell.score is None else getattr(cell, name) for row in self.rows for cell in row]
-        return np.array(cells, dtype=float).reshape(len(self.inputs), len(self.prompts))
+    def with_variants(self, variants: Sequence[Variant]) -> "OutcomeTable":
+        """The table of these columns. One that is new has not been run."""
+        columns = [self.variants.index(v) if v in self.variants else None for v in variants]
+        rows = [[NOT_RUN if j is None else row[j] for j in columns] for row in self.rows]
+        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=variants)
+
+    def extended(self, more: "OutcomeTable", start: int) -> "OutcomeTable":
+        """This table with the cells that `more` has run. The first row of `more` is row `start` here."""
+        variants = list(dict.fromkeys([*self.variants, *more.variants]))
+        rows = [list(row) for row in self.with_variants(variants).rows]
+        for i, row in enumerate(more.with_variants(variants).rows, start):
+            if i < len(rows):
+                rows[i] = [new if new.was_run else old for old, new in zip(rows[i], row, strict=True)]
+            else:
+                rows.append(list(row))
+        worst = worst_score(cell for row in rows for cell in row)
+        known = len(self.rows) - start
+        return OutcomeTable(
+            self.inputs + more.inputs[known:],
+            rows=[[cell.floored(worst) for cell in row] for row in rows],
+            ids=self.ids + more.ids[known:],
+            variants=variants,
+        )
+
+    def priced(self, prices: Mapping[str, tuple[float, float]]) -> "OutcomeTable":
+        """The table at other prices: by model name, dollars for a million input and output tokens."""
+
+        def repriced(cell: Outcome) -> Outcome:
+            if not cell.usage or any(used.model not in prices for used in cell.usage):
+                return cell
+            total = sum(prices[m][0] * read + prices[m][1] * written for m, read, written in cell.usage)
+            return replace(cell, dollars=total / MILLION)
+
+        rows = [list(map(repriced, row)) for row in self.rows]
+        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=self.variants)
+
+    def __repr__(self) -> str:
+        return f"<OutcomeTable of {len(self.inputs)} inputs and {len(self.variants)} variants>"
+
+    def _grid(self, name: str) -> Floats:
+        cells = [None if cell.score is None else getattr(cell, name) for row in self.rows for cell in row]
+        return np.array(cells, dtype=float).reshape(len(self.inputs), len(self.variants))

@@ -1,4 +1,4 @@
-"""Run any program on a list of examples, with the runner's retries and journal."""
+"""Run any program on a list of examples, with the runner's retries, caps and run folder."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,19 @@ import dspy
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.storage import StrPath
-from aps_dspy.labelling.cell import Cell, Metric, adapted
-from aps_dspy.labelling.runner import Runner
+from aps_dspy.inputs.text import inputs_of
+from aps_dspy.labelling.cell import Cell, Metric
+from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.opening import open_runner
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.journal import journal_in
-from aps_dspy.spending.ledger import Ledger
-from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Spend
-from aps_dspy.variants.applying import prepare
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.variant import ORIGINAL
+
+RANKED_SAMPLE = 100  # The inputs that an estimate ranks, to see which variants they would get.
 
 
 def evaluate(
@@ -31,9 +35,36 @@ def evaluate(
     reader = AnswerReader(extractor=getattr(metric, "extractor", None))
     if isinstance(program, PromptSelector):
         reader = program.selection.reader
-    with journal_in(run_dir) as journal:
-        meter = Meter(Ledger(None, max_dollars), journal, prices)
-        score = adapted(metric or (lambda example, prediction: 0))
-        runner = Runner(meter, score, reader, num_threads or dspy.settings.num_threads)
-        rows = runner.run(prepare(program), examples, [[""]] * len(examples), title="Answering")
-    return [row[0] for row in rows], meter.ledger.spend
+    with open_runner(
+        metric or (lambda example, prediction: 0),
+        reader,
+        max_dollars=max_dollars,
+        prices=_with_saved_prices(program, prices),
+        run_dir=run_dir,
+        num_threads=num_threads,
+    ) as runner:
+        bindings = Bindings(prepare_as_it_is(program))
+        rows = runner.run(bindings, examples, [[ORIGINAL]] * len(examples), title="Answering")
+    return [row[0] for row in rows], runner.spend
+
+
+def estimate(
+    program: dspy.Module, examples: Sequence[dspy.Example], prices: Prices | None = None
+) -> Estimate:
+    """What `evaluate` will spend if every vote is cast. It makes no LM call."""
+    name, prices = f"answer {len(examples):,} inputs", _with_saved_prices(program, prices)
+    if not isinstance(program, PromptSelector):
+        return Estimate((Costs(Bindings(program), examples, prices).runs(name, len(examples)),))
+    costs, k = Costs(program.bindings, examples, prices), program.selection.require_policy().k
+    sample = examples[:RANKED_SAMPLE]
+    shares = [len(range(place, len(examples), len(sample))) for place in range(len(sample))]
+    stages = [
+        costs.runs("", share, [ranked.variant for ranked in program.rank(**inputs_of(example))[:k]])
+        for example, share in zip(sample, shares, strict=True)
+    ]
+    return Estimate((Stage.total(name + ", at most" * (k > 1), stages),))
+
+
+def _with_saved_prices(program: dspy.Module, prices: Prices | None) -> Prices:
+    saved = program.selection.prices if isinstance(program, PromptSelector) else {}
+    return {**saved, **(prices or {})}

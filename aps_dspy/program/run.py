@@ -1,85 +1,72 @@
-"""One input's vote while a selector runs: the student's attempts, and the prediction that wins."""
+"""One input's way through a selector: the attempts that the policy asks for, and the prediction that wins."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
-from dspy.utils.callback import BaseCallback
+from dspy.utils.exceptions import LMError, is_retryable_lm_error
 
-from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.dspy_internals import build_request, response_text
-from aps_dspy.inputs.text import input_text
-from aps_dspy.proposers.cleaning import instruction_in
-from aps_dspy.proposers.generate import room
-from aps_dspy.selection import Policy
-from aps_dspy.student.listening import Listening
-from aps_dspy.variants.applying import with_prompt
+from aps_dspy.program.attempt import Attempt
+from aps_dspy.program.details import Details, Failure
+from aps_dspy.program.state import Selection
+from aps_dspy.program.streaming import HeldStream
+from aps_dspy.proposers.per_input import with_written_prompt
+from aps_dspy.spending.faults import about_the_request, without_secrets
+from aps_dspy.variants.bindings import Bindings
 
-
-@dataclass(frozen=True)
-class Details:
-    """A prediction's `.aps`. `votes[i]` is the answer under `prompts[i]`; None abstained."""
-
-    prompt: str  # The one whose prediction was returned.
-    prompts: list[str]
-    votes: list[str | None]
-    calls: int
+logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Attempt(BaseCallback):
-    prediction: Any = None
-    error: Exception | None = None
-    trace: list[Any] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)
+class SelectorRun:
+    """Drive it with `while attempts := run.next()`, running each inside `asking`. Then take `result`."""
 
-    def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        self.calls.append(call_id)
+    def __init__(self, selection: Selection, bindings: Bindings, inputs: dict[str, Any]) -> None:
+        self.selection, self.bindings, self.inputs = selection, bindings, inputs
+        self.policy = selection.require_policy()
+        self.cascade = self.policy.cascade(bindings.view.text(inputs))
+        self.attempts: dict[int, Attempt] = {}  # By the variant's place in the policy.
+        self.votes: dict[int, str | None] = {}
 
-
-class Vote:
-    def __init__(
-        self, program: dspy.Module, policy: Policy, reader: AnswerReader, inputs: dict[str, Any]
-    ) -> None:
-        self.program, self.policy, self.reader, self.inputs = program, policy, reader, inputs
-        self.prompts = (
-            [self._written_prompt(policy.prompt_request)] if policy.prompt_request else policy.prompts
-        )
-        self.cascade = policy.cascade(input_text(inputs))
-        self.attempts: dict[int, Attempt] = {}
-
-    def next(self) -> list[int]:
-        """Count the attempts so far, and name the prompts to ask now."""
+    def next(self) -> list[Attempt]:
+        """Count the attempts so far, and give those to make now. They may run at the same time."""
         for index, attempt in self.attempts.items():
-            if index not in self.cascade.answers:
-                self.cascade.record(
-                    index, None if attempt.error else self.reader.read(attempt.prediction, self.inputs)
-                )
-        batch = self.cascade.next()
-        self.attempts.update({index: Attempt() for index in batch})
-        return batch
+            if index not in self.votes:
+                self._count(index, attempt)
+        batch = {
+            index: Attempt(self.policy.variants[index], self.selection.prices)
+            for index in self.cascade.next()
+        }
+        self.attempts |= batch
+        return list(batch.values())
 
     @contextmanager
-    def asking(self, index: int) -> Iterator[Attempt]:
-        attempt, temperature = self.attempts[index], self.policy.temperature
-        sample = self.policy.seed * len(self.prompts) + index
-        sampling = temperature and {"temperature": temperature, "rollout_id": sample}
-        callbacks = Listening(attempt)
-        with with_prompt(
-            self.program, self.prompts[index], callbacks=callbacks, trace=attempt.trace, aps_sampling=sampling
-        ):
-            try:
-                yield attempt
-            except Exception as error:
-                attempt.error = error
+    def listening(self, attempt: Attempt) -> Iterator[None]:
+        """Inside the block, calls, traces, streamed text and an error all go to `attempt`."""
+        settings: dict[str, Any] = {"callbacks": [*dspy.settings.callbacks, attempt], "trace": attempt.trace}
+        if stream := dspy.settings.send_stream:
+            attempt.stream = attempt.stream or HeldStream(stream, live=self.policy.k == 1)
+            settings["send_stream"] = attempt.stream
+        try:
+            with dspy.context(**settings):
+                yield
+        except Exception as error:
+            attempt.error = error
+
+    def write_prompt(self, attempt: Attempt) -> None:
+        """For a variant whose prompt is written for each input."""
+        with self.listening(attempt), dspy.context(send_stream=None):
+            attempt.variant = with_written_prompt(attempt.variant, self.bindings, self.inputs)
+
+    @property
+    def winner(self) -> Attempt:
+        """If every vote abstained, the best-ranked attempt that has a prediction stands."""
+        ranked = [self.attempts[self.cascade.winner], *self.attempts.values()]
+        return next((attempt for attempt in ranked if not attempt.error), ranked[0])
 
     def result(self) -> Any:
-        # If every vote abstained, the best-ranked attempt that has a prediction stands.
-        ranked = [self.cascade.winner, *(index for index in self.cascade.order if index in self.attempts)]
-        index = next((index for index in ranked if not self.attempts[index].error), ranked[0])
-        winner = self.attempts[index]
+        winner = self.winner
         # Only the winner's steps led to the answer, so only they may become demos or feedback.
         if (trace := dspy.settings.trace) is not None and dspy.settings.max_trace_size > 0:
             trace.extend(winner.trace)
@@ -87,18 +74,34 @@ class Vote:
         if winner.error:
             raise winner.error
         if isinstance(winner.prediction, dspy.Example):
-            details = Details(
-                prompt=self.prompts[index],
-                prompts=[self.prompts[asked] for asked in self.attempts],
-                votes=[self.cascade.answers[asked] for asked in self.attempts],
-                calls=sum(len(a.calls) for a in self.attempts.values()) + bool(self.policy.prompt_request),
-            )
-            object.__setattr__(
-                winner.prediction, "aps", details
-            )  # Plain assignment would add an output field.
+            # Plain assignment would add an output field.
+            object.__setattr__(winner.prediction, "aps", self._details(winner))
         return winner.prediction
 
-    def _written_prompt(self, request: str) -> str:
-        lm = self.program.predictors()[-1].lm or dspy.settings.lm
-        response = lm(build_request(lm, f"{request}\n\nInput: {input_text(self.inputs)}", room(lm)))
-        return instruction_in(response_text(response) or "")
+    def _count(self, index: int, attempt: Attempt) -> None:
+        error = attempt.error
+        if isinstance(error, LMError) and not (is_retryable_lm_error(error) or about_the_request(error)):
+            raise error
+        if error and len(self.policy.variants) > 1:
+            logger.warning("The variant %s failed: %s", *self._failure(attempt))
+        self.votes[index] = None if error else self.selection.reader.read(attempt.prediction, self.inputs)
+        self.cascade.record(index, self.votes[index])
+
+    def _failure(self, attempt: Attempt) -> Failure:
+        lms = filter(None, self.bindings.lms_of(attempt.variant))
+        return Failure(
+            attempt.variant, without_secrets(f"{type(attempt.error).__name__}: {attempt.error}", lms)
+        )
+
+    def _details(self, winner: Attempt) -> Details:
+        attempts = list(self.attempts.values())
+        costs = [attempt.dollars for attempt in attempts]
+        return Details(
+            variant=winner.variant,
+            variants=[attempt.variant for attempt in attempts],
+            votes=[self.votes[index] for index in self.attempts],
+            calls=sum(attempt.calls for attempt in attempts),
+            dollars=None if None in costs else sum(filter(None, costs), 0.0),
+            confidence=None,
+            failures=[self._failure(attempt) for attempt in attempts if attempt.error],
+        )

@@ -1,11 +1,14 @@
-"""The compiled program: it ranks the prompts for each input and runs the student under the best."""
+"""The compiled program: it ranks the variants for each input and runs the best."""
 
 import asyncio
 import contextvars
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import anyio.from_thread
 import dspy
 
 from aps_dspy.answers.reader import AnswerReader, Extractor
@@ -13,78 +16,124 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath, write_text
 from aps_dspy.dspy_internals import dumps, get_dependency_versions
 from aps_dspy.evaluators.weights import bundle
-from aps_dspy.inputs.text import input_text
-from aps_dspy.program.run import Vote
-from aps_dspy.program.state import SavedSelector, Selection
+from aps_dspy.program.attempt import Attempt
+from aps_dspy.program.file import SavedSelector
+from aps_dspy.program.run import SelectorRun
+from aps_dspy.program.state import Selection
 from aps_dspy.report import Report
-from aps_dspy.selection import Policy, Ranked
+from aps_dspy.selection import Ranked
+from aps_dspy.student.function import acall, call
 from aps_dspy.student.signatures import forward_parameters
-from aps_dspy.variants.applying import call, prepare
+from aps_dspy.variants.bindings import Bindings, Models, Programs
+from aps_dspy.variants.preparing import prepare
+from aps_dspy.variants.variant import Variant
 
 
 class PromptSelector(dspy.Module):
-    """Wraps a copy of `student`. An optimizer returns one; build one yourself to `load` a saved file."""
+    """A program that picks, for each input, the way to run `student`.
 
-    def __init__(self, student: dspy.Module, extractor: Extractor | None = None) -> None:
+    It is called as the student is, and its prediction also has `.aps`, which says how it was made. An
+    optimizer returns one. Build one yourself to load a saved file, which refers to models and programs
+    by name.
+
+    Args:
+        student: The program that was compiled. It is copied and never changed.
+        extractor: The function that reads votes, if the selector was compiled with one of your own.
+        models: The LMs that it was compiled with, under the same keys.
+        programs: The other programs that it was compiled with, under the same keys.
+
+    Example:
+        >>> program = PromptSelector(student, models={"big": dspy.LM("openai/gpt-4o")})
+        >>> program.load("selector.json")
+        >>> program(question="What is 15% of 80?").aps.variant.name
+        'big'
+    """
+
+    def __init__(
+        self,
+        student: dspy.Module,
+        extractor: Extractor | None = None,
+        *,
+        models: Models | None = None,
+        programs: Programs | None = None,
+    ) -> None:
         super().__init__()
-        self._hold(prepare(student), AnswerReader(extractor=extractor))
+        self._hold(
+            Selection(Bindings.of(prepare(student), models, programs), AnswerReader(extractor=extractor))
+        )
 
     @classmethod
-    def of(
-        cls, program: dspy.Module, reader: AnswerReader, policy: Policy, report: Report | None = None
-    ) -> Self:
-        """For optimizers, whose program is prepared already."""
+    def of(cls, selection: Selection) -> Self:
+        """For optimizers, whose student is prepared already."""
         selector = cls.__new__(cls)
         dspy.Module.__init__(selector)
-        selector._hold(program, reader)
-        selector.selection.policy, selector.selection.report = policy, report
+        selector._hold(selection)
         return selector
 
     @property
     def report(self) -> Report | None:
+        """What the compile spent, and whether it helped. Print it."""
         return self.selection.report
 
     @property
+    def variants(self) -> tuple[Variant, ...]:
+        """Every candidate. Each has a short `name`."""
+        return self.selection.require_policy().variants
+
+    @property
     def prompts(self) -> tuple[str, ...]:
-        """Every candidate. "" stands for the student's own instructions."""
-        return self._policy.prompts
+        """The candidates' distinct prompts. "" stands for the student's own instructions."""
+        return tuple(dict.fromkeys(variant.prompt for variant in self.variants))
+
+    @property
+    def bindings(self) -> Bindings:
+        """What the variants refer to. Another optimizer may have put its own copy in `student`."""
+        return replace(self.selection.bindings, student=self.student)
 
     def rank(self, *args: Any, **inputs: Any) -> list[Ranked]:
-        """The prompts for this input, best first. It makes no LM call."""
-        return self._policy.rank(input_text(self._named(args, inputs)))
+        """The variants for this input, in the order that they would be asked. It makes no LM call."""
+        return self.selection.require_policy().rank(self.bindings.view.text(self._named(args, inputs)))
 
     def forward(self, *args: Any, **inputs: Any) -> Any:
-        vote = self._vote(args, inputs)
+        run = self._start(self._named(args, inputs))
 
-        def ask(index: int) -> None:
-            with vote.asking(index) as attempt:
-                attempt.prediction = call(self.student, *args, **inputs)
+        def make(attempt: Attempt) -> None:
+            if attempt.variant.prompt_request:
+                run.write_prompt(attempt)
+            if not attempt.error:
+                with run.listening(attempt), run.bindings.applying(attempt.variant, run.inputs) as program:
+                    attempt.prediction = call(program, **run.inputs)
 
-        while batch := vote.next():
-            if len(batch) == 1 or dspy.settings.send_stream:  # A stream can't be fed from our threads.
-                for index in batch:
-                    ask(index)
+        while attempts := run.next():
+            if len(attempts) == 1 or dspy.settings.send_stream:  # A stream can't be fed from our threads.
+                for attempt in attempts:
+                    make(attempt)
             else:
-                with ThreadPoolExecutor(len(batch)) as pool:
-                    for future in [pool.submit(contextvars.copy_context().run, ask, i) for i in batch]:
+                with ThreadPoolExecutor(len(attempts)) as pool:
+                    for future in [pool.submit(contextvars.copy_context().run, make, a) for a in attempts]:
                         future.result()
-        return vote.result()
+        if (stream := run.winner.stream) and stream.held:
+            anyio.from_thread.run(stream.release)
+        return run.result()
 
     async def aforward(self, *args: Any, **inputs: Any) -> Any:
-        vote = await asyncio.to_thread(self._vote, args, inputs)
+        run = await asyncio.to_thread(self._start, self._named(args, inputs))
 
-        async def ask(index: int) -> None:
-            with vote.asking(index) as attempt:
-                if hasattr(self.student, "aforward"):
-                    attempt.prediction = await self.student.acall(*args, **inputs)
-                else:
-                    attempt.prediction = await asyncio.to_thread(self.student, *args, **inputs)
+        async def make(attempt: Attempt) -> None:
+            if attempt.variant.prompt_request:
+                await asyncio.to_thread(run.write_prompt, attempt)
+            if not attempt.error:
+                with run.listening(attempt), run.bindings.applying(attempt.variant, run.inputs) as program:
+                    attempt.prediction = await acall(program, **run.inputs)
 
-        while batch := vote.next():
-            await asyncio.gather(*map(ask, batch))
-        return vote.result()
+        while attempts := run.next():
+            await asyncio.gather(*map(make, attempts))
+        if stream := run.winner.stream:
+            await stream.release()
+        return run.result()
 
     def save(self, path: StrPath, save_program: bool = False, modules_to_serialize: Any = None) -> None:
+        """Write a .json file. It holds no LM, key, address or code."""
         if save_program or Path(path).suffix != ".json":
             raise APSError("A selector is saved as a .json file. A pickle would hold code and API keys.")
         state = self.dump_state()
@@ -93,29 +142,29 @@ class PromptSelector(dspy.Module):
         write_text(path, dumps(state, indent=2) + "\n")
 
     def load(self, path: StrPath, allow_pickle: bool = False, allow_unsafe_lm_state: bool = False) -> None:
+        """Read a file that `save` wrote. The student keeps its own LMs, whatever the file says."""
         state = SavedSelector.read(path)
         try:
             self.load_state(state)
         except (KeyError, TypeError, AttributeError) as error:
             raise APSError(f"{path} is damaged: a predictor's state can't be read ({error!r}).") from None
 
-    def _hold(self, program: dspy.Module, reader: AnswerReader) -> None:
+    def _hold(self, selection: Selection) -> None:
         # The selection comes first, so that it checks the student before any predictor is loaded.
-        self.selection = Selection(program, reader)
-        self.student = program
+        self.selection = selection
+        self.student = selection.bindings.student
 
-    @property
-    def _policy(self) -> Policy:
-        if self.selection.policy is None:
-            raise APSError("This selector has no prompts yet. Get one from APS.compile, or call load.")
-        return self.selection.policy
-
-    def _vote(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> Vote:
-        named = self._named(args, inputs)
-        return Vote(self.student, self._policy, self.selection.reader, named)
+    def _start(self, inputs: dict[str, Any]) -> SelectorRun:
+        bindings = self.bindings
+        for difference in self.selection.origin.other_models(bindings):
+            warnings.warn(f"{difference} What the selector learned may not hold.", stacklevel=2)
+        return SelectorRun(self.selection, bindings, inputs)
 
     def _named(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> dict[str, Any]:
+        """Another program may take the same inputs in another order, so they are passed on by name."""
         if not args:
             return inputs
-        names = [parameter.name for parameter in forward_parameters(self.student)]
-        return dict(zip(names, args, strict=False)) | inputs
+        parameters = [p.name for p in forward_parameters(self.student) if p.kind == p.POSITIONAL_OR_KEYWORD]
+        if len(args) > len(parameters):
+            raise APSError("This program takes its inputs by name, as in program(question=...).")
+        return dict(zip(parameters, args, strict=False)) | inputs

@@ -1,7 +1,8 @@
 """What a selector has learned, as a DSPy parameter, so that a parent module saves and loads it too."""
 
-from pathlib import Path
-from typing import Any, ClassVar
+import warnings
+from dataclasses import replace
+from typing import Any
 
 import dspy
 
@@ -9,70 +10,53 @@ from aps_dspy.answers import extract_choice, extract_number
 from aps_dspy.answers.metrics import folded_text
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError
-from aps_dspy.base.storage import StrPath, Versioned, read_json
-from aps_dspy.base.values import Frozen
 from aps_dspy.data.synthetic import named_answer
 from aps_dspy.dspy_internals import Parameter
-from aps_dspy.evaluators.weights import unbundle
+from aps_dspy.program.file import SavedPredictor, SavedSelector
 from aps_dspy.report import Report
 from aps_dspy.selection import Policy
-from aps_dspy.variants.applying import prompted
+from aps_dspy.spending.prices import Prices
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.origin import Origin
+from aps_dspy.variants.preparing import prompted, set_prompted
 
 EXTRACTORS: dict[str, Extractor] = {
     f.__name__: f for f in (extract_number, extract_choice, folded_text, named_answer)
 }
 
 
-class SavedPredictor(Frozen):
-    fields: str
-    prompted: bool
-
-
-class SavedSelector(Versioned):
-    FORMAT: ClassVar[str] = "aps-selector"
-
-    predictors: dict[str, SavedPredictor]
-    policy: Policy
-    vote_field: str | None = None
-    labelled_fields: tuple[str, ...] = ()
-    extractor: str | None = None  # Only a name: a file never holds code.
-    report: Report | None = None
-    recipe: dict[str, Any] | None = None  # How the command line built the student.
-
-    @classmethod
-    def in_file(cls, path: StrPath) -> "SavedSelector":
-        return cls.from_json(cls.read(path)["selection"], path)
-
-    @classmethod
-    def read(cls, path: StrPath) -> dict[str, Any]:
-        """The whole file, checked, with the path of any weights resolved."""
-        state = read_json(path)
-        cls.from_json(state.get("selection") if isinstance(state, dict) else None, path)
-        unbundle(state["selection"]["policy"]["scorer"], Path(path))
-        return state
-
-
 class Selection(Parameter):
-    def __init__(self, student: dspy.Module, reader: AnswerReader) -> None:
-        self.student = student
+    """A selector's state. `policy` is None until an optimizer or `load_state` has set it."""
+
+    def __init__(self, bindings: Bindings, reader: AnswerReader) -> None:
+        self.bindings = bindings
         self.reader = reader
         self.policy: Policy | None = None
         self.report: Report | None = None
+        self.origin = Origin()
+        self.prices: Prices = {}
         self.recipe: dict[str, Any] | None = None
+
+    def require_policy(self) -> Policy:
+        if self.policy is None:
+            raise APSError("This selector has no variants yet. Get one from APS.compile, or call load.")
+        return self.policy
 
     def reset(self) -> None:
         """Other optimizers reset every parameter before they start. The selector stays."""
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        if self.policy is None:
-            raise APSError("This selector has not been compiled or loaded, so there is nothing to save.")
-        targets = prompted(self.student)
+        student = self.bindings.student
         return SavedSelector(
             predictors={
-                name: SavedPredictor(fields=predictor.signature.signature, prompted=name in targets)
-                for name, predictor in self.student.named_predictors()
+                name: SavedPredictor(fields=predictor.signature.signature, prompted=name in prompted(student))
+                for name, predictor in student.named_predictors()
             },
-            policy=self.policy,
+            policy=self.require_policy(),
+            view=self.bindings.view,
+            demos=dict(self.bindings.demos),
+            origin=self.origin,
+            prices=dict(self.prices),
             vote_field=self.reader.field,
             labelled_fields=self.reader.labelled,
             extractor=_name_of(self.reader.extractor) if self.reader.extractor else None,
@@ -80,22 +64,31 @@ class Selection(Parameter):
             recipe=self.recipe,
         ).to_json()
 
-    def load_state(self, state: dict[str, Any]) -> None:
-        saved = SavedSelector.from_json(state, "The saved selector")
-        predictors = dict(self.student.named_predictors())
-        _check_same(saved.predictors, predictors)
+    def load_state(self, state: dict[str, Any] | SavedSelector) -> None:
+        saved = state if isinstance(state, SavedSelector) else SavedSelector.from_json(state, "The selector")
         extractor = self.reader.extractor or EXTRACTORS.get(saved.extractor or "")
+        self._check(saved, extractor)
+        set_prompted(self.bindings.student, [name for name, p in saved.predictors.items() if p.prompted])
+        self.bindings = replace(self.bindings, view=saved.view, demos=saved.demos)
+        self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor)
+        self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
+        self.origin, self.prices = saved.origin, saved.prices
+
+    def _check(self, saved: SavedSelector, extractor: Extractor | None) -> None:
+        """Whatever the first request would need is loaded now."""
+        _check_same(saved.predictors, dict(self.bindings.student.named_predictors()))
+        self.bindings.require(saved.policy.variants, "This selector", "Give that to PromptSelector.")
         if saved.extractor and not extractor and saved.policy.k > 1:
             raise APSError(
                 f"This selector votes with {saved.extractor}. Pass it to PromptSelector as extractor=."
             )
+        if {v.demos.source for v in saved.policy.variants if v.demos} - saved.demos.keys():
+            raise APSError("The selector is damaged: it lacks the examples that its variants show.")
         saved.policy.scorer.check()
-        slot = self.student.aps_slot
-        for name, predictor in predictors.items():
-            others = tuple(other for other in predictor.aps_slots if other != slot)
-            predictor.aps_slots = (*others, slot) if saved.predictors[name].prompted else others
-        self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor)
-        self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
+        for pool in saved.demos.values():
+            pool.check()
+        for difference in saved.origin.other_programs(self.bindings):
+            warnings.warn(f"{difference} What the selector learned may not hold.", stacklevel=2)
 
 
 def _name_of(extractor: Extractor) -> str:

@@ -1,17 +1,13 @@
 """Ask the generator for one prompt a request, and ask again for those that were unusable or repeats."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
-
-import dspy
 
 from aps_dspy.proposers.cleaning import instruction_in, repeats
 from aps_dspy.proposers.meta_prompts import STYLES
+from aps_dspy.proposers.writer import Ask
 
 ROUNDS = 3
-GENERATOR_TOKENS = 200  # A limit on the LM below this would cut instructions short.
-
-Ask = Callable[[Sequence[str], int], list[str]]  # Requests and the number of the draw, to replies.
 
 
 class PromptRequest(NamedTuple):
@@ -19,11 +15,6 @@ class PromptRequest(NamedTuple):
 
     request: str
     ending: str = ""
-
-
-def room(lm: dspy.BaseLM, tokens: int = GENERATOR_TOKENS) -> dict[str, int]:
-    """The option that lets `lm` write this many tokens, if its own limit was set for shorter answers."""
-    return {"max_tokens": tokens} if 0 < (lm.kwargs.get("max_tokens") or 0) < tokens else {}
 
 
 def generate(ask: Ask, orders: Sequence[PromptRequest], encoder: str, spare_calls: int) -> list[str]:

@@ -7,6 +7,8 @@ import dspy
 
 from aps_dspy.inputs.encoder import clip
 from aps_dspy.inputs.text import as_text, inputs_of
+from aps_dspy.student.signatures import own_instructions, signatures
+from aps_dspy.variants.preparing import prompted
 
 MAX_FIELD_CHARACTERS = 600
 MAX_TASK_CHARACTERS = 1500
@@ -39,6 +41,13 @@ class TaskDescription(NamedTuple):
 
     instructions: str  # The user's own, which the prompt will follow.
     outputs: frozenset[str]
+
+    @classmethod
+    def of(cls, student: dspy.Module) -> "TaskDescription":
+        predictors = dict(student.named_predictors())
+        texts = (own_instructions(predictors[name].signature) for name in prompted(student))
+        outputs = {name for signature in signatures(student) for name in signature.output_fields}
+        return cls("\n".join(dict.fromkeys(filter(None, texts))), frozenset(outputs))
 
     def show(self, example: dspy.Example) -> str:
         """Labels that the program doesn't produce, such as a rationale, are left out."""

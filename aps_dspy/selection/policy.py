@@ -12,36 +12,40 @@ from aps_dspy.evaluators import AnyScorer, FixedScorer
 from aps_dspy.selection.cascade import Cascade
 from aps_dspy.selection.majority import Majority
 from aps_dspy.selection.trust import Trust
+from aps_dspy.variants.variant import Variant, as_variant
 
 
 class Ranked(NamedTuple):
-    prompt: str
+    variant: Variant
     score: float
+
+    @property
+    def prompt(self) -> str:
+        return self.variant.prompt
 
 
 class Policy(Frozen):
-    prompts: tuple[str, ...] = Field(min_length=1)
+    variants: tuple[Variant, ...] = Field(min_length=1)
     scorer: AnyScorer
     k: PositiveInt = 1
     rule: Majority | Trust = Field(default=Majority(), discriminator="kind")
     overlap: Matrix | None = None  # What two prompts lose by giving the same wrong answer.
     lengths: AnyScorer | None = None  # Predicts output tokens, each of which costs `token_price` of score.
     token_price: float = 0
-    temperature: float | None = None  # Each vote is a fresh sample at this temperature.
-    seed: int = 0  # Policies with different seeds share no samples.
-    prompt_request: str | None = None  # The LM is sent this and the input, and writes the prompt.
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def fixed(cls, prompts: Sequence[str], k: int = 1) -> Self:
+    def fixed(cls, variants: Sequence[Variant | str], k: int = 1) -> Self:
         """The given order for every input, with the paper's vote among the first `k`."""
-        scorer = FixedScorer(scores=tuple(range(len(prompts), 0, -1)))
-        return cls(prompts=tuple(prompts), scorer=scorer, k=min(k, len(prompts)))
+        scorer = FixedScorer(scores=tuple(range(len(variants), 0, -1)))
+        return cls(variants=tuple(map(as_variant, variants)), scorer=scorer, k=min(k, len(variants)))
 
     def rank(self, text: str) -> list[Ranked]:
         """Every prompt, in the order in which they would be asked."""
-        order, values = self.order(self.values([text]), len(self.prompts))
-        return [Ranked(self.prompts[j], value) for j, value in zip(order[0], values[0].tolist(), strict=True)]
+        order, values = self.order(self.values([text]), len(self.variants))
+        return [
+            Ranked(self.variants[j], value) for j, value in zip(order[0], values[0].tolist(), strict=True)
+        ]
 
     def cascade(self, text: str) -> Cascade:
         return self.cascades([text])[0]
@@ -76,8 +80,8 @@ class Policy(Frozen):
     @model_validator(mode="after")
     def _check(self) -> Self:
         widths = {self.scorer.width, *(self.overlap.shape if self.overlap else ())}
-        if widths | {(self.lengths or self.scorer).width} != {len(self.prompts)} or self.k > len(
-            self.prompts
+        if widths | {(self.lengths or self.scorer).width} != {len(self.variants)} or self.k > len(
+            self.variants
         ):
             raise ValueError("its parts disagree on the number of prompts")
         if isinstance(self.rule, Trust) and len(self.rule.worth) != self.k - 1:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from aps_dspy.base.values import Floats
-from aps_dspy.outcomes.table import OutcomeTable, Status
+from aps_dspy.outcomes.outcome import Status
+from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.cascade import Cascade
 
 

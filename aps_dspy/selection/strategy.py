@@ -65,7 +65,7 @@ class Strategy:
         # A budget needs to know what each input stands to lose, even where no prompt beats the best.
         if not study.selection_pays and not self.output_budget:
             learned = FixedEvaluator().learn(table)
-        k = min(self.k, len(table.prompts))
+        k = min(self.k, len(table.variants))
         if not informative(table.scores).any():
             k = 1
         elif learned.scorer.kind == "fixed" and not isinstance(self.evaluator, FixedEvaluator):
@@ -77,7 +77,7 @@ class Strategy:
             notes.append(
                 "The prompts' answers almost never agree, as with free text, so each input gets one call."
             )
-        policy = Policy(prompts=tuple(table.prompts), scorer=learned.scorer, k=k, notes=tuple(notes))
+        policy = Policy(variants=table.variants, scorer=learned.scorer, k=k, notes=tuple(notes))
         learns_votes = k > 1 and self.voting == "learned"
         if learns_votes:
             policy = with_order(policy, table)
@@ -88,5 +88,5 @@ class Strategy:
         policy = with_trust(policy, table, scores := learned.own_rows(table))
         if votes_hurt(policy, table, scores):
             notes.append("Voting did worse than the best-ranked prompt alone, so each input gets one call.")
-            return Policy(prompts=policy.prompts, scorer=policy.scorer, notes=tuple(notes))
+            return Policy(variants=policy.variants, scorer=policy.scorer, notes=tuple(notes))
         return policy

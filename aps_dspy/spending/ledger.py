@@ -21,6 +21,7 @@ class Charge(NamedTuple):
     input_tokens: int
     output_tokens: int
     dollars: float | None
+    model: str = ""
 
 
 class Ledger:

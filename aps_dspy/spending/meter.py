@@ -18,7 +18,6 @@ from aps_dspy.spending.metered import Metered, OtherCalls, metered
 from aps_dspy.spending.prices import Prices, parts_text, price_of, request_text, rough_tokens
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.sender import Reply, Sender
-from aps_dspy.student.listening import Listening
 
 ASSUMED_REPLY_LIMIT = 4096  # Tokens held under the dollar cap for a request that sets no limit.
 
@@ -49,7 +48,7 @@ class Meter:
         return self._copies[id(lm)][1]
 
     def watching(self) -> AbstractContextManager[None]:
-        callbacks = Listening(self._other_calls, wants=lambda lm: not isinstance(lm, Metered))
+        callbacks = [*dspy.settings.callbacks, self._other_calls]
         return dspy.context(lm=self.wrap(dspy.settings.lm), callbacks=callbacks)
 
     def call(self, lm: Metered, request: Request, options: dict[str, Any]) -> Response:
@@ -108,7 +107,7 @@ class Meter:
             parts_text(reply.message) if usage else str(reply)
         )
         price = price_of(lm, self.prices)
-        return Charge(read, written, price.of(read, written) if price else None)
+        return Charge(read, written, price.of(read, written) if price else None, lm.model)
 
     def stop(self, cause: BaseException) -> NoReturn:
         """End every run. The runner raises `cause` once the calls in flight are recorded."""
@@ -135,7 +134,7 @@ class Meter:
             return self._sender.send(lm, request, options)
         key = self.run.key(_identity(lm, options), request_to_dict(request))
         if kept := self.journal.get_reply(key):
-            response, charge = kept
+            response, charge = kept[0], kept[1]._replace(model=lm.model)
             if charge.dollars is None:  # The price may have been given since.
                 self.most_dollars(lm, request)
                 charge = self.bill(lm, request, response)

@@ -1,0 +1,85 @@
+"""What runs will cost, before any is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+import dspy
+from dspy.lm15 import Request
+
+from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.spending.estimate import ASSUMED_REPLY_TOKENS, Stage
+from aps_dspy.spending.prices import Price, Prices, price_of, request_text, rough_tokens
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import ORIGINAL, Variant
+
+PROMPT_TOKENS = 50
+SAMPLE = 200  # The examples whose length is measured.
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Rough costs for one program and its examples. Each predictor is taken to make one call."""
+
+    bindings: Bindings
+    examples: Sequence[dspy.Example]
+    prices: Prices | None = None
+    discount: float = 1
+
+    @cached_property
+    def calls_per_run(self) -> int:
+        """Of the student. At least 1, so that a cap can be divided by it."""
+        return max(self.runs("", 1).calls, 1)
+
+    def runs(
+        self, name: str, count: int, variants: Sequence[Variant] = (ORIGINAL,), replies: bool = True
+    ) -> Stage:
+        """The cost of running each of `variants` on `count` inputs, or without `replies` of its requests."""
+        return Stage.total(name, [call for v in variants for call in self.calls(count, v, replies)])
+
+    def calls(self, count: int, variant: Variant = ORIGINAL, replies: bool = True) -> list[Stage]:
+        """One stage for each predictor that runs."""
+        shown = variant.demos.count * (self._input_tokens + self._label_tokens) if variant.demos else 0
+        read = self._input_tokens + shown + PROMPT_TOKENS
+        predictors, lms = self.bindings.program_of(variant).predictors(), self.bindings.lms_of(variant)
+        stages = []
+        for predictor, lm in zip(predictors, lms, strict=True):
+            written = min(reply_limit(lm, predictor.config) or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)
+            tokens = read + _fixed_tokens(predictor)
+            stages.append(Stage.of("", count, tokens, written if replies else 0, self._price(lm)))
+        if variant.prompt_request:
+            stages.append(self.requests("", count, variant.prompt_request, lms[-1]))
+        return stages
+
+    def requests(self, name: str, count: int, sample: str, lm: dspy.BaseLM | None) -> Stage:
+        """The cost of asking `lm` for `count` prompts, with requests about as long as `sample`."""
+        return Stage.of(name, count, rough_tokens(sample), PROMPT_TOKENS, lm and price_of(lm, self.prices))
+
+    def _price(self, lm: dspy.BaseLM | None) -> Price | None:
+        price = lm and price_of(lm, self.prices)
+        return price and Price(price.input * self.discount, price.output * self.discount)
+
+    @cached_property
+    def _input_tokens(self) -> float:
+        return fmean(rough_tokens(input_text(inputs_of(example))) for example in self.examples[:SAMPLE])
+
+    @cached_property
+    def _label_tokens(self) -> float:
+        return fmean(rough_tokens(as_text(example.labels())) for example in self.examples[:SAMPLE])
+
+
+def reply_limit(lm: dspy.BaseLM | None, config: dict[str, int]) -> int | None:
+    """A predictor's own `config` comes before its LM's."""
+    return config.get("max_tokens") or (lm.kwargs.get("max_tokens") if lm else None)
+
+
+def _fixed_tokens(predictor: dspy.Predict) -> int:
+    """The instructions, format and demos that go with every input."""
+    adapter = dspy.settings.adapter or dspy.XMLAdapter()
+    signature = predictor.signature
+    inputs = {name: "x" for name, field in signature.input_fields.items() if field.annotation is str}
+    if len(inputs) < len(signature.input_fields):  # There is no neutral value to format.
+        return rough_tokens(f"{signature}{predictor.demos}")
+    prompt = adapter.format(signature, predictor.demos, inputs)
+    return rough_tokens(request_text(Request(model="any", messages=prompt.messages, system=prompt.system)))

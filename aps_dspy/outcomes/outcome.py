@@ -1,0 +1,73 @@
+"""What happened when one input was run under one variant."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Status(StrEnum):
+    """How a run ended. Only the first three have a score."""
+
+    OK = "ok"
+    CUT_OFF = "cut_off"  # A reply hit the token limit; it is scored as it stands.
+    BAD_FORMAT = "bad_format"  # The adapter could not read the reply: a wrong answer.
+    FAILED = "failed"  # The request failed: missing data, never a label.
+    NOT_RUN = "not_run"  # Nothing is known, not even that it would fail.
+
+
+class Usage(NamedTuple):
+    """The tokens that one run spent on one model."""
+
+    model: str
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One run of the program. `Outcome(score=None)` is a cell that was not run.
+
+    Attributes:
+        score: The metric's value.
+        answer: What the run votes for. None abstains.
+        output_tokens, input_tokens, calls: Totals over the run's LM calls, without the metric's own.
+        dollars: Their cost at list price, or None where a price is unknown.
+        usage: The tokens by model, from which the run can be priced again.
+    """
+
+    score: float | None
+    answer: str | None = None
+    output_tokens: int = 0
+    input_tokens: int = 0
+    calls: int = 1
+    status: Status = Status.OK
+    dollars: float | None = None
+    usage: tuple[Usage, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.score is None and self.status != Status.FAILED:
+            object.__setattr__(self, "status", Status.NOT_RUN)
+
+    @property
+    def was_run(self) -> bool:
+        return self.status != Status.NOT_RUN
+
+    def floored(self, worst: float) -> "Outcome":
+        """An unreadable reply must not outscore a poor one where the metric goes below zero."""
+        return replace(self, score=worst) if self.status is Status.BAD_FORMAT else self
+
+
+NOT_RUN = Outcome(score=None, calls=0)
+
+
+def worst_score(outcomes: Iterable[Outcome]) -> float:
+    return min([0.0, *(outcome.score or 0 for outcome in outcomes)])
+
+
+def usage_by_model(calls: Iterable[Usage]) -> tuple[Usage, ...]:
+    totals: dict[str, Usage] = {}
+    for model, read, written in calls:
+        before = totals.get(model, Usage(model, 0, 0))
+        totals[model] = Usage(model, before.input_tokens + read, before.output_tokens + written)
+    return tuple(totals.values())

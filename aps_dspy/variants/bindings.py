@@ -1,0 +1,131 @@
+"""What a variant's names stand for, and applying a variant to one call."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import dspy
+
+from aps_dspy.base.errors import APSError
+from aps_dspy.inputs.view import InputView
+from aps_dspy.student.copying import HoldsPrograms, holds_tools
+from aps_dspy.student.function import Function
+from aps_dspy.student.signatures import output_names
+from aps_dspy.variants.call import CONTEXT_KEY, Call, Scoring, current_call
+from aps_dspy.variants.demo_pool import DemoPool
+from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.variant import ORIGINAL, DemoSource, Variant
+
+Models = Mapping[str, dspy.BaseLM]
+Programs = Mapping[str, dspy.Module | Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Bindings(HoldsPrograms):
+    """The prepared student, with the models, programs and examples that its variants refer to."""
+
+    student: dspy.Module
+    models: Models = field(default_factory=dict)
+    programs: Mapping[str, dspy.Module] = field(default_factory=dict)
+    demos: Mapping[DemoSource, DemoPool] = field(default_factory=dict)
+    view: InputView = InputView()
+    task_model: dspy.BaseLM | None = None  # Stands in for the student's own LMs while it compiles.
+
+    @classmethod
+    def of(cls, student: dspy.Module, models: Models | None, programs: Programs | None) -> Self:
+        """`student` is prepared already. The user's programs are copied, and never changed."""
+        check_bound(models, programs)
+        modules = {
+            key: program if isinstance(program, dspy.Module) else Function(program, output_names(student))
+            for key, program in (programs or {}).items()
+        }
+        return cls(student, dict(models or {}), {key: prepare_as_it_is(m) for key, m in modules.items()})
+
+    @property
+    def as_given(self) -> list[Variant]:
+        """The variants that add nothing to what the user gave: the student, each model and each program."""
+        models = [Variant(model=key) for key in self.models]
+        return [ORIGINAL, *models, *(Variant(program=key) for key in self.programs)]
+
+    def program_of(self, variant: Variant) -> dspy.Module:
+        return self.student if variant.program is None else self.programs[variant.program]
+
+    def lms_of(self, variant: Variant) -> list[dspy.BaseLM | None]:
+        """The LM that each predictor will call. None where no LM is set."""
+        stand_in = self._stand_in(variant)
+        return [stand_in or p.lm or dspy.settings.lm for p in self.program_of(variant).predictors()]
+
+    def require(self, variants: Iterable[Variant], needed_by: str, hint: str) -> None:
+        """Raise if a variant refers to a model or program that was not given, and name every one."""
+        variants = list(variants)
+        missing = {
+            "models": {v.model for v in variants if v.model} - self.models.keys(),
+            "programs": {v.program for v in variants if v.program} - self.programs.keys(),
+        }
+        listed = [
+            f"{kind}={{{', '.join(f'{key!r}: ...' for key in sorted(keys))}}}"
+            for kind, keys in missing.items()
+            if keys
+        ]
+        if listed:
+            raise APSError(f"{needed_by} needs {' and '.join(listed)}. {hint}")
+
+    @contextmanager
+    def applying(
+        self, variant: Variant, inputs: Mapping[str, Any], scoring: Scoring | None = None
+    ) -> Iterator[dspy.Module]:
+        """Gives the program to call. Inside the block its predictors follow `variant`."""
+        program, outer = self.program_of(variant), current_call()
+        scoring = scoring or (outer.scoring if outer else None)
+        demos = []
+        if variant.demos:
+            pool = self.demos[variant.demos.source]
+            demos = pool.choose(variant.demos, self.view.text(inputs), scoring.twins if scoring else ())
+        call = Call(program.aps_id, variant, demos, self._stand_in(variant), scoring, outer)
+        # A program may also call the configured LM itself, without a predictor.
+        with dspy.context(**{CONTEXT_KEY: call}, **({"lm": call.lm} if variant.model else {})):
+            yield program
+
+    def with_demos(self, source: DemoSource, pool: DemoPool) -> Self:
+        return replace(self, demos={**self.demos, source: pool})
+
+    def refuse_unsafe_votes(self, k: int, repeatable: bool) -> None:
+        if k > 1 and not repeatable and any(map(holds_tools, [self.student, *self.programs.values()])):
+            raise APSError(
+                f"k={k} would run this program's tools up to {k} times for one input. "
+                "Use k=1, or pass repeatable=True if that is safe."
+            )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Only the student can be optimized further, so the rest is shared."""
+        return replace(self, student=deepcopy(self.student, memo))
+
+    def _stand_in(self, variant: Variant) -> dspy.BaseLM | None:
+        if variant.model:
+            return self.models[variant.model]
+        return None if variant.program else self.task_model
+
+
+def check_bound(models: Any, programs: Any) -> None:
+    """Refuse `models` and `programs` that are not dicts from names to LMs and to programs."""
+    for setting, given, example, fits in (
+        ("models", models, "dspy.LM(...)", lambda value: isinstance(value, dspy.BaseLM)),
+        ("programs", programs, "a dspy.Module or a function", _is_program),
+    ):
+        if given is None:
+            continue
+        if not isinstance(given, Mapping):
+            raise APSError(f'{setting} must be a dict with a name for each, as in {{"name": {example}}}.')
+        for key, value in given.items():
+            if not isinstance(key, str) or not key.strip() or not key.isprintable() or key == "original":
+                raise APSError(f"{key!r} can't be a name in {setting}. Use some text other than 'original'.")
+            if not fits(value):
+                raise APSError(f"{setting}[{key!r}] must be {example}, not {type(value).__name__}.")
+    if both := sorted(set(models or ()) & set(programs or ())):
+        raise APSError(f"{both[0]!r} is a name in both models and programs. Rename one.")
+
+
+def _is_program(value: Any) -> bool:
+    return callable(value) and not isinstance(value, type | dspy.BaseLM)

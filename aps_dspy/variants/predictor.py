@@ -1,0 +1,133 @@
+"""A predictor that applies the current call's variant.
+
+Assigning a signature or demos for each call would race, and copying the program for each call would lose its
+traces and callbacks. So the variant is read from the context and passed to DSPy as arguments.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from copy import copy
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import dspy
+from dspy.utils.exceptions import ContextWindowExceededError
+
+from aps_dspy.inputs.text import id_of
+from aps_dspy.variants.call import Call, Scoring, current_calls
+from aps_dspy.variants.context_window import fitting_demos
+
+
+class Role(NamedTuple):
+    """A predictor's place in one prepared program."""
+
+    name: str
+    prompted: bool  # Whether it takes the variant's prompt and demos.
+
+
+class Prompted(dspy.Predict):
+    """Mixed into the class of every predictor in a prepared program."""
+
+    lm: Any
+    signature: Any
+    aps_roles: dict[str, Role]  # By the id of each prepared program that it is part of.
+    aps_results: frozenset[str] = frozenset()  # The output fields that no later predictor writes again.
+    aps_lm: Callable[["Prompted", Any], Any] | None = None  # Set by the runner, to meter its calls.
+
+    def forward(self, **kwargs: Any) -> Any:
+        for arguments, is_last in self._attempts(kwargs):
+            try:
+                return super().forward(**arguments)
+            except ContextWindowExceededError:
+                if is_last:
+                    raise
+        raise AssertionError("The last attempt returns or raises.")
+
+    async def aforward(self, **kwargs: Any) -> Any:
+        for arguments, is_last in self._attempts(kwargs):
+            try:
+                return await super().aforward(**arguments)
+            except ContextWindowExceededError:
+                if is_last:
+                    raise
+        raise AssertionError("The last attempt returns or raises.")
+
+    def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        """An LM's settings can hold keys and addresses, so only its name is saved."""
+        bare = copy(self)
+        bare.lm = None
+        return {**super(Prompted, bare).dump_state(json_mode), "model": self.lm.model if self.lm else None}
+
+    def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> "Prompted":
+        """The predictor keeps the LM that the user gave it, whatever the file says."""
+        lm = self.lm
+        if lm is None and state.get("model"):
+            message = f"A predictor was saved with its own LM, {state['model']!r}. Set it again with set_lm."
+            warnings.warn(message, stacklevel=2)
+        known = {name: state[name] for name in self.dump_state().keys() | {"fields"} if name in state}
+        known.pop("model", None)
+        super().load_state({**known, "lm": None})
+        if not state["signature"]["instructions"]:
+            self.signature = self.signature.with_instructions(" ")  # "" would bring back DSPy's stock text.
+        self.lm = lm
+        return self
+
+    def _attempts(self, kwargs: dict[str, Any]) -> Iterator[tuple[dict[str, Any], bool]]:
+        """The arguments for DSPy. Each further attempt has half of the variant's demos, down to none."""
+        added: list[Any] = []
+        for call in reversed(current_calls()):
+            if role := self.aps_roles.get(call.program_id):
+                kwargs |= self._changes(call, role, kwargs)
+                added += [d.steps[role.name] for d in call.demos if role.prompted and role.name in d.steps]
+        lm = kwargs.get("lm", self.lm) or dspy.settings.lm
+        if self.aps_lm:
+            kwargs["lm"] = self.aps_lm(self, lm)
+        own = kwargs.get("demos", self.demos)
+        if added:
+            added = fitting_demos(added, lm, [kwargs.get("signature", self.signature), own, kwargs])
+        while added:
+            yield kwargs | {"demos": [*own, *added]}, False
+            added = added[(len(added) + 1) // 2 :]
+        yield kwargs, True
+
+    def _changes(self, call: Call, role: Role, kwargs: dict[str, Any]) -> dict[str, Any]:
+        variant, changes, config = call.variant, dict[str, Any](), {}
+        if call.lm:
+            changes["lm"] = call.lm
+            if self.lm and "rollout_id" in self.lm.kwargs:  # BestOfN and Refine vary their tries this way.
+                config = {name: self.lm.kwargs.get(name) for name in ("temperature", "rollout_id")}
+        if role.prompted and variant.sampling:
+            config = {"temperature": variant.sampling.temperature, "rollout_id": variant.sampling.draw}
+        if config:
+            changes["config"] = kwargs.get("config", {}) | config
+        if role.prompted and (prompt := dict(variant.step_prompts).get(role.name, variant.prompt)):
+            signature = dspy.ensure_signature(kwargs.get("signature", self.signature))
+            changes["signature"] = _appended(signature, signature.instructions, prompt)
+        if call.scoring and (demos := kwargs.get("demos", self.demos)):
+            changes["demos"] = [demo for demo in demos if not _is_scored_input(demo, call.scoring)]
+        return changes
+
+    def _stream_context(self) -> AbstractContextManager[None]:
+        """DSPy matches a listener to a predictor by identity, and this one is a copy or a stand-in."""
+        for listener in dspy.settings.stream_listeners if dspy.settings.send_stream else ():
+            if self._stands_for(listener):
+                return dspy.context(caller_predict=listener.predict)
+        return super()._stream_context()
+
+    def _stands_for(self, listener: Any) -> bool:
+        # `stage` is a random tag that a predictor shares with its copies.
+        if self.stage == listener.predict.stage and self.signature == listener.predict.signature:
+            return True
+        in_other_program = any(call.variant.program for call in current_calls()[:1])
+        return in_other_program and listener.signature_field_name in self.aps_results
+
+
+def _is_scored_input(demo: Any, scoring: Scoring) -> bool:
+    return id_of({name: demo.get(name) for name in scoring.input_names}) in scoring.twins
+
+
+@lru_cache(maxsize=1024)
+def _appended(signature: Any, instructions: str, prompt: str) -> Any:
+    """`instructions` is part of the cache key because optimizers change it in place."""
+    return signature.append_instructions(prompt)

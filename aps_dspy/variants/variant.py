@@ -1,0 +1,106 @@
+"""The value that stands for one candidate."""
+
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from aps_dspy.base.storage import digest
+from aps_dspy.base.values import Frozen
+
+NAME_CHARACTERS = 48  # The most of a prompt that a name quotes.
+
+# "labels" are training examples with their gold outputs, and "runs" are the program's own successful runs.
+DemoSource = Literal["labels", "runs"]
+
+
+class Demos(Frozen):
+    """Which training examples a variant shows.
+
+    "nearest" takes those most like the input. "cluster" takes one fixed set for each cluster of inputs.
+    """
+
+    count: PositiveInt
+    choice: Literal["nearest", "cluster"] = "nearest"
+    source: DemoSource = "labels"
+
+    @property
+    def name(self) -> str:
+        noun = ("example" if self.source == "labels" else "worked example") + "s" * (self.count > 1)
+        return f"{self.count} nearest {noun}" if self.choice == "nearest" else f"{self.count} fixed {noun}"
+
+
+class Sampling(Frozen):
+    """One draw from the LM. Variants that differ in `draw` never share a reply."""
+
+    temperature: float
+    draw: int
+
+
+class Variant(Frozen):
+    """One way to run the user's program on an input. `Variant()` is the program as it was given.
+
+    A variant is plain data, known by its content. It refers to a model or a program by the user's key.
+
+    Attributes:
+        prompt: Added after the instructions of each predictor that takes a prompt.
+        step_prompts: Pairs of a predictor's name and the text that it gets in place of `prompt`.
+        prompt_request: The LM is sent this with each input, and its reply is the prompt.
+        demos: The training examples that are shown, after any that the program has.
+        model: The key in `models` of the LM that answers, or None for the student's own.
+        program: The key in `programs` of the program that runs in place of the student.
+        sampling: Makes the reply a fresh sample.
+    """
+
+    prompt: str = ""
+    step_prompts: tuple[tuple[str, str], ...] = ()
+    prompt_request: str | None = None
+    demos: Demos | None = None
+    model: str | None = None
+    program: str | None = None
+    sampling: Sampling | None = None
+
+    @property
+    def name(self) -> str:
+        """Short, for a person: `original`, or `big + 4 nearest examples + 'Be brief.'`"""
+        prompt = repr(self.prompt) if self.prompt else ""
+        if len(self.prompt) > NAME_CHARACTERS or self.step_prompts:
+            # Written prompts start alike, so a few characters of a hash tell them apart.
+            tag = digest(self.prompt, self.step_prompts)[:4]
+            prompt = f"{self.prompt[:NAME_CHARACTERS].rstrip() + '…'!r} #{tag}"
+        return self._joined(prompt) or "original"
+
+    @property
+    def description(self) -> str:
+        """Like `name`, with the whole prompt. It is the prompt itself where nothing else differs."""
+        return self._joined(self.prompt)
+
+    @property
+    def key(self) -> str:
+        """Keeps the variants' entries apart in a run folder. A draw is part of the request already."""
+        others = self.step_prompts, self.demos, self.model, self.program
+        return digest(self.prompt, *others) if any(others) else self.prompt
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<Variant {self.name}>"
+
+    def _joined(self, prompt: str) -> str:
+        parts = [
+            self.program,
+            self.model,
+            self.demos.name if self.demos else None,
+            "a prompt written for each input" if self.prompt_request else None,
+            prompt,
+            f"sample {self.sampling.draw}" if self.sampling else None,
+        ]
+        return " + ".join(part for part in parts if part)
+
+
+ORIGINAL = Variant()
+
+
+def as_variant(candidate: Variant | str) -> Variant:
+    """Text stands for the variant that adds it as a prompt."""
+    return Variant(prompt=candidate) if isinstance(candidate, str) else candidate
