@@ -1,129 +1,159 @@
-"""A user's file as DSPy examples, with its columns chosen by name or found by their usual names."""
+"""A user's file as DSPy examples."""
 
-import json
-import math
-import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dspy
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
-from aps_dspy.data.tables import plain_name, read_table
+from aps_dspy.data import golds
+from aps_dspy.data.cells import cell_text, structure_in
+from aps_dspy.data.chat import chat_question, is_chat
+from aps_dspy.data.choosing import Chosen, choose_columns, wanted_names
+from aps_dspy.data.columns import Columns, Hints
+from aps_dspy.data.golds import Accepted, AnswerForm
+from aps_dspy.data.header import Table
+from aps_dspy.data.names import SCORED_OPTIONS, plain_name, role_name
+from aps_dspy.data.nested import Row, value_at
+from aps_dspy.data.options import LETTER, MOST_OPTIONS, Option, lettered, options_in_cell, options_in_columns, options_in_text
+from aps_dspy.data.tables import read_table
 
-QUESTION_NAMES = ("question", "questions", "input", "instruction", "prompt", "query", "problem", "text")
-ANSWER_NAMES = ("answer", "answers", "output", "target", "label", "gold", "final_ans", "correct", "expected")
-CONTEXT_NAMES = {"context": "context", "passage": "context", "options": "options", "choices": "options"}
-RESERVED = {"answer", "config", "demos", "lm", "signature", *dir(dspy.Example), *dir(dspy.Signature)}
+T = TypeVar("T")
+
+RESERVED = {"answer", "options", "config", "demos", "lm", "signature", *dir(dspy.Example), *dir(dspy.Signature)}
+NEARLY_ALL = 0.9  # Public data sets have a few broken rows.
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The first of `inputs` becomes the field `question`. Those left out are found by their usual names."""
+class ExampleFile:
+    """The examples of a file, one for each of its rows, and how they were read."""
 
-    inputs: tuple[str, ...] = ()
-    answer: str | None = None
-    likely_input: str = "question"  # Tried before the usual names.
-    likely_answer: str = "answer"
+    examples: list[dspy.Example]
+    rows: list[Row]
+    columns: Chosen
+    answer_is: AnswerForm | None
 
 
 def load_file(
     path: StrPath, columns: Columns = Columns(), *, encoding: str = "utf-8", need_answers: bool = True
 ) -> list[dspy.Example]:
-    """Reads CSV, TSV, JSON, JSON Lines, Parquet and xlsx."""
-    return read_examples(Path(path), columns, encoding, need_answers)[0]
+    """The examples in a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
+
+    The main input is the field `question`, and any others are named after their columns. Options are the
+    input `options`, as in ["A)oak", "B)fir"]. The label is `answer`: text, or a list of accepted answers.
+    A file that could be read in more than one way is refused, and `columns` settles it.
+    """
+    return read_file(Path(path), columns, encoding, need_answers).examples
 
 
-def read_examples(
-    path: Path, columns: Columns, encoding: str, need_answers: bool
-) -> tuple[list[dspy.Example], Columns]:
-    """The examples, and the columns that they came from."""
-    question = (
-        [plain_name(columns.inputs[0])]
-        if columns.inputs
-        else [plain_name(columns.likely_input), *QUESTION_NAMES]
-    )
-    answer = (
-        [plain_name(columns.answer)] if columns.answer else [plain_name(columns.likely_answer), *ANSWER_NAMES]
-    )
-    table = read_table(path, [question, answer], encoding)
+def read_file(path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = Hints()) -> ExampleFile:
+    wanted = wanted_names(columns, hints)
+    table = read_table(path, wanted, encoding)
+    if table.has_header is None and "".join(hints.columns.inputs).isdecimal():
+        table = read_table(path, replace(wanted, header=False), encoding)  # The earlier file had none.
+    chosen = choose_columns(path, table, columns, hints, need_answers)
 
-    def find(names: Sequence[str], flag: str) -> str:
-        return _column(table.columns, names, flag, path)
+    def each_row(names: Sequence[str], read: Callable[[Row], T]) -> list[T]:
+        found = []
+        for number, row in enumerate(table.rows, 1):
+            try:
+                found.append(read(row))
+            except ValueError as error:
+                raise APSError(f"{', '.join(map(repr, names))} in row {number} of {path}: {error}") from None
+        return found
 
-    inputs = [find([plain_name(name)], "--input") for name in columns.inputs]
-    if not inputs:
-        first = find(question, "--input")
-        inputs = [
-            first,
-            *(name for name in table.columns if plain_name(name) in CONTEXT_NAMES and name != first),
-        ]
-    others = [column for column in table.columns if column not in inputs]
-    has_answers = need_answers or columns.answer or any(plain_name(column) in answer for column in others)
-    gold = find(answer, "--answer") if has_answers else None
-    if gold in inputs:
-        raise APSError(f"The column {gold!r} can't be both an input and the answer.")
-    fields = _field_names(inputs)
-    examples = []
-    for number, row in enumerate(table.rows, 1):
-        values = {field: _value(row.get(column), field) for field, column in fields.items()}
-        if not any(values.values()):
-            raise APSError(f"Row {number} of {path} has nothing in {inputs[0]!r}.")
-        labels = {"answer": _value(row.get(gold), "answer")} if gold else {}
-        examples.append(dspy.Example(**values, **labels).with_inputs(*fields))
-    return examples, Columns(tuple(inputs), gold)
+    fields = {
+        field: each_row([column], lambda row, column=column: input_text_in(value_at(row, column)))  # type: ignore[misc]
+        for field, column in _field_names(chosen).items()
+    }
+    texts = ["\n".join(parts).strip() for parts in zip(*fields.values(), strict=True)]
+    options = each_row(chosen.options, lambda row: _options(row, chosen))
+    for number, text in enumerate(texts, 1):
+        if not text and not options[number - 1]:
+            raise APSError(f"Row {number} of {path} has nothing in {chosen.question!r}.")
+    values: dict[str, list[Any]] = dict(fields)
+    if chosen.options:
+        values["options"] = list(map(lettered, options))
+    inputs, answer_is = list(values), None
 
-
-def _column(columns: Collection[str], names: Sequence[str], flag: str, path: Path) -> str:
-    found = [column for column in columns if plain_name(column) in names]
-    for best in names[:2]:  # The likely name, then question or answer.
-        found = [column for column in found if plain_name(column) == best] or found
-    if len(found) == 1:
-        return found[0]
-    problem = (
-        f"more than one column that could be the {names[0]}" if found else f"no column named {names[0]!r}"
-    )
-    listed = ", ".join(f"{column!r:.40}" for column in list(found or columns)[:20])
-    raise APSError(f"{path} has {problem}. Choose with {flag} from: {listed}.")
+    if chosen.answer:
+        accepted = each_row([chosen.answer], _answer_reader(table, chosen, columns))
+        if columns.answer_is != "as-typed":
+            if not chosen.options and (inline := _inline_options(texts, accepted)):
+                values["options"] = inline  # For the grader only, since the question already shows them.
+            else:
+                accepted, answer_is = _interpreted(accepted, options, table, chosen, columns, hints.columns)
+        values["answer"] = [answers if len(answers) > 1 else "".join(answers) for answers in accepted]
+    examples = [
+        dspy.Example(**dict(zip(values, row, strict=True))).with_inputs(*inputs)
+        for row in zip(*values.values(), strict=True)
+    ]
+    return ExampleFile(examples, table.rows, chosen, answer_is or columns.answer_is)
 
 
-def _field_names(inputs: Sequence[str]) -> dict[str, str]:
-    fields = {"question": inputs[0]}
-    for number, column in enumerate(inputs[1:], 2):
-        name = CONTEXT_NAMES.get(plain_name(column), plain_name(column))
-        usable = name.isidentifier() and name not in RESERVED and name not in fields
-        fields[name if usable else f"input_{number}"] = column
+def input_text_in(value: Any) -> str:
+    """What the model is sent for one value of a file."""
+    return chat_question(value) if is_chat(value) else cell_text(value)
+
+
+def _field_names(chosen: Chosen) -> dict[str, str]:
+    """Each input's column, under the name of its field."""
+    fields = {}
+    for number, column in enumerate(chosen.inputs, 1):
+        name = "context" if role_name(column) == "passage" else role_name(column)
+        if column == chosen.question:
+            name = "question"
+        elif not name.isidentifier() or name in RESERVED or name in fields or name == "question":
+            name = f"input_{number}"
+        fields[name] = column
     return fields
 
 
-def _value(value: Any, field: str) -> Any:
-    if field == "options":
-        return _options(value)
-    if isinstance(value, list) and (field != "answer" or len(value) == 1):
-        return "\n".join(_value(item, field) for item in value)
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool | dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    # Lone surrogates can't be sent to a model. Line ends differ only by the system that saved the file.
-    return re.sub(r"\r\n?", "\n", str(value)).strip().encode(errors="replace").decode()
+def _options(row: Row, chosen: Chosen) -> list[Option]:
+    cells = {column: value_at(row, column) for column in chosen.options}
+    if len(cells) != 1:
+        options = options_in_columns(cells, shuffle=chosen.answer in cells)
+    elif role_name(chosen.options[0]) == SCORED_OPTIONS:
+        options = [Option(cell_text(text)) for text in golds.option_scores(*cells.values())]
+    else:
+        options = options_in_cell(*cells.values())
+    if len(options) > MOST_OPTIONS:
+        raise APSError(f"it has {len(options)} options, and there are letters for {MOST_OPTIONS}.")
+    return options
 
 
-def _options(value: Any) -> list[str]:
-    """A list, or a cell with a JSON list or one option a line. Options without letters are given them."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            value = json.loads(value, parse_float=str, parse_int=str)
-        except ValueError:
-            raise APSError(f"The options {value!r:.60} are not a JSON list.") from None
-    if isinstance(value, dict):
-        value = [f"{letter}){text}" for letter, text in value.items()]
-    texts = (
-        [_value(item, "") for item in value] if isinstance(value, list) else _value(value, "").splitlines()
-    )
-    if all(re.match(r"\(?[A-Za-z][).:]", text) for text in texts):
-        return texts
-    return [f"{chr(ord('A') + place)}){text}" for place, text in enumerate(texts)]
+def _answer_reader(table: Table, chosen: Chosen, columns: Columns) -> Callable[[Row], Accepted]:
+    column = chosen.answer or ""
+    if plain_name(column) == SCORED_OPTIONS:
+        return lambda row: golds.best_scored(value_at(row, column))
+    if columns.answer_is == "as-typed":
+        return lambda row: golds.typed_answer(value_at(row, column))
+    if golds.are_saved_structures([value_at(row, column) for row in table.rows]):
+        return lambda row: golds.accepted_answers(structure_in(value_at(row, column)))
+    return lambda row: golds.accepted_answers(value_at(row, column))
+
+
+def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list[str]]:
+    """The options that each question lists in its own text, if the answers are letters. Else none."""
+    answers = [answer for answers in accepted for answer in answers]
+    if sum(bool(LETTER.fullmatch(answer)) for answer in answers) <= NEARLY_ALL * len(answers):
+        return []
+    options = [lettered(options_in_text(question)) for question in questions]
+    return options if 2 * sum(map(bool, options)) > len(options) else []
+
+
+def _interpreted(
+    accepted: list[Accepted], options: list[list[Option]], table: Table, chosen: Chosen, columns: Columns, likely: Columns
+) -> tuple[list[Accepted], AnswerForm | None]:
+    """The answers as options, as classes or as numbers, and the form that they were found to have."""
+    if chosen.options:
+        form = "text" if chosen.answer in chosen.options else columns.answer_is
+        return golds.right_options(accepted, options, form, likely.answer_is)
+    if columns.labels:
+        return golds.class_names(accepted, columns.labels, columns.answer_is)
+    if likely.labels and likely.answer_is:
+        return golds.class_names(accepted, likely.labels, likely.answer_is)
+    return golds.with_decimal_points(accepted, columns.decimal, likely.decimal, table.separator), None

@@ -5,14 +5,16 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from datetime import datetime, time
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.data.cells import Rounded
 
-PADDED = re.compile(r"(0+)(?:\.(0+))?%?")  # Formats such as 000, 0.00 and 0%.
+DECORATION = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')  # A format's own text, colours and spacing.
+DIGITS = re.compile(r"[^#0]*[#,]*?(0*)(?:\.(0*)(#*))?(?:[^#0?/,E][^#0?/]*)?")  # As in 000, 0.0% and $#,##0.00.
 
 
 def sheet_rows(path: Path, check_size: Callable[[int], None]) -> list[list[list[str]]]:
@@ -59,9 +61,20 @@ def _shown(cell: Any, source: Any) -> str:
 
 
 def _number(value: Decimal, style: str) -> str:
-    """Zeros that the format adds are kept. Digits that it hides are kept too."""
-    percent = "%" * style.endswith("%")
-    whole, _, fraction = f"{abs(value.scaleb(2) if percent else value):f}".partition(".")
-    if padded := PADDED.fullmatch(style):
-        whole, fraction = whole.zfill(len(padded[1])), fraction.ljust(len(padded[2] or ""), "0")
-    return "-" * (value < 0) + whole + (f".{fraction}" if fraction else "") + percent
+    """The number with the zeros that its format adds. If the format rounds it, both forms are kept."""
+    style = DECORATION.sub("", style).partition(";")[0]
+    percent = "%" * ("%" in style)
+    value = value.scaleb(2) if percent else value
+    digits = DIGITS.fullmatch(style) if re.search("[0#]", style) else None
+    if not digits:
+        return f"{value:f}{percent}"
+    width, places, optional_places = (len(group or "") for group in digits.groups())
+
+    def written(number: Decimal) -> str:
+        whole, _, fraction = f"{abs(number):f}".partition(".")
+        fraction = fraction.rstrip("0").ljust(places, "0")
+        return "-" * (number < 0) + whole.zfill(width) + (f".{fraction}" if fraction else "") + percent
+
+    with localcontext(rounding=ROUND_HALF_UP):  # As spreadsheets round.
+        shown = Decimal(f"{value:.{places + optional_places}f}")
+    return written(value) if shown == value else Rounded.of(written(shown), written(value))

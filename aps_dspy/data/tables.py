@@ -4,29 +4,24 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import webencodings
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.data.header import HEADER_SEARCH_ROWS, Table, Wanted, below_header
+from aps_dspy.data.nested import column_names, rows_in
 from aps_dspy.data.spreadsheet import sheet_rows
 
 MAX_FILE_BYTES = 500_000_000  # After decompression, for xlsx and Parquet.
 MAX_FIELD_CHARACTERS = 1_000_000
-HEADER_SEARCH_ROWS = 20
-
-Names = Sequence[Collection[str]]  # The names that each wanted column may have.
+SAMPLE_CHARACTERS = 20_000  # Of a CSV file, to tell its separator.
 
 
-class Table(NamedTuple):
-    columns: list[str]
-    rows: list[dict[str, Any]]
-
-
-def read_table(path: Path, wanted: Names, encoding: str = "utf-8") -> Table:
-    """`wanted` finds the header in a file that has a title above it."""
+def read_table(path: Path, wanted: Wanted, encoding: str = "utf-8") -> Table:
+    """The rows of a file. `wanted` finds them below a title, on a later sheet or deep in a document."""
     readers = {".csv": _csv, ".tsv": _csv, ".json": _json, ".jsonl": _json, ".ndjson": _json}
     readers |= {".parquet": _parquet, ".xlsx": _xlsx}
     if path.suffix.lower() not in readers:
@@ -46,11 +41,6 @@ def read_table(path: Path, wanted: Names, encoding: str = "utf-8") -> Table:
     except (ValueError, RecursionError) as error:
         raise APSError(f"{path} can't be read: {error}") from None
     return table
-
-
-def plain_name(column: str) -> str:
-    """Column names match whatever their case, spacing and punctuation."""
-    return re.sub(r"[\W_]+", "_", column.casefold()).strip("_")
 
 
 def _check_size(size: int) -> None:
@@ -77,87 +67,51 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
     return "\n".join(["", *lines[1:-1]]) if fenced else text
 
 
-def _csv(path: Path, wanted: Names, encoding: str) -> Table:
+def _csv(path: Path, wanted: Wanted, encoding: str) -> Table:
     text = read_text(path, encoding)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS + 1))
-
-    def fit(delimiter: str) -> tuple[int, int]:
-        lines = csv.reader(
-            text[:20_000].splitlines()[:HEADER_SEARCH_ROWS], delimiter=delimiter, skipinitialspace=True
-        )
-        return max(
-            ((_matches(line, wanted), -number, len(line)) for number, line in enumerate(lines)),
-            default=(0, 0, 0),
-        )[::2]
-
-    delimiter = max("\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|", key=fit)
+    delimiter = max("\t;,|", key=lambda candidate: _fit(text, candidate, wanted))
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
     )
     try:
-        return _below_header(((reader.line_num, line) for line in reader), wanted, ragged=False)
+        table = below_header(((reader.line_num, line) for line in reader), wanted, ragged=False)
     except csv.Error as error:
         advice = (
             "" if "limit" in str(error) else ' Put a field that holds quotes in quotes, and double them: ""'
         )
         raise APSError(f"line {reader.line_num}: {error}.{advice}") from None
+    return table._replace(separator=delimiter)
 
 
-def _xlsx(path: Path, wanted: Names, encoding: str) -> Table:
+def _fit(text: str, delimiter: str, wanted: Wanted) -> tuple[int, bool, int]:
+    """How well a separator fits: by the names that it reveals, by rows of one width, and by that width."""
+    sample = io.StringIO(text[:SAMPLE_CHARACTERS], newline="")
+    lines = [line for line in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if line]
+    if len(text) > SAMPLE_CHARACTERS and len(lines) > 1:
+        lines.pop()  # It was cut.
+    lines = lines[:HEADER_SEARCH_ROWS] or [[]]
+    header = max(lines, key=wanted.found_in)
+    is_even = all(len(line) == len(header) > 1 for line in lines[lines.index(header) :])
+    return wanted.found_in(header), is_even, 0 if is_even else len(header)
+
+
+def _xlsx(path: Path, wanted: Wanted, encoding: str) -> Table:
     """The first sheet that has the wanted columns."""
     sheets = sheet_rows(path, _check_size)
-    best = max(
-        sheets, key=lambda rows: max((_matches(row, wanted) for row in rows[:HEADER_SEARCH_ROWS]), default=0)
-    )
-    return _below_header(enumerate(best, 1), wanted, ragged=True)
+    best = max(sheets, key=lambda rows: max(map(wanted.found_in, rows[:HEADER_SEARCH_ROWS]), default=0))
+    return below_header(enumerate(best, 1), wanted, ragged=True)
 
 
-def _below_header(lines: Iterable[tuple[int, list[str]]], wanted: Names, ragged: bool) -> Table:
-    filled = [(number, line) for number, line in lines if any(cell.strip() for cell in line)]
-    if not filled:
-        return Table([], [])
-    top = max(range(len(filled[:HEADER_SEARCH_ROWS])), key=lambda place: _matches(filled[place][1], wanted))
-    header = [cell.strip() for cell in filled[top][1]]
-    names = [plain_name(column) for column in header]
-    if twice := [name for name in names if names.count(name) > 1 and any(name in group for group in wanted)]:
-        raise APSError(f"two columns are named {twice[0]!r}.")
-    width = max(place for place, column in enumerate(header, 1) if column)
-    rows = []
-    for number, line in filled[top + 1 :]:
-        if not ragged and (len(line) < width or any(cell.strip() for cell in line[len(header) :])):
-            raise APSError(
-                f"line {number} has {len(line)} fields and the header has {len(header)}. "
-                "A field that holds the separator must be in quotes."
-            )
-        if [cell.strip() for cell in line] != header:  # Joined exports repeat their header.
-            rows.append(dict(zip(header, line, strict=False)))
-    return Table([column for column in header if column], rows)
-
-
-def _matches(line: Sequence[str], wanted: Names) -> int:
-    names = set(map(plain_name, line))
-    return sum(not names.isdisjoint(group) for group in wanted)
-
-
-def _json(path: Path, wanted: Names, encoding: str) -> Table:
-    values = list(_json_values(read_text(path, encoding)))
-    if len(values) == 1 and isinstance(values[0], dict) and not _matches(list(values[0]), wanted):
-        lists = [value for value in values[0].values() if isinstance(value, list)]
-        values = lists if len(lists) == 1 else values  # As in {"data": [...]}.
-    rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, dict):
-            raise APSError(f"row {number} is not a JSON object.")
-    return Table(list(dict.fromkeys(name for row in rows for name in row)), rows)
+def _json(path: Path, wanted: Wanted, encoding: str) -> Table:
+    rows = rows_in(list(_json_values(read_text(path, encoding))), wanted.has_inputs, wanted.rows)
+    return Table(column_names(rows), rows)
 
 
 def _json_values(text: str) -> Iterator[Any]:
     """One JSON document, or one after another as in JSON Lines."""
-    decoder, start, place = (
-        json.JSONDecoder(parse_float=str, parse_int=str, strict=False),
-        re.compile(r"\S"),
-        0,
-    )
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+    start, place = re.compile(r"\S"), 0
     while found := start.search(text, place):
         try:
             value, place = decoder.raw_decode(text, found.start())
@@ -170,9 +124,17 @@ def _json_values(text: str) -> Iterator[Any]:
         yield value
 
 
-def _parquet(path: Path, wanted: Names, encoding: str) -> Table:
+def _parquet(path: Path, wanted: Wanted, encoding: str) -> Table:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path) as file:
         _check_size(sum(file.metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
-        return Table(file.schema_arrow.names, file.read().to_pylist())
+        schema, rows = file.schema_arrow, file.read().to_pylist()
+    # Hugging Face saves a class as its number, and the names of the classes beside the table.
+    notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for column, feature in notes.get("info", {}).get("features", {}).items():
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and column in schema.names:
+            names = dict(enumerate(feature["names"]))
+            for row in rows:
+                row[column] = names.get(row[column])
+    return Table(schema.names, rows)

@@ -1,0 +1,68 @@
+"""The value in one cell of a table, as text or as the structure that it spells."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from typing import Any, Self
+
+from aps_dspy.base.errors import APSError
+
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+NUMPY_ARRAY = re.compile(rf"\[{QUOTED}(?:\s+{QUOTED})+\]")
+
+
+class Rounded(str):
+    """A number as a spreadsheet shows it, with the digits that the cell really holds in `exact`."""
+
+    exact: str
+
+    @classmethod
+    def of(cls, shown: str, exact: str) -> Self:
+        number = cls(shown)
+        number.exact = exact
+        return number
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, list | dict):
+        return all(map(is_empty, value.values() if isinstance(value, dict) else value))
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def cell_text(value: Any) -> str:
+    """A plain value as it was typed, or a list of them one a line. An object is refused."""
+    if is_empty(value):
+        return ""
+    if isinstance(value, list):
+        return "\n".join(map(cell_text, value))
+    if isinstance(value, dict):
+        raise APSError(f"it is an object. Name a value in it by a dotted path: {', '.join(value):.200}.")
+    if isinstance(value, bytes):
+        raise APSError("it holds bytes, not text.")
+    if isinstance(value, bool):
+        return json.dumps(value)
+    # Lone surrogates can't be sent to a model. Line ends differ only by the system that saved the file.
+    return re.sub(r"\r\n?", "\n", str(value)).strip().encode(errors="replace").decode()
+
+
+def structure_in(value: Any) -> Any:
+    """The list or object that a cell spells in JSON, or in Python as pandas saves it. Else the cell."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        return json.loads(value, parse_float=str, parse_int=str)
+    except (ValueError, RecursionError):
+        pass
+    spelled = value.strip()
+    if NUMPY_ARRAY.fullmatch(spelled):  # It has no commas, so Python would join its strings into one.
+        spelled = f"[{', '.join(re.findall(QUOTED, spelled))}]"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = ast.literal_eval(spelled)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return value
+    return found if isinstance(found, list | dict) else value

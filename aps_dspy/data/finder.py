@@ -1,0 +1,192 @@
+"""Search one table for a column, by the user's name for it or by a usual one."""
+
+import shlex
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from string import ascii_lowercase
+from typing import Any, NamedTuple
+
+from aps_dspy.base.errors import APSError
+from aps_dspy.data import names
+from aps_dspy.data.cells import is_empty
+from aps_dspy.data.chat import chat_answer, is_chat
+from aps_dspy.data.golds import AnswerForm, DecimalMark
+from aps_dspy.data.header import Table, Wanted
+from aps_dspy.data.names import parent_of, plain_name, role_name
+from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
+
+PROSE_WORDS = 3  # A column whose values have this many words on average may be part of the question.
+LETTERS_IN_A_WORD = 3  # In scripts that are written without spaces.
+MOST_LISTED = 20
+
+
+def flags(flag: str, values: Iterable[str]) -> str:
+    """A flag repeated for each value, ready to paste into a shell."""
+    return " ".join(f"{flag} {shlex.quote(value)}" for value in values)
+
+
+def _words_in(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return " ".join(map(_words_in, value.values() if isinstance(value, dict) else value))
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
+class ColumnFinder:
+    """Finds columns in one table, and words the refusals."""
+
+    def __init__(self, path: Path, table: Table) -> None:
+        self.path, self.table = path, table
+        self.paths = value_paths(table.columns, table.rows)
+        self.filled = [column for column in self.paths if self._has_values(column)]
+
+    def matching(self, name: str) -> list[str]:
+        """The columns that `name` spells, or else the parts of the object that it spells."""
+        exact = [column for column in self.paths if column == name]
+        plain = [column for column in self.paths if plain_name(column) == plain_name(name)]
+        return exact or plain or [c for c in self.paths if c.casefold().startswith(f"{name.casefold()}.")]
+
+    def parts_of(self, name: str) -> list[str]:
+        return self.matching(name) or [self.named(name, "--ignore")]
+
+    def named(self, name: str, flag: str) -> str:
+        """The one column that the user means by a name, a dotted path or a number."""
+        found = self.matching(name)
+        if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
+            if self.table.has_header is None:
+                raise APSError(
+                    f"The first line of {self.path} ({self._listed(self.table.columns)}) may be a header or "
+                    "an example. Give --header or --no-header."
+                )
+            found = self.matching(self.table.columns[int(name) - 1])
+        if found and "." in found[0] and flag in ("--options", "--answer") and name in self.table.columns:
+            return name  # Their readers know the usual objects.
+        found = [column for column in found if role_name(column) == plain_name(name)] or found
+        if len(found) == 1:
+            return found[0]
+        if not found and "." in name and self._has_values(name):
+            return name
+        problem = f"several values under {name!r}" if found else f"no column named {name!r}"
+        raise self._refusal(problem, flag, found or self.paths)
+
+    def all_of(self, wanted: Sequence[str], among: Collection[str]) -> list[str]:
+        """The hinted columns, or none unless the file has them all."""
+        found = [
+            [column for column in self.matching(name) if column in among]
+            or [name] * ("." in name and self._has_values(name))
+            for name in wanted
+        ]
+        return [columns[0] for columns in found] if all(len(columns) == 1 for columns in found) else []
+
+    def question(self, free: list[str], answer: str | None) -> str:
+        found = self._usual(free, names.QUESTIONS, "question", "--input")
+        if found := found or next(filter(self.is_chat, free), None):
+            return found
+        if self.paths != self.filled and (empty := self._usual(self.paths, names.QUESTIONS[:1], "", "--input")):
+            return empty
+        answer = answer or next((c for c in free if role_name(c) in names.ANSWER_NAMES), free[-1] if free else "")
+        others = [column for column in free if column != answer]
+        likely = [column for column in others if self._mean_words(column) > 1] or others[:1]
+        guess = f"{flags('--input', likely)} {flags('--answer', [answer])}" if likely else "--input 1"
+        raise self._refusal("no column named 'question'", "--input", self.paths, guess)
+
+    def answer(self, free: list[str], inputs: list[str], likely: str | None, needed: bool) -> str | None:
+        chats = [column for column in inputs if self.is_chat(column)]
+        if hinted := self.all_of([likely] if likely else [], among=[*free, *chats]):
+            return hinted[0]
+        found = self._usual(free, names.ANSWERS, "answer", "--answer")
+        found = found or next(filter(self._ends_with_reply, chats), None)
+        if found or not needed:
+            return found
+        if empty := [column for column in self.paths if role_name(column) in names.ANSWERS[0]]:
+            raise self._refusal(f"nothing in {empty[0]!r}", "--answer", free)
+        if found := self._usual(free, names.POSSIBLE_ANSWERS, "answer", "--answer"):
+            return found
+        raise self._refusal("no column named 'answer'", "--answer", free)
+
+    def options(self, free: list[str], answer: str | None) -> list[str]:
+        """One column that lists them, a run such as A, B, C, or the answer with its distractors."""
+        free = [column for column in free if column != answer or role_name(column) == names.SCORED_OPTIONS]
+        if listing := self._usual(free, [names.OPTIONS], "options", "--options"):
+            return [listing]
+        runs: dict[str, dict[str, str]] = {}
+        for column in free:
+            if not column.isdecimal() and (match := names.ONE_OPTION.fullmatch(role_name(column))):
+                runs.setdefault(match[1], {})[match[2]] = column
+        for run in runs.values():
+            for order in (list(ascii_lowercase), [str(n) for n in range(26)], [str(n) for n in range(1, 27)]):
+                if len(run) > 1 and run.keys() == set(order[: len(run)]):
+                    return [run[label] for label in order[: len(run)]]
+        wrong = [column for column in free if names.WRONG_OPTION.fullmatch(role_name(column))]
+        return [answer, *wrong] if wrong and answer else []
+
+    def refuse_to_drop(self, unused: list[str], inputs: list[str], options: list[str], answer: str | None) -> None:
+        """Asks about columns that may be part of the question: prose, or all if the inputs decide too little."""
+        sent = self._texts([*inputs, *options])
+        unknown = [c for c in unused if names.NOT_FOR_THE_MODEL.isdisjoint(role_name(c).split("_"))]
+        doubted = [column for column in unknown if self._mean_words(column) >= PROSE_WORDS]
+        doubted = [column for column in doubted if not self._is_copy(column, inputs)]
+        if not doubted and answer and 2 * len(set(sent)) <= len(set(self._texts([*inputs, *options, answer]))):
+            doubted = [column for column in unknown if len(set(self._texts([column]))) > 1]
+        if doubted:
+            together = [column for column in self.paths if column in (*inputs, *doubted)]
+            raise APSError(
+                f"In {self.path}, {self._listed(doubted)} may be part of the question. Give "
+                f"{flags('--input', together)} to send everything, or {flags('--input', inputs)} to send only that."
+            )
+
+    def is_chat(self, column: str) -> bool:
+        return any(map(is_chat, self._sample(column)))
+
+    def _ends_with_reply(self, column: str) -> bool:
+        return any(is_chat(value) and chat_answer(value) for value in self._sample(column))
+
+    def _usual(self, free: list[str], groups: Sequence[Collection[str]], role: str, flag: str) -> str | None:
+        """The column in the best group of names. One at the top of the row beats any that is nested."""
+        for candidates in ([column for column in free if not parent_of(column)], free):
+            for group in groups:
+                found = [column for column in candidates if role_name(column) in group]
+                if len(found) > 1:
+                    raise self._refusal(f"more than one column that could be the {role}", flag, found)
+                if found:
+                    return found[0]
+        return None
+
+    def _is_copy(self, column: str, inputs: list[str]) -> bool:
+        """Whether every value is a piece of the inputs, or holds them all, as a formatted prompt does."""
+        parts = zip(*(self._texts([name]) for name in inputs), strict=True)
+        return all(
+            any(text in part for part in row) or all(part in text for part in row)
+            for text, row in zip(self._texts([column]), parts, strict=True)
+        )
+
+    def _mean_words(self, column: str) -> float:
+        texts = [text for text in self._texts([column]) if text] or [""]
+        return fmean(
+            max(len(text.split()), sum(not c.isascii() and c.isalpha() for c in text) / LETTERS_IN_A_WORD * (" " not in text))
+            for text in texts
+        )
+
+    def _texts(self, columns: list[str]) -> list[str]:
+        return [_words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:SAMPLE_ROWS]]
+
+    def _sample(self, column: str) -> list[Any]:
+        return [value_at(row, column) for row in self.table.rows[:SAMPLE_ROWS]]
+
+    def _has_values(self, column: str) -> bool:
+        return not all(is_empty(value_at(row, column)) for row in self.table.rows)
+
+    def _listed(self, columns: Sequence[str]) -> str:
+        return ", ".join(f"{column!r:.40}" for column in columns[:MOST_LISTED])
+
+    def _refusal(self, problem: str, flag: str, choices: Sequence[str], guess: str = "") -> APSError:
+        example = f", as in {guess}" if guess else ""
+        if self.table.has_header is False:
+            return APSError(
+                f"{self.path} seems to have no header. Choose its columns by number, from 1 to "
+                f"{len(self.table.columns)}, with {flag}{example}. If the first line is a header, give --header."
+            )
+        choice = f" Choose with {flag} from {self._listed(choices)}{example}." if choices else ""
+        doubt = " If the first line is no header, give --no-header and choose columns by number."
+        return APSError(f"{self.path} has {problem}.{choice}{doubt * (self.table.has_header is None)}")

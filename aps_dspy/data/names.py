@@ -1,0 +1,64 @@
+"""The names that columns usually have. Within a list of groups, an earlier group is preferred."""
+
+import re
+
+QUESTIONS = [
+    {"question", "questions"},
+    {"problem", "query", "prompt", "stem", "goal", "hypothesis", "ctx"},
+    {"instruction"},
+    {"input", "inputs"},
+    {"text", "sentence", "review", "tweet", "message"},
+    {"messages", "conversation", "conversations"},
+]
+
+# These go with the question, before or after it.
+BEFORE_QUESTION = {
+    *("system", "system_prompt", "instruction", "instructions", "task_prefix"),
+    *("context", "passage", "body", "article", "story", "paragraph", "premise", "document"),
+}
+AFTER_QUESTION = {"input"}
+
+SCORED_OPTIONS = "target_scores"  # BIG-bench's {"oak": 0, "fir": 1} holds the options and the answer.
+OPTIONS = {"options", "choices", "endings", "answer_choices", "answer_options", SCORED_OPTIONS}
+ONE_OPTION = re.compile(r"(|options?|choices?|answers?|ans|ending|opt?|sol)_?([a-z]|\d{1,2})")
+WRONG_OPTION = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)s?_?\d*")
+
+ANSWERS = [
+    {"answer", "answers"},
+    {"label_text", "label_name", "answerkey", "answer_key", "final_answer", "final_ans", "correct_answer"},
+    {"output", "target", "targets", "label", "gold", "correct", "expected", "ideal", "ground_truth"},
+    {"gold_answer", "gold_label", "expected_answer", "expected_output", "correct_option", "cop"},
+    {SCORED_OPTIONS},
+]
+# These are the answer only in a file that must have one, and has no better.
+POSSIBLE_ANSWERS = [
+    {"response", "completion", "solution", "reference"},
+    {"category", "class", "sentiment", "intent"},
+]
+CLASSES = {"label", "category", "class", "sentiment", "intent", "topic", "emotion"}
+
+# A column with one of these words in its name explains the answer or files the row.
+NOT_FOR_THE_MODEL = {
+    *("answer", "answers", "label", "output", "response", "solution", "rationale", "explanation"),
+    *("reasoning", "cot", "equation", "formula", "id", "source", "url", "license", "canary", "date"),
+}
+
+QUESTION_NAMES = set().union(*QUESTIONS)
+ANSWER_NAMES = set().union(*ANSWERS, *POSSIBLE_ANSWERS)
+
+
+def plain_name(column: str) -> str:
+    """Column names match whatever their case, spacing and punctuation."""
+    return re.sub(r"[\W_]+", "_", column.casefold()).strip("_")
+
+
+def role_name(path: str) -> str:
+    """The part of a dotted path that says what it holds: `choices` in question.choices."""
+    *parents, last = [plain_name(part) for part in re.split(r"(?<=\w)\.(?=\w)", path)]
+    return parents[-1] if parents and last in ("text", "stem", "content", "value") else last
+
+
+def parent_of(column: str) -> str:
+    """The object that a column is a part of. The text of an object counts as the object itself."""
+    parent, _, last = column.rpartition(".")
+    return parent if plain_name(last) == role_name(column) else parent.rpartition(".")[0]
