@@ -1,56 +1,103 @@
 """From the data flags to examples, a metric and a student."""
 
+import json
 import pkgutil
-import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import dspy
 from cyclopts import Parameter
 
-from aps_dspy.answers import choice_match, extract_choice, number_match, text_match
 from aps_dspy.base.errors import APSError
-from aps_dspy.data import BENCHMARKS, Columns, load_benchmark, synthetic_examples, synthetic_match
-from aps_dspy.data.files import read_examples
-from aps_dspy.labelling.cell import Metric
+from aps_dspy.cli import grading
+from aps_dspy.cli.grading import METRICS
+from aps_dspy.cli.layout import Layout, fields_of, for_student, plain_student, typed_row
+from aps_dspy.cli.preview import first_request, listing
+from aps_dspy.data import BENCHMARKS, Columns, load_benchmark, synthetic_examples
+from aps_dspy.data.cells import cell_text
+from aps_dspy.data.choosing import Chosen
+from aps_dspy.data.columns import Hints
+from aps_dspy.data.files import FileExamples, read_file
+from aps_dspy.data.golds import AnswerForm, DecimalMark
+from aps_dspy.data.nested import Row, value_at
 from aps_dspy.student.signatures import input_names, signatures
 
-METRICS: dict[str, Metric] = {
-    "number": number_match,
-    "choice": choice_match,
-    "text": text_match,
-    "synthetic": synthetic_match,
-}
 NAMED = (*BENCHMARKS, "synthetic")
 
-# Leading zeros mark a code, such as 007, which is not the number 7.
-NUMERIC = re.compile(
-    r"(?:.*####\s*)?[-−]?[$€£]?(?!0\d)(?:\d+|\d{1,3}(?:,\d{3})+)(?:\.\d+|/\d+)?%?", re.DOTALL
-)
+Names = Annotated[tuple[str, ...], Parameter(negative=())]
 
 
-class Data(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Examples that are ready to run, with the student that takes them and the metric that scores them."""
+
+    name: str
     examples: list[dspy.Example]
-    columns: Columns
+    student: dspy.Module
+    metric: Callable[..., Any] | None = None  # None where the examples have no answers.
+    metric_name: str | None = None
+    layout: Layout = Layout()
+    columns: Chosen = Chosen()
+    rows: list[Row] = field(default_factory=list)  # The user's own row for each example.
+    row_numbers: list[int] = field(default_factory=list)  # Their places in the file, from 1.
+    notes: tuple[str, ...] = ()
+
+    def preview(self) -> str:
+        """The columns, the metric and one request. Call it where the adapter is set."""
+        scored = f", scored by the {self.metric_name} metric" if self.metric else ", with no answers to score"
+        rule = grading.RULES.get(self.metric_name or "")
+        facts = {
+            "inputs": self.columns.inputs or fields_of(self.examples[0]),
+            "options": self.columns.options,
+            "answer": [self.columns.answer] if self.columns.answer else [],
+            "ignored": self.columns.ignored,
+            "labels": self.layout.labels,
+            "metric": [rule] if rule else [],
+            "note": self.notes,
+        }
+        title = f"{self.name}: {len(self.examples):,} example{'s' * (len(self.examples) != 1)}{scored}."
+        return f"{title}\n{listing(facts)}\n{first_request(self.student, self.examples[0])}\n"
+
+    def user_columns(self, place: int, answer: Any) -> dict[str, Any]:
+        """An example under the user's own column names. `answer` fills the answer column if there was none."""
+        if not self.rows:
+            return {}
+        columns, filled = self.columns, self.layout.answer_column
+        names = [*columns.ignored, *columns.inputs, *columns.options, *filter(None, [columns.answer])]
+        values = {name: _exported(value_at(self.rows[place], name)) for name in names}
+        return values | ({filled: answer} if filled and not columns.answer and filled not in values else {})
 
 
 @Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class DataFlags:
-    input: Annotated[tuple[str, ...], Parameter(negative=())] = ()
-    """A column of the file to give the model. Repeat it for more, the question first."""
+    input: Names = ()
+    """A column to give the model, by its name, a dotted path or its number. Repeat it for more, in order."""
     answer: str | None = None
     """The column with the right answers."""
+    options: Names = ()
+    """The column that lists the options, or one column for each, as in --options w,x,y,z."""
+    ignore: Names = ()
+    """A column that is not for the model. Repeat it for more."""
+    labels: Names = ()
+    """The classes, as in --labels negative,positive. Answers that are numbers count through them."""
+    answer_is: AnswerForm | None = None
+    """How an answer names an option: by letter, text or position. as-typed interprets no answer."""
+    decimal: DecimalMark | None = None
+    """The decimal mark in the answers."""
+    header: bool | None = None
+    """Whether the first line names the columns, where that can't be told."""
+    rows: str | None = None
+    """The dotted path of the examples, in a JSON file that has several lists."""
     encoding: str = "utf-8"
     """Of a text file that has no byte order mark."""
     metric: str | None = None
-    """number, choice, text, or your own as module:name. By default it follows from the answers."""
+    """number, math, choice, label, text, or your own as module:name. By default the answers decide."""
     program: str | None = None
     """Your own DSPy program as module:name: an instance, or a class or function that builds one."""
-    compiled_with: Annotated[Columns, Parameter(parse=False)] = Columns()
 
     def own_program(self) -> dspy.Module | None:
         if not self.program:
@@ -61,64 +108,151 @@ class DataFlags:
             raise APSError(f"--program {self.program} is a {type(found).__name__}, not a dspy.Module.")
         return found
 
-    def read(
-        self, source: str, split: str, program: dspy.Module | None = None, need_answers: bool = True
-    ) -> Data:
-        """`source` is a benchmark or a file. Its inputs take the names that the user's `program` expects."""
-        names = input_names(program) if program else []
-        output = list(signatures(program)[-1].output_fields)[-1] if program and self.program else "answer"
-        if source in NAMED:
-            examples = synthetic_examples(split) if source == "synthetic" else load_benchmark(source, split)
-            data = Data(examples, Columns())
-        elif Path(source).suffix:
-            usual = self.compiled_with.inputs or tuple(names) or ("question",)
-            chosen = self.input or (usual if len(usual) > 1 else ())
-            columns = Columns(chosen, self.answer, usual[0], self.compiled_with.answer or output)
-            data = Data(*read_examples(Path(source), columns, self.encoding, need_answers))
-        else:
-            raise APSError(f"{source!r} is neither a file nor one of: {', '.join(NAMED)}.")
-        return Data([renamed(e, names, output) for e in data.examples], data.columns) if names else data
+    def load(
+        self,
+        name: str,
+        split: str = "train",
+        *,
+        instruction: str = "",
+        student: dspy.Module | None = None,
+        like: Layout | None = None,
+        need_answers: bool = True,
+    ) -> Source:
+        """Reads a benchmark's split or a file, and checks that its answers can be graded.
 
-    def metric_name(self, source: str, examples: Sequence[dspy.Example]) -> str:
-        if self.metric or source == "synthetic":
-            return self.metric or source
-        answers = [example.answer for example in examples if example.get("answer")]
-        if "options" in examples[0]:
-            if unread := [
-                e.answer for e in examples if e.get("answer") and not extract_choice(e.answer, e.options)
-            ]:
-                raise APSError(
-                    f"The answer {unread[0]!r:.60} is not one option's letter or text. Use letters."
-                )
-            return "choice"
-        return "number" if answers and all(map(NUMERIC.fullmatch, answers)) else "text"
+        The student is `student`, or else --program, or else a plain one with `instruction`. `like` is the
+        layout of the data that the student was compiled on.
+        """
+        student, earlier = student or self.own_program(), like or Layout()
+        names = input_names(student) if student else []
+        output = list(signatures(student)[-1].output_fields)[-1] if student and self.program else "answer"
+        metric = self.metric or (earlier.metric if earlier.metric in METRICS else None)
+        read = self._read(name, split, earlier.hints(names, output), metric, need_answers)
+
+        labels = _split(self.labels) or earlier.labels
+        if "answer" not in read.examples[0]:
+            metric = None
+        elif not metric:
+            metric = self._metric_for(name, read, explained=bool(instruction or student))
+        if metric == "label":
+            labels = labels or tuple(grading.labels_in(read.examples))
+        examples = [_with_labels(example, labels) for example in read.examples] if labels else read.examples
+        kept, notes = self._gradable(name, examples, metric, need_answers, is_training=like is None)
+
+        student = student or plain_student(fields_of(examples[0]), instruction)
+        names = names or fields_of(examples[0])
+        # Columns that the user, the program or the training file put in order are taken in that order.
+        by_name = not read.columns.are_in_order
+        return Source(
+            name=name,
+            examples=[for_student(examples[place], names, by_name, output) for place in kept],
+            student=student,
+            metric=metric_named(metric) if metric else None,
+            metric_name=metric,
+            layout=Layout(
+                fields=() if self.program else tuple(names),
+                input_columns=read.columns.inputs,
+                option_columns=read.columns.options,
+                ignored_columns=self.ignore,
+                answer_column=read.columns.answer or earlier.answer_column,
+                answer_is=read.answer_is,
+                decimal=self.decimal,
+                labels=labels,
+                metric=metric if metric in METRICS else None,
+            ),
+            columns=read.columns,
+            rows=[read.rows[place] for place in kept] if read.rows else [],
+            row_numbers=[place + 1 for place in kept],
+            notes=notes,
+        )
+
+    def _read(
+        self, name: str, split: str, hints: Hints, metric: str | None, need_answers: bool
+    ) -> FileExamples:
+        if name in NAMED:
+            examples = synthetic_examples(split) if name == "synthetic" else load_benchmark(name, split)
+            return FileExamples(examples, [], Chosen(), None)
+        if not Path(name).suffix:
+            raise APSError(f"{name!r} is neither a file nor one of: {', '.join(NAMED)}.")
+        is_own_metric = metric is not None and metric not in METRICS
+        columns = Columns(
+            inputs=self.input,
+            answer=self.answer,
+            options=_split(self.options),
+            ignore=self.ignore,
+            labels=_split(self.labels),
+            answer_is=self.answer_is or ("as-typed" if is_own_metric and not self.labels else None),
+            decimal=self.decimal or ("point" if metric in ("text", "label", "math") else None),
+            header=self.header,
+            rows=self.rows,
+        )
+        return read_file(Path(name), columns, self.encoding, need_answers, hints)
+
+    def _metric_for(self, name: str, read: FileExamples, explained: bool) -> str:
+        if name in NAMED:
+            return name if name == "synthetic" else "choice" if "options" in read.examples[0] else "number"
+        if not any(map(grading.accepted, read.examples)):
+            raise APSError(
+                f"No row of {name} has an answer in {read.columns.answer!r}. Choose with --answer."
+            )
+        if self.labels and "options" not in read.examples[0]:
+            return "label"
+        return grading.metric_for(read.examples, read.columns, explained)
+
+    def _gradable(
+        self,
+        name: str,
+        examples: list[dspy.Example],
+        metric: str | None,
+        need_answers: bool,
+        is_training: bool,
+    ) -> tuple[list[int], tuple[str, ...]]:
+        """The places of the examples to use, and a note on those that can't be graded.
+
+        Training leaves them out. A test keeps those that have an answer, so that its score is not flattered.
+        """
+        places = list(range(len(examples)))
+        if (
+            name in NAMED or metric not in METRICS
+        ):  # The user's own metric may cost calls, so it is not tried.
+            return places, ()
+        if not (failures := grading.failures(examples, metric)):
+            return places, ()
+        answered = [failure for failure in failures if grading.accepted(examples[failure.place])]
+        first = (answered or failures)[0]
+        problem = f"{len(failures):,} of {len(examples):,} rows can't be graded. In row {first.place + 1}, {first.reason}"
+        if len(failures) == len(examples) or 2 * len(answered) > len(examples):
+            raise APSError(f"In {name}, {problem}. Choose another --metric or --answer.")
+        if answered and is_training and not self.metric:
+            raise APSError(f"In {name}, {problem}. Mend them, or give --metric {metric} to leave them out.")
+        left_out = {
+            failure.place for failure in failures if need_answers and (is_training or failure not in answered)
+        }
+        fate = (
+            "They are left out." if len(left_out) == len(failures) else "Those that are run count as wrong."
+        )
+        return [place for place in places if place not in left_out], (f"{problem}. {fate}",)
 
 
-def metric_named(name: str) -> Metric:
+def typed_source(texts: Sequence[str], student: dspy.Module, layout: Layout) -> Source:
+    """Inputs from the command line, for a student that was compiled on data with `layout`."""
+    names = input_names(student)
+    examples = [dspy.Example(layout.typed_inputs(text, names)).with_inputs(*names) for text in texts]
+    only = layout.input_columns[0] if len(layout.input_columns) == 1 else None
+    rows = [
+        {only: text} if only and text in example.values() else typed_row(text)
+        for text, example in zip(texts, examples, strict=True)
+    ]
+    columns = Chosen(inputs=tuple(dict.fromkeys(name for row in rows for name in row)))
+    return Source(name="Typed", examples=examples, student=student, layout=layout, columns=columns, rows=rows)
+
+
+def metric_named(name: str) -> Callable[..., Any]:
     if name not in METRICS and ":" not in name:
-        raise APSError(f"There is no metric {name!r}. Choose number, choice or text, or give module:name.")
+        raise APSError(
+            f"There is no metric {name!r}. Choose from {', '.join(grading.RULES)}, or give module:name."
+        )
     return METRICS.get(name) or imported(name, "--metric")
-
-
-def plain_student(fields: Sequence[str], instruction: str = "") -> dspy.Predict:
-    """One predictor that answers in free text. A single space is how DSPy spells no instruction."""
-    inputs = {name: (list[str] if name == "options" else str, dspy.InputField()) for name in fields}
-    return dspy.Predict(dspy.Signature({**inputs, "answer": (str, dspy.OutputField())}, instruction or " "))
-
-
-def fields_of(example: dspy.Example) -> list[str]:
-    return list(example.inputs().keys())
-
-
-def renamed(example: dspy.Example, names: Sequence[str], output: str) -> dspy.Example:
-    """The answer is also kept under the name of the program's output, where its own metric will look."""
-    inputs, labels = dict(example.inputs().items()), dict(example.labels().items())
-    if len(names) > len(inputs):
-        raise APSError(f"The program takes {', '.join(names)}. Give one --input for each, in that order.")
-    if set(names) != set(inputs):
-        inputs = dict(zip(names, inputs.values(), strict=False))
-    labels |= {output: labels["answer"]} if "answer" in labels else {}
-    return dspy.Example(**labels | inputs).with_inputs(*names)
 
 
 def imported(name: str, flag: str) -> Any:
@@ -128,3 +262,22 @@ def imported(name: str, flag: str) -> Any:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise APSError(f"{flag} {name} can't be imported: {error}. Give it as module:name.") from None
+
+
+def _split(values: tuple[str, ...]) -> tuple[str, ...]:
+    """A flag that is given once may list its values with commas. Repeated, each value is taken whole."""
+    return (
+        tuple(part.strip() for part in values[0].split(",") if part.strip()) if len(values) == 1 else values
+    )
+
+
+def _with_labels(example: dspy.Example, labels: Sequence[str]) -> dspy.Example:
+    return dspy.Example(example.toDict() | {"labels": list(labels)}).with_inputs(
+        *fields_of(example), "labels"
+    )
+
+
+def _exported(value: Any) -> str:
+    if isinstance(value, list | dict | bytes):
+        return json.dumps(value, ensure_ascii=False, default=lambda other: type(other).__name__)
+    return cell_text(value)

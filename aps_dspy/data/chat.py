@@ -41,7 +41,9 @@ def _form(message: Any) -> tuple[str, str] | None:
     """The keys of the speaker and of the text."""
     if not isinstance(message, dict):
         return None
-    return next((form for form in FORMS if form[0] in message and message.keys() & {form[1], "tool_calls"}), None)
+    return next(
+        (form for form in FORMS if form[0] in message and message.keys() & {form[1], "tool_calls"}), None
+    )
 
 
 def _turns(value: Any) -> list[Turn]:

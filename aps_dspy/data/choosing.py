@@ -1,6 +1,5 @@
 """Which columns of a table are the inputs, the options and the answer."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from aps_dspy.base.errors import APSError
@@ -19,6 +18,7 @@ class Chosen(NamedTuple):
     options: tuple[str, ...] = ()
     answer: str | None = None
     ignored: tuple[str, ...] = ()
+    are_in_order: bool = False  # The user or the hints listed the inputs, so their order means something.
 
 
 def wanted_names(columns: Columns, hints: Hints) -> Wanted:
@@ -35,9 +35,9 @@ def wanted_names(columns: Columns, hints: Hints) -> Wanted:
     return Wanted(inputs, answer, columns.header, columns.rows)
 
 
-def choose_columns(path: Path, table: Table, columns: Columns, hints: Hints, need_answers: bool) -> Chosen:
+def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, need_answers: bool) -> Chosen:
     """The user's columns first, then the hinted ones, then those with usual names."""
-    file = ColumnFinder(path, table)
+    file = ColumnFinder(source, table)
     inputs = [file.named(name, "--input") for name in columns.inputs]
     options = [file.named(name, "--options") for name in columns.options]
     answer = file.named(columns.answer, "--answer") if columns.answer else None
@@ -62,12 +62,17 @@ def choose_columns(path: Path, table: Table, columns: Columns, hints: Hints, nee
         raise APSError(f"The column {answer!r} can't be both an input and the answer.")
     if not is_settled:
         inputs = _with_companions(inputs, question, [column for column in free if column != answer])
-    options = options or listing or file.all_of(hints.columns.options, among=file.filled) or file.options(free, answer)
+    options = (
+        options
+        or listing
+        or file.all_of(hints.columns.options, among=file.filled)
+        or file.options(free, answer)
+    )
     used = {*inputs, *options, answer}
     unused = [column for column in file.filled if column not in used]
     if not is_settled:
         file.refuse_to_drop([column for column in unused if column not in ignored], inputs, options, answer)
-    return Chosen(tuple(inputs), question, tuple(options), answer, tuple(unused))
+    return Chosen(tuple(inputs), question, tuple(options), answer, tuple(unused), is_settled)
 
 
 def _with_companions(inputs: list[str], question: str, free: list[str]) -> list[str]:

@@ -18,17 +18,34 @@ from aps_dspy.data.golds import Accepted, AnswerForm
 from aps_dspy.data.header import Table
 from aps_dspy.data.names import SCORED_OPTIONS, plain_name, role_name
 from aps_dspy.data.nested import Row, value_at
-from aps_dspy.data.options import LETTER, MOST_OPTIONS, Option, lettered, options_in_cell, options_in_columns, options_in_text
+from aps_dspy.data.options import (
+    LETTER,
+    MOST_OPTIONS,
+    Option,
+    lettered,
+    options_in_cell,
+    options_in_columns,
+    options_in_text,
+)
 from aps_dspy.data.tables import read_table
 
 T = TypeVar("T")
 
-RESERVED = {"answer", "options", "config", "demos", "lm", "signature", *dir(dspy.Example), *dir(dspy.Signature)}
+RESERVED = {
+    "answer",
+    "options",
+    "config",
+    "demos",
+    "lm",
+    "signature",
+    *dir(dspy.Example),
+    *dir(dspy.Signature),
+}
 NEARLY_ALL = 0.9  # Public data sets have a few broken rows.
 
 
 @dataclass(frozen=True)
-class ExampleFile:
+class FileExamples:
     """The examples of a file, one for each of its rows, and how they were read."""
 
     examples: list[dspy.Example]
@@ -49,53 +66,61 @@ def load_file(
     return read_file(Path(path), columns, encoding, need_answers).examples
 
 
-def read_file(path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = Hints()) -> ExampleFile:
+def read_file(
+    path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = Hints()
+) -> FileExamples:
     wanted = wanted_names(columns, hints)
     table = read_table(path, wanted, encoding)
     if table.has_header is None and "".join(hints.columns.inputs).isdecimal():
         table = read_table(path, replace(wanted, header=False), encoding)  # The earlier file had none.
-    chosen = choose_columns(path, table, columns, hints, need_answers)
+    return examples_in(table, str(path), columns, need_answers, hints)
 
-    def each_row(names: Sequence[str], read: Callable[[Row], T]) -> list[T]:
+
+def examples_in(
+    table: Table, source: str, columns: Columns, need_answers: bool, hints: Hints = Hints()
+) -> FileExamples:
+    """The examples in a table, which refusals call `source`."""
+    chosen = choose_columns(source, table, columns, hints, need_answers)
+
+    def each_row(names: Sequence[str], read: Callable[..., T]) -> list[T]:
+        """Reads the values of some columns in every row. A refusal is told where it happened."""
         found = []
         for number, row in enumerate(table.rows, 1):
             try:
-                found.append(read(row))
+                found.append(read(*(value_at(row, name) for name in names)))
             except ValueError as error:
-                raise APSError(f"{', '.join(map(repr, names))} in row {number} of {path}: {error}") from None
+                raise APSError(
+                    f"{', '.join(map(repr, names))} in row {number} of {source}: {error}"
+                ) from None
         return found
 
-    fields = {
-        field: each_row([column], lambda row, column=column: input_text_in(value_at(row, column)))  # type: ignore[misc]
-        for field, column in _field_names(chosen).items()
+    values: dict[str, list[Any]] = {
+        field: each_row([column], _input_text) for field, column in _field_names(chosen).items()
     }
-    texts = ["\n".join(parts).strip() for parts in zip(*fields.values(), strict=True)]
-    options = each_row(chosen.options, lambda row: _options(row, chosen))
-    for number, text in enumerate(texts, 1):
-        if not text and not options[number - 1]:
-            raise APSError(f"Row {number} of {path} has nothing in {chosen.question!r}.")
-    values: dict[str, list[Any]] = dict(fields)
+    questions = ["\n".join(parts).strip() for parts in zip(*values.values(), strict=True)]
+    options = each_row(chosen.options, lambda *cells: _options(cells, chosen))
+    for number, (question, offered) in enumerate(zip(questions, options, strict=True), 1):
+        if not question and not offered:
+            raise APSError(f"Row {number} of {source} has nothing in {chosen.question!r}.")
     if chosen.options:
         values["options"] = list(map(lettered, options))
-    inputs, answer_is = list(values), None
+    inputs, answer_is = list(values), columns.answer_is
 
     if chosen.answer:
-        accepted = each_row([chosen.answer], _answer_reader(table, chosen, columns))
-        if columns.answer_is != "as-typed":
-            if not chosen.options and (inline := _inline_options(texts, accepted)):
-                values["options"] = inline  # For the grader only, since the question already shows them.
-            else:
-                accepted, answer_is = _interpreted(accepted, options, table, chosen, columns, hints.columns)
+        accepted = each_row([chosen.answer], _answer_reader(table, chosen.answer, answer_is))
+        if not chosen.options and (inline := _inline_options(questions, accepted)):
+            values["options"] = inline  # For the grader only, since the question already shows them.
+        elif answer_is != "as-typed":
+            accepted, answer_is = _interpreted(accepted, options, table, chosen, columns, hints.columns)
         values["answer"] = [answers if len(answers) > 1 else "".join(answers) for answers in accepted]
     examples = [
-        dspy.Example(**dict(zip(values, row, strict=True))).with_inputs(*inputs)
+        dspy.Example(dict(zip(values, row, strict=True))).with_inputs(*inputs)
         for row in zip(*values.values(), strict=True)
     ]
-    return ExampleFile(examples, table.rows, chosen, answer_is or columns.answer_is)
+    return FileExamples(examples, table.rows, chosen, answer_is)
 
 
-def input_text_in(value: Any) -> str:
-    """What the model is sent for one value of a file."""
+def _input_text(value: Any) -> str:
     return chat_question(value) if is_chat(value) else cell_text(value)
 
 
@@ -112,28 +137,27 @@ def _field_names(chosen: Chosen) -> dict[str, str]:
     return fields
 
 
-def _options(row: Row, chosen: Chosen) -> list[Option]:
-    cells = {column: value_at(row, column) for column in chosen.options}
+def _options(cells: Sequence[Any], chosen: Chosen) -> list[Option]:
     if len(cells) != 1:
-        options = options_in_columns(cells, shuffle=chosen.answer in cells)
+        by_column = dict(zip(chosen.options, cells, strict=True))
+        options = options_in_columns(by_column, shuffle=chosen.answer in by_column)
     elif role_name(chosen.options[0]) == SCORED_OPTIONS:
-        options = [Option(cell_text(text)) for text in golds.option_scores(*cells.values())]
+        options = [Option(cell_text(text)) for text in golds.option_scores(cells[0])]
     else:
-        options = options_in_cell(*cells.values())
+        options = options_in_cell(cells[0])
     if len(options) > MOST_OPTIONS:
         raise APSError(f"it has {len(options)} options, and there are letters for {MOST_OPTIONS}.")
     return options
 
 
-def _answer_reader(table: Table, chosen: Chosen, columns: Columns) -> Callable[[Row], Accepted]:
-    column = chosen.answer or ""
+def _answer_reader(table: Table, column: str, form: AnswerForm | None) -> Callable[[Any], Accepted]:
     if plain_name(column) == SCORED_OPTIONS:
-        return lambda row: golds.best_scored(value_at(row, column))
-    if columns.answer_is == "as-typed":
-        return lambda row: golds.typed_answer(value_at(row, column))
+        return golds.best_scored
+    if form == "as-typed":
+        return golds.typed_answer
     if golds.are_saved_structures([value_at(row, column) for row in table.rows]):
-        return lambda row: golds.accepted_answers(structure_in(value_at(row, column)))
-    return lambda row: golds.accepted_answers(value_at(row, column))
+        return lambda cell: golds.accepted_answers(structure_in(cell))
+    return golds.accepted_answers
 
 
 def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list[str]]:
@@ -146,7 +170,12 @@ def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list
 
 
 def _interpreted(
-    accepted: list[Accepted], options: list[list[Option]], table: Table, chosen: Chosen, columns: Columns, likely: Columns
+    accepted: list[Accepted],
+    options: list[list[Option]],
+    table: Table,
+    chosen: Chosen,
+    columns: Columns,
+    likely: Columns,
 ) -> tuple[list[Accepted], AnswerForm | None]:
     """The answers as options, as classes or as numbers, and the form that they were found to have."""
     if chosen.options:

@@ -2,18 +2,15 @@
 
 import shlex
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 from string import ascii_lowercase
-from typing import Any, NamedTuple
+from typing import Any
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
 from aps_dspy.data.cells import is_empty
 from aps_dspy.data.chat import chat_answer, is_chat
-from aps_dspy.data.golds import AnswerForm, DecimalMark
-from aps_dspy.data.header import Table, Wanted
+from aps_dspy.data.header import Table
 from aps_dspy.data.names import parent_of, plain_name, role_name
 from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
 
@@ -36,8 +33,8 @@ def _words_in(value: Any) -> str:
 class ColumnFinder:
     """Finds columns in one table, and words the refusals."""
 
-    def __init__(self, path: Path, table: Table) -> None:
-        self.path, self.table = path, table
+    def __init__(self, source: str, table: Table) -> None:
+        self.source, self.table = source, table
         self.paths = value_paths(table.columns, table.rows)
         self.filled = [column for column in self.paths if self._has_values(column)]
 
@@ -56,7 +53,7 @@ class ColumnFinder:
         if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
             if self.table.has_header is None:
                 raise APSError(
-                    f"The first line of {self.path} ({self._listed(self.table.columns)}) may be a header or "
+                    f"The first line of {self.source} ({self._listed(self.table.columns)}) may be a header or "
                     "an example. Give --header or --no-header."
                 )
             found = self.matching(self.table.columns[int(name) - 1])
@@ -83,9 +80,13 @@ class ColumnFinder:
         found = self._usual(free, names.QUESTIONS, "question", "--input")
         if found := found or next(filter(self.is_chat, free), None):
             return found
-        if self.paths != self.filled and (empty := self._usual(self.paths, names.QUESTIONS[:1], "", "--input")):
+        if self.paths != self.filled and (
+            empty := self._usual(self.paths, names.QUESTIONS[:1], "", "--input")
+        ):
             return empty
-        answer = answer or next((c for c in free if role_name(c) in names.ANSWER_NAMES), free[-1] if free else "")
+        answer = answer or next(
+            (c for c in free if role_name(c) in names.ANSWER_NAMES), free[-1] if free else ""
+        )
         others = [column for column in free if column != answer]
         likely = [column for column in others if self._mean_words(column) > 1] or others[:1]
         guess = f"{flags('--input', likely)} {flags('--answer', [answer])}" if likely else "--input 1"
@@ -121,18 +122,24 @@ class ColumnFinder:
         wrong = [column for column in free if names.WRONG_OPTION.fullmatch(role_name(column))]
         return [answer, *wrong] if wrong and answer else []
 
-    def refuse_to_drop(self, unused: list[str], inputs: list[str], options: list[str], answer: str | None) -> None:
+    def refuse_to_drop(
+        self, unused: list[str], inputs: list[str], options: list[str], answer: str | None
+    ) -> None:
         """Asks about columns that may be part of the question: prose, or all if the inputs decide too little."""
         sent = self._texts([*inputs, *options])
         unknown = [c for c in unused if names.NOT_FOR_THE_MODEL.isdisjoint(role_name(c).split("_"))]
         doubted = [column for column in unknown if self._mean_words(column) >= PROSE_WORDS]
         doubted = [column for column in doubted if not self._is_copy(column, inputs)]
-        if not doubted and answer and 2 * len(set(sent)) <= len(set(self._texts([*inputs, *options, answer]))):
+        if (
+            not doubted
+            and answer
+            and 2 * len(set(sent)) <= len(set(self._texts([*inputs, *options, answer])))
+        ):
             doubted = [column for column in unknown if len(set(self._texts([column]))) > 1]
         if doubted:
             together = [column for column in self.paths if column in (*inputs, *doubted)]
             raise APSError(
-                f"In {self.path}, {self._listed(doubted)} may be part of the question. Give "
+                f"In {self.source}, {self._listed(doubted)} may be part of the question. Give "
                 f"{flags('--input', together)} to send everything, or {flags('--input', inputs)} to send only that."
             )
 
@@ -164,12 +171,17 @@ class ColumnFinder:
     def _mean_words(self, column: str) -> float:
         texts = [text for text in self._texts([column]) if text] or [""]
         return fmean(
-            max(len(text.split()), sum(not c.isascii() and c.isalpha() for c in text) / LETTERS_IN_A_WORD * (" " not in text))
+            max(
+                len(text.split()),
+                sum(not c.isascii() and c.isalpha() for c in text) / LETTERS_IN_A_WORD * (" " not in text),
+            )
             for text in texts
         )
 
     def _texts(self, columns: list[str]) -> list[str]:
-        return [_words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:SAMPLE_ROWS]]
+        return [
+            _words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:SAMPLE_ROWS]
+        ]
 
     def _sample(self, column: str) -> list[Any]:
         return [value_at(row, column) for row in self.table.rows[:SAMPLE_ROWS]]
@@ -184,9 +196,9 @@ class ColumnFinder:
         example = f", as in {guess}" if guess else ""
         if self.table.has_header is False:
             return APSError(
-                f"{self.path} seems to have no header. Choose its columns by number, from 1 to "
+                f"{self.source} seems to have no header. Choose its columns by number, from 1 to "
                 f"{len(self.table.columns)}, with {flag}{example}. If the first line is a header, give --header."
             )
         choice = f" Choose with {flag} from {self._listed(choices)}{example}." if choices else ""
         doubt = " If the first line is no header, give --no-header and choose columns by number."
-        return APSError(f"{self.path} has {problem}.{choice}{doubt * (self.table.has_header is None)}")
+        return APSError(f"{self.source} has {problem}.{choice}{doubt * (self.table.has_header is None)}")

@@ -71,12 +71,16 @@ def option_scores(value: Any) -> dict[str, Any]:
     return {option: score for option, score in scores.items() if score is not None}
 
 
-def with_decimal_points(golds: list[Accepted], mark: DecimalMark | None, likely: DecimalMark | None, separator: str | None) -> list[Accepted]:
+def with_decimal_points(
+    golds: list[Accepted], mark: DecimalMark | None, likely: DecimalMark | None, separator: str | None
+) -> list[Accepted]:
     """Writes 1,5 as 1.5 if the column has decimal commas. A file with semicolons between fields may."""
     answers = [answer for accepted in golds for answer in accepted]
     with_comma = [answer for answer in answers if "," in answer and WITH_COMMA.fullmatch(answer)]
     if mark is None and with_comma:
-        numbers = [answer for answer in answers if WITH_COMMA.fullmatch(answer) or WITH_POINT.fullmatch(answer)]
+        numbers = [
+            answer for answer in answers if WITH_COMMA.fullmatch(answer) or WITH_POINT.fullmatch(answer)
+        ]
         only_comma = [number for number in numbers if not WITH_POINT.fullmatch(number)]
         only_point = [number for number in numbers if not WITH_COMMA.fullmatch(number)]
         if 2 * len(numbers) <= len(answers) or (only_point and not only_comma):

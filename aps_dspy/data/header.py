@@ -49,7 +49,9 @@ def below_header(lines: Iterable[tuple[int, list[str]]], wanted: Wanted, ragged:
     filled = [(number, line) for number, line in lines if any(cell.strip() for cell in line)]
     if not filled:
         return Table([], [])
-    top, has_header = _find_header([[cell.strip() for cell in line] for _, line in filled[:SAMPLE_ROWS]], wanted)
+    top, has_header = _find_header(
+        [[cell.strip() for cell in line] for _, line in filled[:SAMPLE_ROWS]], wanted
+    )
     if has_header is False:
         header = [""] * (max(len(line) for _, line in filled) if ragged else len(filled[top][1]))
         body, width = filled[top:], len(header)

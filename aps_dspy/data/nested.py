@@ -93,7 +93,13 @@ def _objects(value: Any) -> list[Row]:
 def _only_wraps(document: Row) -> bool:
     """Whether a document is such as {"questions": [{...}, {...}]}, whose key is no column."""
     lists = [value for value in document.values() if isinstance(value, list) and not is_chat(value)]
-    return any(plain_name(key) in QUESTION_NAMES for value in lists for item in _objects(value) for key in item if key != "text")
+    return any(
+        plain_name(key) in QUESTION_NAMES
+        for value in lists
+        for item in _objects(value)
+        for key in item
+        if key != "text"
+    )
 
 
 def _inner_lists(rows: list[Row], prefix: str, is_document: bool) -> Iterator[tuple[str, list[Row]]]:

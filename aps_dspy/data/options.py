@@ -98,7 +98,9 @@ def _first(value: Mapping[str, Any], keys: Sequence[str]) -> Any:
 
 def _one_text(value: Any) -> str:
     if isinstance(value, list):
-        raise APSError("its options are in an unknown form. Name their texts with --options and a dotted path.")
+        raise APSError(
+            "its options are in an unknown form. Name their texts with --options and a dotted path."
+        )
     return cell_text(value)
 
 

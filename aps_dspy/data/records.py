@@ -51,7 +51,9 @@ def _rows(rows: Any, name: str) -> Iterable[Any]:
             "Give one of its splits, or a list with a dict for each example."
         )
     if isinstance(rows, str | bytes) or not (isinstance(rows, Iterable) or hasattr(rows, "__getitem__")):
-        raise APSError(f"{name} is a {type(rows).__name__}, not examples. aps_dspy.data.load_file reads a file.")
+        raise APSError(
+            f"{name} is a {type(rows).__name__}, not examples. aps_dspy.data.load_file reads a file."
+        )
     return rows
 
 

@@ -14,7 +14,9 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.data.cells import Rounded
 
 DECORATION = re.compile(r'"[^"]*"|\[[^]]*\]|[\\_*].')  # A format's own text, colours and spacing.
-DIGITS = re.compile(r"[^#0]*[#,]*?(0*)(?:\.(0*)(#*))?(?:[^#0?/,E][^#0?/]*)?")  # As in 000, 0.0% and $#,##0.00.
+DIGITS = re.compile(
+    r"[^#0]*[#,]*?(0*)(?:\.(0*)(#*))?(?:[^#0?/,E][^#0?/]*)?"
+)  # As in 000, 0.0% and $#,##0.00.
 
 
 def sheet_rows(path: Path, check_size: Callable[[int], None]) -> list[list[list[str]]]:

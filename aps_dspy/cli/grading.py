@@ -1,0 +1,183 @@
+"""Choose the metric that fits a file's answers, and try it on them before any call is paid for."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from statistics import median
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+import dspy
+
+from aps_dspy.answers import choice_match, gold_number, label_match, math_match, number_match, text_match
+from aps_dspy.base.errors import APSError
+from aps_dspy.data import synthetic_match
+from aps_dspy.data.choosing import Chosen
+from aps_dspy.data.names import CLASSES, role_name
+from aps_dspy.inputs.text import input_id
+
+METRICS: dict[str, Callable[..., Any]] = {
+    "number": number_match,
+    "math": math_match,
+    "choice": choice_match,
+    "label": label_match,
+    "text": text_match,
+    "synthetic": synthetic_match,
+}
+RULES = {
+    "number": "the reply's final number must equal the answer",
+    "math": "the reply's final expression must be equivalent to the answer",
+    "choice": "the reply must pick the right option, by its letter or its text",
+    "label": "the reply must state the right label",
+    "text": "the whole reply must be the answer, apart from case, spacing and markup",
+}
+
+MOST_LABELS = 100
+MOST_LABEL_WORDS = 6
+FEW_LABELS = 12  # So few make a closed set in a column with a name such as `category`, even if none repeats.
+UNSEEN_LABEL_SHARE = 0.1  # The most that a closed set may leave uncovered.
+MOST_TEXT_WORDS = 20  # No reply repeats a longer answer word for word.
+OPTION_CHECKS = 50  # The examples on which every other option is tried too.
+PAIRS = (("true", "false"), ("yes", "no"))
+
+TEX = re.compile(r"\\[a-zA-Z]{2,}|\$[^$\s][^$]*[^$\s]\$|\$[a-zA-Z]\$")
+EXPRESSION = re.compile(r"\\[a-zA-Z]{2,}|[\w)]\^[\w({-]|[√π]|\bsqrt\(")
+ZERO_PADDED = re.compile(r"0\d+")
+CODE_NAMES = {"code", "zip", "zipcode", "postcode", "id", "phone", "pin", "sku"}
+
+
+class Failure(NamedTuple):
+    """An example on which the metric can't work, by its place, and why."""
+
+    place: int
+    reason: str
+
+
+def accepted(example: dspy.Example) -> list[str]:
+    """The example's right answers, of which there may be none."""
+    answer = example.get("answer")
+    return answer if isinstance(answer, list) else [answer] if answer else []
+
+
+def labels_in(examples: Sequence[dspy.Example]) -> list[str]:
+    """The distinct answers, whatever their case, in an order that the rows' order does not change."""
+    spellings = {answer.casefold(): answer for answer in sorted({a for e in examples for a in accepted(e)})}
+    pair = next((pair for pair in PAIRS if spellings.keys() < set(pair)), ())
+    return sorted(({label: label for label in pair} | spellings).values(), key=str.casefold)
+
+
+def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: bool) -> str:
+    """The name of the metric that the answers call for. If they could call for two, the user is asked.
+
+    `explained` says that the model has an instruction, which may tell it what class numbers mean.
+    """
+    examples = [example for example in examples if accepted(example)]
+    if "options" in examples[0]:
+        return "choice"
+    answers = [_final_part(accepted(example)[0]) for example in examples]
+    column = set(role_name(columns.answer or "").split("_"))
+    if _are_class_numbers(answers, column):
+        if explained:
+            return "label"
+        raise APSError(
+            f"The answers in {columns.answer!r} seem to be the numbers of classes, which would mean nothing to "
+            "the model. Name the classes in order, as in --labels negative,positive, or explain them in "
+            "--instruction. If they are quantities, give --metric number."
+        )
+    others = [answer for answer in answers if gold_number(answer) is None]
+    is_mathematics = 2 * sum(bool(TEX.search(example.question)) for example in examples) > len(examples)
+    if not others:
+        return _number_or_code(answers, column, is_mathematics)
+    if 10 * sum(bool(EXPRESSION.search(answer)) for answer in others) > len(others):
+        return "math"
+    if _is_closed_set(examples, column):
+        return "label"
+    if is_mathematics and 2 * len(others) <= len(answers):
+        return "math"
+    if 2 * len(others) <= len(answers):
+        raise APSError(
+            f"{len(answers) - len(others):,} of the {len(answers):,} answers are numbers, but {others[0]!r:.60} is "
+            "not. Give --metric number to leave such rows out, --metric math for expressions, or --metric text "
+            "to compare whole replies."
+        )
+    if (words := median(len(answer.split()) for answer in answers)) > MOST_TEXT_WORDS:
+        raise APSError(
+            f"The answers in {columns.answer!r} have about {words:.0f} words, and no reply will repeat them "
+            "exactly. Give a metric of your own with --metric module:name, a shorter column with --answer, "
+            "--metric number if each ends on a number, or --metric text to compare them even so."
+        )
+    return "text"
+
+
+def failures(examples: Sequence[dspy.Example], metric: str) -> list[Failure]:
+    """Tries a built-in metric on each gold answer, which must match itself and no other option."""
+    found, reasons = [], {}
+    for place, example in enumerate(examples):
+        key = repr((example.get("answer"), example.get("options")))
+        if key not in reasons:
+            reasons[key] = _fault(example, metric, try_others=len(reasons) < OPTION_CHECKS)
+        if reasons[key]:
+            found.append(Failure(place, reasons[key]))
+    return found
+
+
+def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
+    def passes(reply: str) -> bool:
+        return bool(METRICS[metric](example, dspy.Prediction(answer=reply)))
+
+    answers = accepted(example)
+    if not answers:
+        return "it has no answer"
+    replies = [a if metric != "math" or "\\boxed" in a else f"\\boxed{{{a}}}" for a in answers]
+    if not any(map(passes, replies)):
+        return f"the {metric} metric can't match its answer {answers[0]!r:.60}"
+    if metric == "choice" and try_others:
+        letters = ascii_uppercase[: len(example.get("options") or "")]
+        right = [letter for letter in letters if passes(f"The answer is ({letter}).")]
+        if letters and not 1 <= len(right) <= len(answers):
+            return f"its answer {answers[0]!r:.60} matches {len(right)} of its options"
+    return ""
+
+
+def _final_part(answer: str) -> str:
+    """GSM8K's answers are worked solutions that end on "#### 18"."""
+    return answer.rpartition("####")[2].strip()
+
+
+def _are_class_numbers(answers: list[str], column: set[str]) -> bool:
+    are_small = all(re.fullmatch(r"-1|\d{1,2}", answer) for answer in answers)
+    if not are_small or column.isdisjoint(CLASSES):
+        return False
+    numbers = set(map(int, answers)) - {-1}
+    repeat = len(answers) >= 2 * len(numbers)
+    return numbers <= {0, 1} or (repeat and min(numbers) <= 1 and max(numbers) <= len(numbers))
+
+
+def _number_or_code(answers: list[str], column: set[str], is_mathematics: bool) -> str:
+    """Leading zeros may pad a number, as AIME's do, or belong to a code, such as 007."""
+    padded = [answer for answer in answers if ZERO_PADDED.fullmatch(answer)]
+    if not padded or is_mathematics:
+        return "number"
+    if column & CODE_NAMES or {answer.lstrip("0") for answer in padded} & set(answers):
+        return "text"
+    raise APSError(
+        f"The answer {padded[0]!r:.60} has a leading zero. Give --metric number if it is the number "
+        f"{gold_number(padded[0])}, or --metric text if it is a code."
+    )
+
+
+def _is_closed_set(examples: Sequence[dspy.Example], column: set[str]) -> bool:
+    """Whether the answers are a few short labels that new inputs will have too.
+
+    The share of answers that were seen only once estimates the chance of a new one (Good, 1953).
+    """
+    distinct = {input_id(example): accepted(example) for example in examples}.values()
+    counts = Counter(answer.casefold() for answers in distinct for answer in answers)
+    if any(counts.keys() <= set(pair) for pair in PAIRS):
+        return True
+    are_short = all(len(label.split()) <= MOST_LABEL_WORDS for label in counts)
+    if not (are_short and 2 <= len(counts) <= MOST_LABELS) or any(len(answers) > 1 for answers in distinct):
+        return False
+    seen_once = sum(count == 1 for count in counts.values())
+    repeat = seen_once <= UNSEEN_LABEL_SHARE * len(distinct) and len(distinct) >= 3 * len(counts)
+    return repeat or (len(counts) <= FEW_LABELS and not column.isdisjoint(CLASSES))

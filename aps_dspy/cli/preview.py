@@ -1,0 +1,55 @@
+"""What is shown of a file before anything is spent on it."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import dspy
+from dspy.lm15 import Request
+
+from aps_dspy.cli.grading import accepted
+from aps_dspy.inputs.text import inputs_of
+from aps_dspy.models.adapter import plain_request
+from aps_dspy.spending.prices import request_text
+
+SHOWN_CHARACTERS = 800  # At each end of a long request.
+SHOWN_NAMES = 30
+
+
+def listing(facts: Mapping[str, Sequence[str]]) -> str:
+    """One line for each fact that has values, such as the columns that are ignored."""
+    lines = []
+    for name, values in facts.items():
+        more = [f"and {len(values) - SHOWN_NAMES} more"] * (len(values) > SHOWN_NAMES)
+        if values:
+            lines.append(f"  {name + ':':<10}{', '.join([*values[:SHOWN_NAMES], *more])}")
+    return harmless("\n".join(lines))
+
+
+def first_request(student: dspy.Module, example: dspy.Example) -> str:
+    """The example as the current adapter lays it out, and its gold answer."""
+    inputs, predictors = inputs_of(example), student.predictors()
+    if predictors and predictors[0].signature.input_fields.keys() == inputs.keys():
+        adapter = dspy.settings.adapter or dspy.XMLAdapter()
+        prompt = adapter.format(predictors[0].signature, predictors[0].demos, inputs)
+        title = "The first request, to which a prompt and examples may be added:"
+        text = request_text(Request(model="any", messages=prompt.messages, system=prompt.system))
+    else:
+        title, text = "The program's first input:", plain_request("", inputs)
+    lines = [title, textwrap.indent(_clipped(text.strip()), "  | ", lambda line: True)]
+    if answers := accepted(example):
+        lines.append(f"Its gold answer: {_clipped(' or '.join(map(str, answers)))}")
+    return harmless("\n".join(line.rstrip() for line in "\n".join(lines).split("\n")))
+
+
+def harmless(text: str) -> str:
+    """With control characters spelled out, so that a file's text can't act on the terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+
+
+def _clipped(text: str) -> str:
+    hidden = len(text) - 2 * SHOWN_CHARACTERS
+    if hidden <= 0:
+        return text
+    return (
+        f"{text[:SHOWN_CHARACTERS]}\n[{hidden:,} more characters are sent here]\n{text[-SHOWN_CHARACTERS:]}"
+    )
