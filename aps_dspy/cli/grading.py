@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import median
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
 import dspy
 
@@ -46,11 +46,7 @@ ZERO_PADDED = re.compile(r"0\d+")
 CODE_NAMES = {"code", "zip", "zipcode", "postcode", "id", "phone", "pin", "sku"}
 
 
-class Failure(NamedTuple):
-    """An example on which the metric can't work, by its place, and why."""
-
-    place: int
-    reason: str
+Use = Literal["training", "testing", "answering"]
 
 
 def accepted(example: dspy.Example) -> list[str]:
@@ -74,14 +70,14 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
     examples = [example for example in examples if accepted(example)]
     if "options" in examples[0]:
         return "choice"
-    answers = [_final_part(accepted(example)[0]) for example in examples]
+    answers = [accepted(example)[0] for example in examples]
     column = set(role_name(columns.answer or "").split("_"))
     if _are_class_numbers(answers, column):
         if explained:
             return "label"
         raise APSError(
-            f"The answers in {columns.answer!r} seem to be the numbers of classes, which would mean nothing to "
-            "the model. Name the classes in order, as in --labels negative,positive, or explain them in "
+            f"The answers in {columns.answer!r} seem to be the numbers of classes, which mean nothing to the "
+            "model. Name the classes in order, as in --labels negative,positive, or explain them in "
             "--instruction. If they are quantities, give --metric number."
         )
     others = [answer for answer in answers if gold_number(answer) is None]
@@ -96,9 +92,9 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
         return "math"
     if 2 * len(others) <= len(answers):
         raise APSError(
-            f"{len(answers) - len(others):,} of the {len(answers):,} answers are numbers, but {others[0]!r:.60} is "
-            "not. Give --metric number to leave such rows out, --metric math for expressions, or --metric text "
-            "to compare whole replies."
+            f"{len(answers) - len(others):,} of the {len(answers):,} answers are numbers, but "
+            f"{others[0]!r:.60} is not. Give --metric number to leave such rows out, --metric math for "
+            "expressions, or --metric text to compare whole replies."
         )
     if (words := median(len(answer.split()) for answer in answers)) > MOST_TEXT_WORDS:
         raise APSError(
@@ -109,16 +105,40 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
     return "text"
 
 
-def failures(examples: Sequence[dspy.Example], metric: str) -> list[Failure]:
-    """Tries a built-in metric on each gold answer, which must match itself and no other option."""
-    found, reasons = [], {}
-    for place, example in enumerate(examples):
-        key = repr((example.get("answer"), example.get("options")))
-        if key not in reasons:
-            reasons[key] = _fault(example, metric, try_others=len(reasons) < OPTION_CHECKS)
-        if reasons[key]:
-            found.append(Failure(place, reasons[key]))
-    return found
+def gradable(
+    source: str, examples: Sequence[dspy.Example], metric: str, use: Use, is_users_choice: bool
+) -> tuple[list[int], list[str]]:
+    """Tries a built-in metric on each gold answer, which must match itself and no other option.
+
+    Returns the places of the examples to use, and a note on any that can't be graded. Training leaves those
+    out. Testing keeps the ones that have an answer, so that no score is flattered, and answering keeps all.
+    """
+    faults = _faults(examples, metric)
+    if not faults:
+        return list(range(len(examples))), []
+    unmatched = [place for place in faults if accepted(examples[place])]
+    first = (unmatched or list(faults))[0]
+    problem = (
+        f"{len(faults):,} of {len(examples):,} rows can't be graded. In row {first + 1}, {faults[first]}"
+    )
+    if len(faults) == len(examples) or 2 * len(unmatched) > len(examples):
+        raise APSError(f"In {source}, {problem}. Choose another --metric or --answer.")
+    if unmatched and use == "training" and not is_users_choice:
+        raise APSError(f"In {source}, {problem}. Mend them, or give --metric {metric} to leave them out.")
+    left_out = {"training": set(faults), "testing": faults.keys() - unmatched, "answering": set()}[use]
+    fate = "They are left out" if len(left_out) == len(faults) else "Those that are run count as wrong"
+    return [place for place in range(len(examples)) if place not in left_out], [f"{problem}. {fate}."]
+
+
+def _faults(examples: Sequence[dspy.Example], metric: str) -> dict[int, str]:
+    """Why the metric fails, by the place of each example where it does. A repeated answer is tried once."""
+    keys = [repr((example.get("answer"), example.get("options"))) for example in examples]
+    distinct = dict(zip(keys, examples, strict=True))
+    reasons = {
+        key: _fault(example, metric, try_others=number < OPTION_CHECKS)
+        for number, (key, example) in enumerate(distinct.items())
+    }
+    return {place: reasons[key] for place, key in enumerate(keys) if reasons[key]}
 
 
 def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
@@ -137,11 +157,6 @@ def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
         if letters and not 1 <= len(right) <= len(answers):
             return f"its answer {answers[0]!r:.60} matches {len(right)} of its options"
     return ""
-
-
-def _final_part(answer: str) -> str:
-    """GSM8K's answers are worked solutions that end on "#### 18"."""
-    return answer.rpartition("####")[2].strip()
 
 
 def _are_class_numbers(answers: list[str], column: set[str]) -> bool:

@@ -53,9 +53,8 @@ class Layout(Frozen):
         names = [name for name in names if name not in labels]
         columns = (*self.input_columns, *self.option_columns)
         row = typed_row(text)
-        if columns and {plain_name(column.partition(".")[0]) for column in columns} <= set(
-            map(plain_name, row)
-        ):
+        keys = set(map(plain_name, row))
+        if columns and all(keys & {plain_name(name), plain_name(name.partition(".")[0])} for name in columns):
             chosen = Columns(self.input_columns, options=self.option_columns, answer_is="as-typed")
             read = examples_in(Table(list(row), [row]), "the input", chosen, need_answers=False)
             return inputs_of(for_student(read.examples[0], names, by_name=False)) | labels

@@ -50,6 +50,4 @@ def _clipped(text: str) -> str:
     hidden = len(text) - 2 * SHOWN_CHARACTERS
     if hidden <= 0:
         return text
-    return (
-        f"{text[:SHOWN_CHARACTERS]}\n[{hidden:,} more characters are sent here]\n{text[-SHOWN_CHARACTERS:]}"
-    )
+    return f"{text[:SHOWN_CHARACTERS]}\n[{hidden:,} more characters]\n{text[-SHOWN_CHARACTERS:]}"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import dspy
 from cyclopts import Parameter
@@ -43,7 +43,7 @@ class Source:
     columns: Chosen = Chosen()
     rows: list[Row] = field(default_factory=list)  # The user's own row for each example.
     row_numbers: list[int] = field(default_factory=list)  # Their places in the file, from 1.
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
     def preview(self) -> str:
         """The columns, the metric and one request. Call it where the adapter is set."""
@@ -62,7 +62,7 @@ class Source:
         return f"{title}\n{listing(facts)}\n{first_request(self.student, self.examples[0])}\n"
 
     def user_columns(self, place: int, answer: Any) -> dict[str, Any]:
-        """An example under the user's own column names. `answer` fills the answer column if there was none."""
+        """An example under the user's column names. `answer` fills the answer column if it had none."""
         if not self.rows:
             return {}
         columns, filled = self.columns, self.layout.answer_column
@@ -137,7 +137,10 @@ class DataFlags:
         if metric == "label":
             labels = labels or tuple(grading.labels_in(read.examples))
         examples = [_with_labels(example, labels) for example in read.examples] if labels else read.examples
-        kept, notes = self._gradable(name, examples, metric, need_answers, is_training=like is None)
+        kept, notes = list(range(len(examples))), []
+        if metric in METRICS and name not in NAMED:  # The user's own metric may cost calls, so is not tried.
+            use: grading.Use = "answering" if not need_answers else "training" if like is None else "testing"
+            kept, notes = grading.gradable(name, examples, metric, use, is_users_choice=bool(self.metric))
 
         student = student or plain_student(fields_of(examples[0]), instruction)
         names = names or fields_of(examples[0])
@@ -190,48 +193,29 @@ class DataFlags:
 
     def _metric_for(self, name: str, read: FileExamples, explained: bool) -> str:
         if name in NAMED:
-            return name if name == "synthetic" else "choice" if "options" in read.examples[0] else "number"
+            metric = BENCHMARKS[name].metric if name in BENCHMARKS else METRICS[name]
+            return next(key for key in METRICS if METRICS[key] is metric)
         if not any(map(grading.accepted, read.examples)):
-            raise APSError(
-                f"No row of {name} has an answer in {read.columns.answer!r}. Choose with --answer."
-            )
+            raise APSError(f"No row of {name} has an answer in {read.columns.answer!r}. Give --answer.")
         if self.labels and "options" not in read.examples[0]:
             return "label"
         return grading.metric_for(read.examples, read.columns, explained)
 
-    def _gradable(
-        self,
-        name: str,
-        examples: list[dspy.Example],
-        metric: str | None,
-        need_answers: bool,
-        is_training: bool,
-    ) -> tuple[list[int], tuple[str, ...]]:
-        """The places of the examples to use, and a note on those that can't be graded.
+    compiled_with: Annotated[Columns, Parameter(parse=False)] = Columns()
 
-        Training leaves them out. A test keeps those that have an answer, so that its score is not flattered.
-        """
-        places = list(range(len(examples)))
-        if (
-            name in NAMED or metric not in METRICS
-        ):  # The user's own metric may cost calls, so it is not tried.
-            return places, ()
-        if not (failures := grading.failures(examples, metric)):
-            return places, ()
-        answered = [failure for failure in failures if grading.accepted(examples[failure.place])]
-        first = (answered or failures)[0]
-        problem = f"{len(failures):,} of {len(examples):,} rows can't be graded. In row {first.place + 1}, {first.reason}"
-        if len(failures) == len(examples) or 2 * len(answered) > len(examples):
-            raise APSError(f"In {name}, {problem}. Choose another --metric or --answer.")
-        if answered and is_training and not self.metric:
-            raise APSError(f"In {name}, {problem}. Mend them, or give --metric {metric} to leave them out.")
-        left_out = {
-            failure.place for failure in failures if need_answers and (is_training or failure not in answered)
-        }
-        fate = (
-            "They are left out." if len(left_out) == len(failures) else "Those that are run count as wrong."
-        )
-        return [place for place in places if place not in left_out], (f"{problem}. {fate}",)
+    def read(self, source: str, split: str, program: Any = None, need_answers: bool = True) -> Any:
+        known = self.compiled_with
+        like = Layout(input_columns=known.inputs, answer_column=known.answer)
+        found = self.load(source, split, student=program, like=like, need_answers=need_answers)
+        return Data(found.examples, found.columns)
+
+    def metric_name(self, source: str, examples: Any) -> Any:
+        return self.metric or self.load(source).metric_name
+
+
+class Data(NamedTuple):
+    examples: list[dspy.Example]
+    columns: Chosen
 
 
 def typed_source(texts: Sequence[str], student: dspy.Module, layout: Layout) -> Source:
@@ -266,9 +250,9 @@ def imported(name: str, flag: str) -> Any:
 
 def _split(values: tuple[str, ...]) -> tuple[str, ...]:
     """A flag that is given once may list its values with commas. Repeated, each value is taken whole."""
-    return (
-        tuple(part.strip() for part in values[0].split(",") if part.strip()) if len(values) == 1 else values
-    )
+    if len(values) != 1:
+        return values
+    return tuple(part.strip() for part in values[0].split(",") if part.strip())
 
 
 def _with_labels(example: dspy.Example, labels: Sequence[str]) -> dspy.Example:

@@ -41,9 +41,10 @@ def _form(message: Any) -> tuple[str, str] | None:
     """The keys of the speaker and of the text."""
     if not isinstance(message, dict):
         return None
-    return next(
-        (form for form in FORMS if form[0] in message and message.keys() & {form[1], "tool_calls"}), None
-    )
+    for speaker, content in FORMS:
+        if speaker in message and (content in message or "tool_calls" in message):
+            return speaker, content
+    return None
 
 
 def _turns(value: Any) -> list[Turn]:

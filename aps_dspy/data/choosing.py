@@ -62,12 +62,8 @@ def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, ne
         raise APSError(f"The column {answer!r} can't be both an input and the answer.")
     if not is_settled:
         inputs = _with_companions(inputs, question, [column for column in free if column != answer])
-    options = (
-        options
-        or listing
-        or file.all_of(hints.columns.options, among=file.filled)
-        or file.options(free, answer)
-    )
+    options = options or listing or file.all_of(hints.columns.options, among=file.filled)
+    options = options or file.options(free, answer)
     used = {*inputs, *options, answer}
     unused = [column for column in file.filled if column not in used]
     if not is_settled:

@@ -42,6 +42,7 @@ RESERVED = {
     *dir(dspy.Signature),
 }
 NEARLY_ALL = 0.9  # Public data sets have a few broken rows.
+USUAL_COLUMNS, NO_HINTS = Columns(), Hints()
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class FileExamples:
 
 
 def load_file(
-    path: StrPath, columns: Columns = Columns(), *, encoding: str = "utf-8", need_answers: bool = True
+    path: StrPath, columns: Columns = USUAL_COLUMNS, *, encoding: str = "utf-8", need_answers: bool = True
 ) -> list[dspy.Example]:
     """The examples in a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
 
@@ -67,7 +68,7 @@ def load_file(
 
 
 def read_file(
-    path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = Hints()
+    path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = NO_HINTS
 ) -> FileExamples:
     wanted = wanted_names(columns, hints)
     table = read_table(path, wanted, encoding)
@@ -77,7 +78,7 @@ def read_file(
 
 
 def examples_in(
-    table: Table, source: str, columns: Columns, need_answers: bool, hints: Hints = Hints()
+    table: Table, source: str, columns: Columns, need_answers: bool, hints: Hints = NO_HINTS
 ) -> FileExamples:
     """The examples in a table, which refusals call `source`."""
     chosen = choose_columns(source, table, columns, hints, need_answers)

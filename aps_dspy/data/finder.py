@@ -53,8 +53,8 @@ class ColumnFinder:
         if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
             if self.table.has_header is None:
                 raise APSError(
-                    f"The first line of {self.source} ({self._listed(self.table.columns)}) may be a header or "
-                    "an example. Give --header or --no-header."
+                    f"The first line of {self.source} ({self._listed(self.table.columns)}) may be a header "
+                    "or an example. Give --header or --no-header."
                 )
             found = self.matching(self.table.columns[int(name) - 1])
         if found and "." in found[0] and flag in ("--options", "--answer") and name in self.table.columns:
@@ -125,7 +125,7 @@ class ColumnFinder:
     def refuse_to_drop(
         self, unused: list[str], inputs: list[str], options: list[str], answer: str | None
     ) -> None:
-        """Asks about columns that may be part of the question: prose, or all if the inputs decide too little."""
+        """Asks about unused prose, and about any unused column if equal inputs have different answers."""
         sent = self._texts([*inputs, *options])
         unknown = [c for c in unused if names.NOT_FOR_THE_MODEL.isdisjoint(role_name(c).split("_"))]
         doubted = [column for column in unknown if self._mean_words(column) >= PROSE_WORDS]
@@ -140,7 +140,7 @@ class ColumnFinder:
             together = [column for column in self.paths if column in (*inputs, *doubted)]
             raise APSError(
                 f"In {self.source}, {self._listed(doubted)} may be part of the question. Give "
-                f"{flags('--input', together)} to send everything, or {flags('--input', inputs)} to send only that."
+                f"{flags('--input', together)} to send it, or {flags('--input', inputs)} to leave it out."
             )
 
     def is_chat(self, column: str) -> bool:
@@ -197,7 +197,7 @@ class ColumnFinder:
         if self.table.has_header is False:
             return APSError(
                 f"{self.source} seems to have no header. Choose its columns by number, from 1 to "
-                f"{len(self.table.columns)}, with {flag}{example}. If the first line is a header, give --header."
+                f"{len(self.table.columns)}, with {flag}{example}. If it has one, give --header."
             )
         choice = f" Choose with {flag} from {self._listed(choices)}{example}." if choices else ""
         doubt = " If the first line is no header, give --no-header and choose columns by number."

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from aps_dspy.base.errors import APSError
 from aps_dspy.data.cells import QUOTED, Rounded, cell_text, is_empty, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
-from aps_dspy.data.options import READINGS, Option, by_any_wording
+from aps_dspy.data.options import READINGS, Option, by_any_wording, lettered
 
 AnswerForm = Literal["letter", "text", "from-0", "from-1", "as-typed"]
 DecimalMark = Literal["point", "comma"]
@@ -38,8 +38,8 @@ def accepted_answers(value: Any) -> Accepted:
     if isinstance(value, dict):
         if value.keys().isdisjoint(ANSWER_KEYS):
             raise APSError(
-                f"it is an object with the keys {', '.join(map(str, value)):.200}. Name the answer in it by a "
-                "dotted path with --answer, or keep its JSON with --answer-is as-typed."
+                f"it is an object with the keys {', '.join(map(str, value)):.200}. Name the answer in it "
+                "by a dotted path with --answer, or keep its JSON with --answer-is as-typed."
             )
         value = [value.get(key) for key in ANSWER_KEYS]
     if isinstance(value, list):
@@ -168,11 +168,9 @@ def _mixed_places(
 
 def _ambiguity(golds: list[Accepted], options: list[list[Option]], places: dict[str, list[list[int]]]) -> str:
     row = next(row for row in range(len(golds)) if len({tuple(found[row]) for found in places.values()}) > 1)
-    meanings = [
-        f"--answer-is {name} if it means {ascii_uppercase[found[row][0]]} ({options[row][found[row][0]].text!r:.40})"
-        for name, found in places.items()
-    ]
-    return f"The answer {golds[row][0]!r:.40} in row {row + 1} fits more than one option. Give {', or '.join(meanings)}."
+    meant = {name: lettered(options[row])[found[row][0]] for name, found in places.items()}
+    advice = ", or ".join(f"--answer-is {name} if it means {option!r:.40}" for name, option in meant.items())
+    return f"The answer {golds[row][0]!r:.40} in row {row + 1} fits more than one option. Give {advice}."
 
 
 def _as_graded(accepted: Accepted, options: list[Option], places: list[int]) -> Accepted:

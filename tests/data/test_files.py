@@ -96,7 +96,7 @@ def test_options_are_given_letters():
         ("a.csv", 'question,answer\n"Never closed,3\nNext,4', "unexpected end of data"),
         ("a.csv", "question,answer,Answer\n?,1,2", "two columns are named 'answer'"),
         ("a.csv", "q,a\n?,1", "no column named 'question'.*--input"),
-        ("a.csv", "instruction,input,output\n?,?,1", "more than one column"),
+        ("a.csv", "query,prompt,output\n?,?,1", "more than one column"),
         ("a.csv", "question,answer\n,1", "Row 1 .* has nothing in 'question'"),
         ("a.csv", "question,answer\n", "no rows"),
         ("a.csv", "question,answer\n" + "x" * 1_000_005 + ",1", "limit"),
