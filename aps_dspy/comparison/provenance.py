@@ -37,6 +37,8 @@ def described(value: Any) -> Any:
         return {"model": value.model} | {
             name: value.kwargs[name] for name in LM_SETTINGS if value.kwargs.get(name) is not None
         }
+    if isinstance(value, dspy.Module):
+        return program_record(value)
     if isinstance(value, list | tuple):
         return list(map(described, value))
     if is_dataclass(value):
@@ -51,6 +53,7 @@ def described(value: Any) -> Any:
 
 
 def program_record(student: dspy.Module) -> dict[str, Any]:
+    """The program's class, and each predictor's fields, instructions and number of demos."""
     predictors = {
         name: {
             "fields": p.signature.signature,
@@ -63,4 +66,5 @@ def program_record(student: dspy.Module) -> dict[str, Any]:
 
 
 def data_record(examples: Sequence[dspy.Example]) -> dict[str, Any]:
+    """Enough to tell whether two comparisons used the same data."""
     return {"examples": len(examples), "hash": digest([dict(example.items()) for example in examples])}

@@ -83,7 +83,7 @@ def summarise(trials: Sequence[Trial], groups: NDArray[np.intp]) -> Summary:
         cut_off=sum(outcome.status is Status.CUT_OFF for outcome in scored),
         failed=len(outcomes) - len(scored),
         compile_dollars=_mean_if_known([trial.compile.dollars for trial in trials]),
-        dollars=_mean_if_known([getattr(outcome, "dollars", None) for outcome in scored]),
+        dollars=_mean_if_known([outcome.dollars for outcome in scored]),
     )
 
 

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import asdict
+from typing import Any
 
 from tabulate import tabulate
 
 from aps_dspy.comparison.findings import Findings
 from aps_dspy.data.export import csv_text
+from aps_dspy.outcomes.outcome import Outcome
 from aps_dspy.report import Interval
 from aps_dspy.spending.spend import money
 
@@ -95,11 +97,22 @@ def summary_csv(results: Findings) -> str:
 def items_csv(results: Findings) -> str:
     return csv_text(
         [
-            {"method": trial.method, "seed": trial.seed, **dict(item), **asdict(outcome)}
+            {
+                "method": trial.method,
+                "seed": trial.seed,
+                **item.model_dump(exclude={"group"}),
+                **_outcome_columns(outcome),
+                "group": int(group),
+            }
             for trial in results.trials
-            for item, outcome in zip(results.items, trial.outcomes, strict=True)
+            for item, group, outcome in zip(results.items, results.groups, trial.outcomes, strict=True)
         ]
     )
+
+
+def _outcome_columns(outcome: Outcome) -> dict[str, Any]:
+    """The tokens by model don't fit in one cell. The JSON has them."""
+    return {name: value for name, value in asdict(outcome).items() if name != "usage"}
 
 
 def _table(rows: Rows, style: str) -> str:

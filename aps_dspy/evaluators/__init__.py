@@ -1,22 +1,16 @@
-"""Evaluators learn from an outcome table which prompt suits an input."""
+"""Evaluators learn from an outcome table which variant suits an input."""
 
-from typing import Annotated
-
-from pydantic import Field
-
-from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
-from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, RandomScorer
-from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
+from aps_dspy.evaluators.base import AnyScorer, Evaluator, Learned, Scorer
+from aps_dspy.evaluators.checking import check_evaluator
+from aps_dspy.evaluators.distinct import Distinct
+from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, RandomScorer, best_fixed
+from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer, learn_values
 from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
 from aps_dspy.evaluators.transformer import TransformerEvaluator, TransformerScorer
 
-# Every scorer that a policy can hold, save and load.
-AnyScorer = Annotated[
-    FixedScorer | LinearScorer | RandomScorer | TransformerScorer, Field(discriminator="kind")
-]
-
 __all__ = [
     "AnyScorer",
+    "Distinct",
     "Evaluator",
     "FixedEvaluator",
     "FixedScorer",
@@ -27,7 +21,10 @@ __all__ = [
     "Scorer",
     "TransformerEvaluator",
     "TransformerScorer",
+    "best_fixed",
+    "check_evaluator",
     "good_and_bad",
     "informative",
+    "learn_values",
     "preference_pairs",
 ]

@@ -1,4 +1,4 @@
-"""Rankings that ignore what the input says: by each prompt's mean score, or at random."""
+"""Rankings that ignore what the input says: by each variant's mean score, or at random."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,15 @@ import numpy as np
 
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.base import Evaluator, Scorer
+from aps_dspy.evaluators.distinct import Distinct
+from aps_dspy.evaluators.gaps import doubt, fill
 from aps_dspy.evaluators.preferences import informative
 from aps_dspy.outcomes.table import OutcomeTable
 
 
 class FixedScorer(Scorer):
+    """One score for each variant, whatever the input."""
+
     kind: Literal["fixed"] = "fixed"
     scores: tuple[float, ...]
 
@@ -29,7 +33,7 @@ class RandomScorer(Scorer):
     """A control: an arbitrary ranking for each input, the same every time."""
 
     kind: Literal["random"] = "random"
-    prompts: int
+    prompts: int  # How many variants there are.
     seed: int
 
     @property
@@ -43,28 +47,17 @@ class RandomScorer(Scorer):
 
 @dataclass(frozen=True)
 class FixedEvaluator(Evaluator):
+    """Ranks the variants by their mean score. If no input tells them apart, the original comes first."""
+
     def fit(self, table: OutcomeTable, seed: int = 0) -> FixedScorer:
         if not informative(table.scores).any():
-            return FixedScorer(scores=tuple(float(prompt == "") for prompt in table.prompts))
-        # Rounding keeps equal means equal, so that the tie goes to the earlier prompt.
-        return FixedScorer(scores=tuple(float(f"{mean:.12g}") for mean in fill(table.scores).mean(axis=0)))
+            return FixedScorer(scores=tuple(float(j == table.original) for j in range(len(table.variants))))
+        scores = Distinct.of(table).mean(table.scores)
+        means = fill(scores).mean(axis=0) - doubt(scores)
+        # Rounding keeps equal means equal, so that the tie goes to the earlier variant.
+        return FixedScorer(scores=tuple(float(f"{mean:.12g}") for mean in means))
 
 
 def best_fixed(table: OutcomeTable) -> int:
+    """The column of the variant that does best when it answers every input."""
     return int(np.argmax(FixedEvaluator().fit(table).scores))
-
-
-def fill(values: Floats) -> Floats:
-    """Estimate missing cells from their row and column, so that missing the hard inputs is no advantage.
-
-    A prompt that was never observed gets the lowest value in the table.
-    """
-    known = ~np.isnan(values)
-    if known.all() or not known.any():
-        return np.nan_to_num(values)
-    filled = np.where(known, values, np.nanmean(values))
-    for _ in range(30):
-        additive = filled.mean(axis=0) + filled.mean(axis=1, keepdims=True) - filled.mean()
-        filled = np.where(known, values, additive)
-    low, high = np.nanmin(values), np.nanmax(values)
-    return np.where(known.any(axis=0), filled.clip(low, high), low)

@@ -1,11 +1,10 @@
-"""The default evaluator: a bias for each prompt, plus a linear term in frozen features of the input.
+"""The default evaluator: a bias for each variant, plus a linear term in frozen features of the input.
 
-Cross-validation chooses the features, the loss and the shrinkage. Full shrinkage is the best fixed prompt.
+Cross-validation chooses the features, the loss and the shrinkage. Full shrinkage is the best fixed variant.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Literal, Self
 
 import numpy as np
@@ -15,9 +14,11 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Floats, Matrix
 from aps_dspy.evaluators import bradley_terry, ridge
 from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
-from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, fill
+from aps_dspy.evaluators.distinct import Distinct
+from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
+from aps_dspy.evaluators.gaps import advantages, doubt, fill
 from aps_dspy.evaluators.preferences import informative
-from aps_dspy.inputs.encoder import DEFAULT_ENCODER, embed
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER, Fingerprint, check_encoder, fingerprint
 from aps_dspy.inputs.features import Kind, features
 from aps_dspy.outcomes.table import OutcomeTable
 
@@ -30,16 +31,23 @@ MIN_INPUTS = 4
 
 
 class LinearScorer(Scorer):
+    """A variant's score is its bias plus the input's features times its weights."""
+
     kind: Literal["linear"] = "linear"
     bias: tuple[float, ...]
-    weights: dict[Kind, Matrix]
+    weights: dict[Kind, Matrix]  # Each is features by variants.
     encoder: str = DEFAULT_ENCODER
+    encoder_fingerprint: Fingerprint | None = None  # None without embeddings, and in files of version 1.
 
     @classmethod
     def of(cls, fit: ridge.Fit, encoder: str = DEFAULT_ENCODER) -> Self:
+        """The scorer that predicts what `fit` does."""
         weights, bias = fit.basis.on_features(fit.weights, fit.bias)
         return cls(
-            bias=tuple(bias), weights={kind: Matrix.of(w) for kind, w in weights.items()}, encoder=encoder
+            bias=tuple(bias),
+            weights={kind: Matrix.of(values) for kind, values in weights.items()},
+            encoder=encoder,
+            encoder_fingerprint=fingerprint(encoder) if "embeddings" in weights else None,
         )
 
     @property
@@ -52,16 +60,32 @@ class LinearScorer(Scorer):
             scores += features(texts, kind, self.encoder) @ matrix.array
         return scores
 
+    def check(self) -> None:
+        if "embeddings" in self.weights:
+            check_encoder(self.encoder, self.encoder_fingerprint)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if any(matrix.shape[1] != self.width for matrix in self.weights.values()):
-            raise ValueError("the weights don't fit the prompts")
+            raise ValueError("the weights don't fit the variants")
         return self
 
 
 @dataclass(frozen=True)
 class LinearEvaluator(Evaluator):
-    """A setting left at None is chosen by cross-validation."""
+    """Learns in seconds which variant suits an input. A setting left at None is chosen by cross-validation.
+
+    Where no model of the input predicts better than each variant's mean, it ranks by those means.
+
+    Attributes:
+        encoder: The sentence-transformers model that makes the embeddings.
+        features: What is read from an input. "words" needs no encoder, and so no torch.
+        loss: "regression" predicts each score, and "preference" which of two variants does better.
+        shrinkage: The ridge penalty. A larger one keeps the ranking nearer to the same for all inputs.
+
+    Example:
+        optimizer = APS(metric=metric, evaluator=LinearEvaluator(features="words"))
+    """
 
     encoder: str = DEFAULT_ENCODER
     features: Literal["embeddings", "words", "both"] | None = None
@@ -78,41 +102,70 @@ class LinearEvaluator(Evaluator):
 
     def check(self) -> None:
         if self.features != "words":
-            embed(["Loading the encoder now costs no calls if it fails."], self.encoder)
+            check_encoder(self.encoder)
 
-    def fit(self, table: OutcomeTable, seed: int = 0) -> LinearScorer | FixedScorer:
-        scorer = self.learn(table, seed).scorer
-        assert isinstance(scorer, LinearScorer | FixedScorer)
-        return scorer
+    def fit(self, table: OutcomeTable, seed: int = 0) -> Scorer:
+        return self.learn(table, seed).scorer
 
     def learn(self, table: OutcomeTable, seed: int = 0) -> Learned:
-        texts, row_of, scores = merge_repeats(table.inputs, fill(table.scores))
-        if len(texts) >= MIN_INPUTS and informative(table.scores).any():
-            # How hard an input is says nothing about which prompt suits it.
-            targets = scores - scores.mean(axis=1, keepdims=True)
-            observed = merge_repeats(table.inputs, table.scores)[2]
-            best = self._best_fit(texts, observed, targets, seed)
+        distinct = Distinct.of(table)
+        scores = distinct.mean(table.scores)
+        if len(set(distinct.texts)) >= MIN_INPUTS and informative(scores).any():
+            targets = advantages(scores)
+            best = self._best_fit(distinct.texts, scores, targets, seed)
             if self.shrinkage or best.error < ridge.constant_error(targets):
-                return Learned(LinearScorer.of(best, self.encoder), best.held_out[row_of])
+                best = _with_doubt(best, scores)
+                return Learned(LinearScorer.of(best, self.encoder), best.held_out[distinct.row_of])
         return Learned(FixedEvaluator().fit(table), None)
 
     def _best_fit(self, texts: list[str], scores: Floats, targets: Floats, seed: int) -> ridge.Fit:
         choices = [FEATURES[self.features]] if self.features else list(FEATURES.values())
-        blocks = {kind: features(texts, kind, self.encoder) for kind in choices[-1]}
+        blocks = {kind: features(texts, kind, self.encoder) for kind in set().union(*choices)}
         bases = (ridge.Basis({kind: blocks[kind] for kind in kinds}) for kinds in choices)
-        fixed = [self.shrinkage] if self.shrinkage else None
-        fits = (
-            ridge.ridge(basis, targets, amount) for basis in bases for amount in fixed or ridge.SHRINKAGES
+        amounts = [self.shrinkage] if self.shrinkage else ridge.SHRINKAGES
+        regression = _least_error(
+            ridge.ridge(basis, targets, amount) for basis in bases for amount in amounts
         )
-        best = min(fits, key=attrgetter("error"))
+
         # The preference loss has no closed form, so it is tried only on the best features, where they help.
-        if self.loss == "regression" or (not self.loss and best.error >= ridge.constant_error(targets)):
-            return best
-        amounts = fixed or bradley_terry.SHRINKAGES
-        preferred = [
-            bradley_terry.bradley_terry(best.basis, scores, targets, amount, seed) for amount in amounts
-        ]
-        return min(preferred if self.loss else [best, *preferred], key=attrgetter("error"))
+        features_help = regression.error < ridge.constant_error(targets)
+        if self.loss == "regression" or (self.loss is None and not features_help):
+            return regression
+        amounts = [self.shrinkage] if self.shrinkage else bradley_terry.SHRINKAGES
+        preference = _least_error(
+            bradley_terry.bradley_terry(regression.basis, scores, targets, amount, seed) for amount in amounts
+        )
+        return preference if self.loss == "preference" else _least_error([regression, preference])
+
+
+def learn_values(
+    table: OutcomeTable, grid: Floats, kinds: Sequence[Kind] = ("words",), encoder: str = DEFAULT_ENCODER
+) -> Learned:
+    """Predict any of the table's grids, such as its tokens or dollars, from the input.
+
+    Where the input doesn't help, each variant's prediction is its mean.
+    """
+    distinct = Distinct.of(table)
+    values = distinct.mean(grid)
+    if len(set(distinct.texts)) >= MIN_INPUTS and not np.isnan(values).all():
+        basis = ridge.Basis({kind: features(distinct.texts, kind, encoder) for kind in kinds})
+        # A variant that was never run has nothing to be learned from.
+        targets = np.where(np.isnan(values).all(axis=0), fill(values), values)
+        best = _least_error(ridge.ridge(basis, targets, amount) for amount in ridge.SHRINKAGES)
+        if best.error < ridge.constant_error(targets):
+            return Learned(LinearScorer.of(best, encoder), best.held_out[distinct.row_of])
+    return Learned(FixedScorer(scores=tuple(fill(values).mean(axis=0))), None)
+
+
+def _least_error(fits: Iterable[ridge.Fit]) -> ridge.Fit:
+    return min(fits, key=lambda fit: fit.error)
+
+
+def _with_doubt(fit: ridge.Fit, scores: Floats) -> ridge.Fit:
+    """Mark down the variants that were run on fewer inputs, and put those that were never run last."""
+    never_run = np.isnan(scores).all(axis=0)
+    markdown = doubt(scores) + never_run * np.ptp(fit.held_out)
+    return fit._replace(bias=fit.bias - markdown, held_out=fit.held_out - markdown)
 
 
 def merge_repeats(texts: Sequence[str], values: Floats) -> tuple[list[str], list[int], Floats]:

@@ -1,4 +1,4 @@
-"""The paper's preference data: on each input, every good prompt is preferred to every bad one."""
+"""The paper's preference data: on each input, every good variant is preferred to every bad one."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,17 @@ def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
 
 
 def informative(scores: Floats) -> NDArray[np.bool_]:
-    """Which inputs tell the prompts apart."""
+    """Which inputs tell the variants apart."""
     return good_and_bad(scores)[0].sum(axis=1) > 0
 
 
 def preference_pairs(scores: Floats) -> NDArray[np.intp]:
-    """One row of (input, good prompt, bad prompt) for each preference."""
+    """One row of (input, good variant, bad variant) for each preference."""
     good, bad = good_and_bad(scores)
     return np.argwhere(good[:, :, None] & bad[:, None, :])
+
+
+def pair_weights(pairs: NDArray[np.intp]) -> Floats:
+    """A weight for each pair, so that each input weighs 1 however many pairs it has."""
+    inputs = pairs[:, 0]
+    return 1 / np.bincount(inputs)[inputs]

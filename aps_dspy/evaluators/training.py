@@ -2,9 +2,8 @@
 
 import tempfile
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from transformers import (
     AutoModelForSequenceClassification,
@@ -16,12 +15,11 @@ from transformers import (
 )
 
 from aps_dspy.base.values import Floats
-from aps_dspy.evaluators.preferences import preference_pairs
+from aps_dspy.evaluators.preferences import pair_weights, preference_pairs
+from aps_dspy.evaluators.training_settings import TrainingSettings
 from aps_dspy.inputs.encoder import clip
-from aps_dspy.outcomes.table import OutcomeTable
 
-if TYPE_CHECKING:
-    from aps_dspy.evaluators.transformer import TransformerEvaluator
+CHARACTERS_PER_TOKEN = 4
 
 
 def preference_loss(good: torch.Tensor, bad: torch.Tensor, margin: float = 0.0) -> torch.Tensor:
@@ -29,19 +27,24 @@ def preference_loss(good: torch.Tensor, bad: torch.Tensor, margin: float = 0.0) 
     return torch.nn.functional.softplus(margin - (good - bad))
 
 
-def train(settings: "TransformerEvaluator", table: OutcomeTable, seed: int) -> tuple[Any, Any]:
+def train(
+    settings: TrainingSettings, texts: Sequence[str], prompts: Sequence[str], scores: Floats, seed: int
+) -> tuple[Any, Any]:
+    """The trained model and its tokenizer. `scores` is texts by prompts."""
     set_seed(seed)
     model, tokenizer = pretrained(settings.model)
-    pairs = preference_pairs(table.scores)
-    # Each input weighs the same, however many pairs it has.
-    weights = 1 / np.bincount(pairs[:, 0])[pairs[:, 0]]
-    dataset = list(zip(pairs.tolist(), (weights / weights.mean()).tolist(), strict=True))
+    pairs = preference_pairs(scores)
+    weights = pair_weights(pairs)
+    dataset = [
+        (texts[row], prompts[good], prompts[bad], float(weight))
+        for (row, good, bad), weight in zip(pairs, weights / weights.mean(), strict=True)
+    ]
 
-    def collate(batch: list[tuple[list[int], float]]) -> dict[str, Any]:
-        texts = [table.inputs[pair[0]] for pair, _ in batch] * 2
-        prompts = [table.prompts[pair[side]] for side in (1, 2) for pair, _ in batch]
-        labels = torch.tensor([weight for _, weight in batch])
-        return {**encode(tokenizer, texts, prompts, settings.max_length), "labels": labels}
+    def collate(batch: list[tuple[str, str, str, float]]) -> dict[str, Any]:
+        """Each input with its good prompt, and then each with its bad one."""
+        inputs, good, bad, batch_weights = zip(*batch, strict=True)
+        encoded = encode(tokenizer, inputs + inputs, good + bad, settings.max_length)
+        return {**encoded, "labels": torch.tensor(batch_weights)}
 
     def loss(outputs: Any, weights: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
         good, bad = outputs.logits[:, 0].chunk(2)
@@ -53,6 +56,9 @@ def train(settings: "TransformerEvaluator", table: OutcomeTable, seed: int) -> t
             num_train_epochs=settings.epochs,
             per_device_train_batch_size=settings.batch_size,
             learning_rate=settings.learning_rate,
+            # The paper has neither the decay nor the clipping that `Trainer` adds by default.
+            lr_scheduler_type="constant",
+            max_grad_norm=0,
             adam_beta1=settings.betas[0],
             adam_beta2=settings.betas[1],
             weight_decay=settings.weight_decay,
@@ -72,6 +78,7 @@ def train(settings: "TransformerEvaluator", table: OutcomeTable, seed: int) -> t
 
 
 def pretrained(name: str, **options: Any) -> tuple[Any, Any]:
+    """A checkpoint with a head that gives one number, and its tokenizer."""
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, padding_side="right")
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = AutoModelForSequenceClassification.from_pretrained(
@@ -84,7 +91,7 @@ def pretrained(name: str, **options: Any) -> tuple[Any, Any]:
 def encode(tokenizer: Any, texts: Sequence[str], prompts: Sequence[str], max_length: int) -> Any:
     """Truncation shortens the longer side first, so a long input never pushes the prompt out."""
     return tokenizer(
-        [clip(text, 4 * max_length) for text in texts],
+        [clip(text, CHARACTERS_PER_TOKEN * max_length) for text in texts],
         [f"\nPrompt: {prompt}" for prompt in prompts],
         truncation=True,
         max_length=max_length,
@@ -95,5 +102,6 @@ def encode(tokenizer: Any, texts: Sequence[str], prompts: Sequence[str], max_len
 
 @torch.inference_mode()
 def score_pairs(model: Any, tokenizer: Any, text: str, prompts: Sequence[str], max_length: int) -> Floats:
+    """The score of each prompt for one input."""
     batch = encode(tokenizer, [text] * len(prompts), prompts, max_length).to(model.device)
     return model(**batch).logits[:, 0].cpu().double().numpy()

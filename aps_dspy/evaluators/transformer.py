@@ -13,8 +13,10 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.base import Evaluator, Scorer
+from aps_dspy.evaluators.distinct import Distinct
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
 from aps_dspy.evaluators.preferences import informative
+from aps_dspy.evaluators.training_settings import TrainingSettings
 from aps_dspy.evaluators.weights import folder_hash, store
 from aps_dspy.outcomes.table import OutcomeTable
 
@@ -22,6 +24,8 @@ _scoring = threading.Lock()  # A fast tokenizer can't be shared between threads.
 
 
 class TransformerScorer(Scorer):
+    """A trained model in `folder`, whose files have the hash `sha256`. It reads each variant as a prompt."""
+
     kind: Literal["transformer"] = "transformer"
     prompts: tuple[str, ...]
     folder: str
@@ -43,22 +47,23 @@ class TransformerScorer(Scorer):
 
     def check(self) -> None:
         _check(self.folder, self.sha256)
+        with _scoring:
+            _load(self.folder, self.sha256)
 
 
 @dataclass(frozen=True)
-class TransformerEvaluator(Evaluator):
-    """The defaults are the paper's, but for the learning rate and margin, which it doesn't give."""
+class TransformerEvaluator(TrainingSettings, Evaluator):
+    """The paper's evaluator. It fine-tunes `model` on preference pairs, which is slow without a GPU.
 
-    model: str = "facebook/opt-125m"
-    epochs: int = 30
-    batch_size: int = 16  # Pairs of a good and a bad prompt.
-    learning_rate: float = 1e-5
-    betas: tuple[float, float] = (0.9, 0.95)
-    weight_decay: float = 0.1
-    margin: float = 0.0
-    max_length: int = 512
+    `TrainingSettings` explains the settings for training.
+
+    Attributes:
+        weights_dir: Where the trained weights are written. `save` copies them beside the selector's file.
+        folds: How many more models the report trains. With 1 it holds out a fifth of the inputs, once.
+    """
+
     weights_dir: StrPath = "~/.aps_dspy/weights"
-    folds: int = 1  # Training is slow, so the report holds out one part.
+    folds: int = 1
 
     def check(self) -> None:
         from aps_dspy.evaluators.training import pretrained
@@ -71,12 +76,17 @@ class TransformerEvaluator(Evaluator):
     def fit(self, table: OutcomeTable, seed: int = 0) -> TransformerScorer | FixedScorer:
         from aps_dspy.evaluators.training import train
 
-        if not informative(table.scores).any():
+        distinct = Distinct.of(table)
+        scores = distinct.mean(table.scores)
+        if not informative(scores).any():
             return FixedEvaluator().fit(table)
-        parts = train(self, table, seed)
-        folder = store(
-            lambda path: [part.save_pretrained(path) for part in parts], Path(self.weights_dir).expanduser()
-        )
+        model, tokenizer = train(self, distinct.texts, table.prompts, scores, seed)
+
+        def write(path: Path) -> None:
+            model.save_pretrained(path)
+            tokenizer.save_pretrained(path)
+
+        folder = store(write, Path(self.weights_dir).expanduser())
         return TransformerScorer(
             prompts=tuple(table.prompts),
             folder=str(folder),

@@ -79,8 +79,8 @@ def duplicate_groups(texts: Sequence[str], ids: Sequence[Hashable] = ()) -> NDAr
     >>> duplicate_groups(["What is 2 + 3?", "What is 2 - 3?", "Please answer: what is 2+3. Thanks"])
     array([0, 1, 0])
 
-    `ids` name whole inputs, where there may be more to one than its text. If one text has several ids, as
-    one question about many images does, those inputs are told apart by their ids.
+    `ids` name whole inputs, where there may be more to one than its text. Texts with one id share a
+    number. If one text has several ids, as one question about many images does, the ids tell them apart.
     """
     wordings = {text: _wording(text) for text in dict.fromkeys(texts)}
     questions = _questions_inside(wordings)
@@ -91,6 +91,8 @@ def duplicate_groups(texts: Sequence[str], ids: Sequence[Hashable] = ()) -> NDAr
             ("id", id_) if ids_of_text[text] > 1 or not text else name
             for text, id_, name in zip(texts, ids, names, strict=True)
         ]
+        name_of_id: dict[Hashable, Hashable] = {}
+        names = [name_of_id.setdefault(id_, name) for id_, name in zip(ids, names, strict=True)]
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
 

@@ -4,6 +4,7 @@ from aps_dspy.base.values import Frozen
 from aps_dspy.report.intervals import Interval, score_text
 
 UNCLEAR = "shows no significant difference from"
+VALIDATION = "from the validation set"
 
 
 class Result(Frozen):
@@ -12,6 +13,7 @@ class Result(Frozen):
     score: Interval
     calls: float
     output_tokens: float
+    inputs: int | None = None  # How many it rests on. In files of version 1, all that were scored.
 
 
 class Alternative(Result):
@@ -22,27 +24,48 @@ class Alternative(Result):
 
 
 class Assessment(Frozen):
-    """The results are None when no input could be scored, and `original` when it was not a candidate."""
+    """How the selector did on inputs that it did not learn from, beside the original and the best variant.
 
-    inputs: int
-    prompts: int
-    informative_inputs: int
+    Every count is of distinct inputs. A result or a gain is None if too few inputs have the outcomes for it.
+    A gain is the selector's, over the inputs where both have a score.
+    """
+
+    inputs: int  # In training.
+    repeats: int = 0  # Further training rows, which repeat one of those or nearly do.
+    prompts: int  # The number of variants.
+    only_prompts: bool = True  # No variant has examples, a model or a program of its own.
+    informative_inputs: int  # Training inputs on which the variants' scores differ.
     scored_inputs: int = 0
+    left_out_inputs: int = 0  # Held out, but the selector might ask a variant that has no score on them.
     held_out: str = ""  # How the scored inputs were kept from training.
     percent: bool = True  # Scores lie between 0 and 1, and print as percentages.
     original: Result | None = None
-    best_fixed: Result | None = None
+    best_fixed: Result | None = None  # Chosen afresh in each fold, as the selector is.
+    best_fixed_name: str | None = None  # The best on all the training inputs.
     selector: Result | None = None
     gain_over_original: Interval | None = None
     gain_over_best_fixed: Interval | None = None
-    alternatives: tuple[Alternative, ...] = ()
+    alternatives: tuple[Alternative, ...] = ()  # Always from the training inputs.
+    alternatives_held_out: str = "held out in turn"
+
+    @property
+    def candidates(self) -> str:
+        """What the report calls the variants."""
+        return "prompts" if self.only_prompts else "variants"
+
+    @property
+    def best_fixed_title(self) -> str:
+        """What the report calls the best of them."""
+        return "best fixed prompt" if self.only_prompts else "best single variant"
 
     @property
     def beats_original(self) -> bool:
+        """Whether the whole interval of that gain is above zero."""
         return self._claims(self.gain_over_original)
 
     @property
     def beats_best_fixed(self) -> bool:
+        """Whether the whole interval of that gain is above zero."""
         return self._claims(self.gain_over_best_fixed)
 
     @property
@@ -52,18 +75,27 @@ class Assessment(Frozen):
 
     @property
     def verdict(self) -> str:
+        """One sentence on whether selection helped."""
         if not self.informative_inputs:
             kept = "the original program is kept" if self.original else "there is nothing to select"
-            return f"No input separates the prompts, so {kept}."
-        if self.selector is None:
+            return f"No input separates the {self.candidates}, so {kept}."
+        gains = {
+            "the original": self.gain_over_original,
+            f"the {self.best_fixed_title}": self.gain_over_best_fixed,
+        }
+        findings = [self._finding(gain, rival) for rival, gain in gains.items() if gain]
+        if self.selector is None or not findings:
             return "Too few inputs could be held out to tell whether selection helps."
-        gains = {"the original": self.gain_over_original, "the best fixed prompt": self.gain_over_best_fixed}
-        findings = " and ".join(self._finding(gain, rival) for rival, gain in gains.items() if gain)
-        findings = findings.replace(f") and {UNCLEAR}", ") or") if findings.startswith(UNCLEAR) else findings
+        if all(finding.startswith(UNCLEAR) for finding in findings):
+            said = f"{UNCLEAR} " + " or ".join(finding.removeprefix(f"{UNCLEAR} ") for finding in findings)
+        else:
+            said = " and ".join(findings)
         calls = f"{self.selector.calls:.2f}".rstrip("0").rstrip(".")
-        return f"At {calls} call{'' if calls == '1' else 's'} an input, the selector {findings}."
+        where = " on the validation set" if self.held_out == VALIDATION else ""
+        return f"At {calls} call{'' if calls == '1' else 's'} an input{where}, the selector {said}."
 
     def number(self, score: float, sign: str = "") -> str:
+        """A score as the report prints it. With `sign="+"` it always has a sign."""
         return score_text(score, self.percent, sign)
 
     def _claims(self, gain: Interval | None) -> bool:

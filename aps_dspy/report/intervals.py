@@ -4,10 +4,13 @@ import numpy as np
 
 from aps_dspy.base.values import Floats, Frozen
 
-Z = 1.959964
+Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
+UNSEEN = 3  # The rule of three: what n trials never showed may still come 3 times in n.
 
 
 class Interval(Frozen):
+    """A mean with its 95% confidence interval."""
+
     mean: float
     low: float
     high: float
@@ -31,13 +34,16 @@ def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> I
     `inflation` multiplies the variance, for differences that are not independent.
     """
     count, mean, z = len(differences), differences.mean(), Z * inflation**0.5
-    step, room = (np.abs(differences).max() or span) / count, count - z**2
-    half = 2 * span
-    if room > 0:
-        half = (count * step + z * np.sqrt(count * step**2 + room * differences.var())) / room
-    half = max(half, 3 * step)  # A difference that was never seen may still come three times in this many.
+    step = (np.abs(differences).max() or span) / count  # The continuity correction: one input's worth.
+    half = 2 * span  # With so few inputs, the test rejects nothing.
+    if count > z**2:
+        # The larger root of (half - step)² = z² (variance + half²) / count.
+        root = np.sqrt(count * step**2 + (count - z**2) * differences.var())
+        half = (count * step + z * root) / (count - z**2)
+    half = max(half, UNSEEN * step)
     return Interval(mean=mean, low=max(mean - half, -span), high=min(mean + half, span))
 
 
 def score_text(score: float, percent: bool, sign: str = "") -> str:
+    """A score for people: in points if scores lie between 0 and 1, and otherwise to four digits."""
     return f"{100 * score:{sign}z.1f}" if percent else f"{score:{sign}z.4g}"

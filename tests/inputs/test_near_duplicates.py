@@ -70,6 +70,7 @@ def test_different_questions_count_apart(texts):
 def test_ids_tell_apart_the_inputs_that_share_all_their_text():
     texts = ["What is shown?"] * 3 + ["", "", QUESTION, QUESTION.lower()]
     assert list(duplicate_groups(texts, "abacdef")) == [0, 1, 0, 2, 3, 4, 4]
+    assert count(["one thing", "another"], ["same", "same"]) == 1
 
 
 def test_groups_are_the_questions_in_any_order():
