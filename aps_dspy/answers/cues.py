@@ -1,6 +1,6 @@
 """The phrases that tell what a sentence is doing. All are matched against plain text.
 
-They are English, but for "the answer is", which is known in a dozen languages.
+They are English, but for "the answer is", which is known in about ten languages.
 """
 
 import re
@@ -34,6 +34,7 @@ CONCLUDES = _cue(
 )
 SUPPOSES = _cue(
     r"\b(?:if|whether|suppose|assume|thought?|said|(?:check|verify) \w{2,4}) (?:that )?(?:\w{1,8} ){0,2}$"
+    r"|\b(?:each|every|per) (?:\w{1,10} )?$"  # "Each right answer is worth 2 points."
 )
 
 DOUBTS = _cue(r"\b(?:wait|actually|hold on|on second thought|recalculat|re-?evaluat|reconsider)")
@@ -76,9 +77,12 @@ GIVES_RESULT = _cue(
     r"|yields?|obtain|results? in"
     r"|total of|find that|into)(?: us| you)?:? -?[0-9]"
 )
+_NEEDS_MORE = (
+    "the|a|an|of|to|is|are|was|were|be|and|or|but|by|for|from|with|that|which|we|he|she|they|has|have|had"
+    "|will|can|would|so|if|as|than|at|his|their|its|these|those|per|every|into|between|because|since|when|then"
+    "|gives|equals|makes|gets|needs|costs"
+)
 DANGLES = re.compile(
-    r"(?:[-+*/=(\[{,:;^\\?…]|\\[a-z]{1,20}|\.\.\.|^(?:Now|Next|Then|So|The|If)|\b(?:the|a"
-    r"|an|of|to|is|are|was|were|be"
-    r"|and|or|but|by|for|from|with|that|which|we|he|she|they|has|have|had|will|can|so|if"
-    r"|as|than|at|his|their))$"
+    rf"(?:[-+*/=(\[{{,:;^\\?…<]|\\[a-z]{{1,20}}|\.\.\.|^(?:Now|Next|Then|So|The|If)|\b(?:{_NEEDS_MORE})"
+    r"|(?<!s)[a-z] in|[a-z]'s)$"
 )

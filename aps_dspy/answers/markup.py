@@ -34,6 +34,8 @@ _REWRITES = [
     (r"<<[^<>\n]{0,200}+>>", ""),  # GSM8K's calculator notes
     (r"\\n(?!eq?\b|ewline)", "\n"),  # a line break inside a JSON string
     (r"<(\$?[0-9][0-9,.]{0,30}+|[A-Z])>", r"\1"),  # a request's <placeholder>, filled in
+    (r"\b((?i:day|week|month|year|step) [0-9]{1,2}:)(?=[0-9])", r"\1 "),  # a heading, not a ratio
+    (r"\\(?:textdollar|dollar|pounds|euro)(?![a-z])(?:\{\})?", ""),
     (r"<sup>([^<]{1,20})</sup>", r"^\1"),
     (r"(?<=[0-9])\*\*(?=[0-9])", "^"),
     (r"(?<=[0-9])!(?= ?(?:\$|\\[)\]]))", "(!)"),  # In mathematics this is a factorial, not an exclamation.

@@ -24,12 +24,14 @@ _ORDINAL_ENDING = re.compile(r"(?<=[0-9])(?:st|nd|rd|th)\b")
 _SYMBOLIC = re.compile(
     r"[0-9][xyni]\b|[0-9] ?[+*=^π√≤≥<]|[+*=^√±≤≥<>] ?\(?[0-9]|π ?/|∞|\\(?:log|ln|sin|cos|tan|binom|overline)"
 )
+_ONLY_A_PREMISE = re.compile(r"(?:Since|Because|If|When|After) [^,=]*")
 _WORD = r"[^\W\d_π]"
 # A lone letter after a number is a variable, unless it is a common unit.
 _UNIT = re.compile(
-    rf"(?:[ %°¢.,()'\"/-]|{_WORD}{{2,}}+(?:\^?[23])?|[mgshlLCFKNJWVpc](?:\^?[23])?|a(?= )|[\u2e80-\ud7ff])*+"
+    rf"(?:[ %°¢.,()'\"/-]|(?:{_WORD}{{2,}}+|[mgshlLCFKNJWVpc])(?:\^?[23])?"
+    r"|a(?= )|[A-Za-z][-.](?=[A-Za-z])|M\.|[\u2e80-\ud7ff])*+"
 )
-_CURRENCY = re.compile(rf"[ ({{\[]*+(?:(?!(?:sqrt|log|ln|sin|cos|tan|not)\b){_WORD}{{2,}}+[.: ]*+){{0,3}}")
+_CURRENCY = re.compile(rf"[ +({{\[]*+(?:(?!(?:sqrt|log|ln|sin|cos|tan|not)\b){_WORD}{{2,}}+[.: ]*+){{0,3}}")
 
 
 def extract_number(reply: str | None, question: str | None = None) -> str | None:
@@ -61,15 +63,30 @@ def stated_number(reply: str | None, question: str | None = None) -> Numeral | N
     """The final answer as it is written. A finished thought counts only if nothing after it answers."""
     thought, spoken = split_thoughts(reply or "")
     asked = Question.read(str(question or ""))
-    if asked.asks_for_ordinal:
-        spoken = _ORDINAL_ENDING.sub("", spoken)  # Elsewhere an ordinal is no answer.
-    said = sentences(spoken)
+    said = [_with_asked_ordinals(sentence, asked) for sentence in sentences(spoken)]
     found = final_number(said, asked)
     if found or any(cues.DECLINES.search(s) or re.search("[0-9⟦]", s) for s in said):
         return found
     thoughts = sentences(thought)
     declared = _declaration(thoughts, asked)
     return _settle(thoughts, asked, *declared) if declared else None
+
+
+def _with_asked_ordinals(sentence: str, question: Question) -> str:
+    """An ordinal counts only as a rank that is asked for or declared, or with the asked unit."""
+
+    def rewritten(ending: re.Match[str]) -> str:
+        noun = re.match(r" (\w+)", sentence[ending.end() : ending.end() + 20])
+        is_asked = question.asks_for_ordinal or (noun and f"{noun[1]}s" in question.units)
+        is_declared = (
+            sentence[max(0, ending.start() - 30) : ending.start()]
+            .lower()
+            .rstrip("0123456789")
+            .endswith("answer is ")
+        )
+        return "" if is_asked or (is_declared and not noun) else ending[0]
+
+    return _ORDINAL_ENDING.sub(rewritten, sentence)
 
 
 def final_number(said: list[str], question: Question) -> Numeral | None:
@@ -142,25 +159,29 @@ def _settle(said: list[str], question: Question, declared: Numeral | None, posit
 
 
 def _conclusion(said: list[str], question: Question, start: int = 0) -> Numeral | None:
-    """The main number of the last sentence that has one, if the reply got to the end."""
+    """The main number of the last sentence that has one, if the reply got to the end.
+
+    A sentence that only repeats the question's numbers counts if no earlier one gives a result.
+    """
     said = said[:start] + without_afterthoughts(said[start:])
     repeated = None
-    trails_off = False
+    trails_off = False  # The reply was cut off in words that follow its last number.
     for i in reversed(range(start, len(said))[-_CLOSING:]):
         sentence = said[i]
         concludes = bool(cues.CONCLUDES.match(sentence))
         worked = results(said[max(0, i - _WORKING) : i])
         main = main_number(sentence, question, worked)
-        if main and main.in_words and worked and main.value not in worked and not concludes:
-            main = None
+        is_supported = main is not None and (concludes or main.value in worked)
+        if main and main.in_words and worked and not is_supported:
+            main = None  # "That is the cost for one child."
         if (
             cues.DECLINES.search(sentence)
             or only_plans(sentence)
             or (not main and _SYMBOLIC.search(sentence))
         ):
             break
-        if i == len(said) - 1 and _is_cut(said, main is not None and (concludes or main.value in worked)):
-            if re.search("[0-9=]", sentence) or cues.CONCLUDES.match(sentence):
+        if i == len(said) - 1 and _is_cut(said, is_supported):
+            if concludes or re.search("[0-9=]", sentence):
                 break
             trails_off = True
         elif main:
@@ -175,15 +196,23 @@ def _conclusion(said: list[str], question: Question, start: int = 0) -> Numeral 
 
 def _is_cut(said: list[str], has_result: bool) -> bool:
     """Whether the last sentence dangles, or lacks a result and the full stop that the others have."""
-    last, stopped_before = said[-1], said[-2:][0].endswith(".")
-    if breaks_off(last) or ("=" not in last and re.search(r"[0-9] [-+*/] [0-9.]{0,20}[0-9]$", last[-40:])):
+    last = said[-1]
+    if breaks_off(last):
         return True
-    is_stub = len(said) > 3 and last.istitle() and last.isalpha()
-    is_prose = "=" not in last and (
-        last[-1].isalpha() or (len(said) > 3 and len(last.split()) > 8 and last[-1].isdigit())
+    if last.endswith((".", "!")):
+        return False
+    is_equation = bool(re.search(r"=|\bequals ", last))
+    is_unworked_sum = not is_equation and re.search(
+        r"[0-9](?: [a-z/]{1,20})? [-+*/] [0-9][\w./ ]{0,30}$", last[-60:]
     )
-    unstopped = is_stub or (is_prose and stopped_before)
-    return unstopped and not has_result and not re.match(r"\W{0,3}[0-9]", last)
+    if is_unworked_sum or last.count("(") > last.count(")") or _ONLY_A_PREMISE.fullmatch(last):
+        return True
+    if has_result or is_equation or re.match(r"\W{0,3}[0-9]", last):
+        return False
+    is_after_working = len(said) >= _CLOSING
+    is_stub = is_after_working and last[-1].isalpha() and not re.search("[0-9]", last) and not numerals(last)
+    is_prose = last[-1].isalpha() or (is_after_working and len(last.split()) > 8 and last[-1].isdigit())
+    return is_stub or (is_prose and len(said) > 1 and said[-2].endswith("."))
 
 
 def _opening(said: list[str], question: Question) -> Numeral | None:

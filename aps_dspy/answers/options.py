@@ -41,12 +41,12 @@ def option_quoted(text: str, options: dict[str, str]) -> str | None:
 
 def option_worded(text: str, options: dict[str, str]) -> str | None:
     """The option that `text` spells out: words, a ratio or an expression, but not a single quantity."""
-    squashed, stated = _squash(text), [n.value for n in numerals(text)]
+    squashed, stated = _squash(text), _numbers(text)
     named = {}
     for letter, option in options.items():
         if _quantity(option) is not None or not option:
             continue
-        wanted = [n.value for n in numerals(option)]
+        wanted = _numbers(option)
         is_list = len(wanted) > 1 and not _SYMBOLIC.search(option)
         whole = rf"{_DENIAL}(?<![\w/^+*.-]){re.escape(_squash(option))}(?![\w/^+*!-]|\.[0-9])"
         if re.search(whole, squashed) or (is_list and stated[-len(wanted) :] == wanted):
@@ -57,6 +57,11 @@ def option_worded(text: str, options: dict[str, str]) -> str | None:
 def option_valued(value: str, options: dict[str, str]) -> str | None:
     """The option that is this number, with at most a unit."""
     return _only([letter for letter, option in options.items() if _quantity(option) == value])
+
+
+def _numbers(text: str) -> list[str]:
+    """Each number in turn, with the parts of "27,36" or "2 min 54 sec" apart."""
+    return [part for numeral in numerals(text) for part in re.findall(r"-?[0-9.]+", numeral.value)]
 
 
 def _quantity(option: str) -> str | None:

@@ -14,7 +14,7 @@ _SENTENCE_END = re.compile(
     r"|(?:[,.]| ?[-—]) ?(?=(?:no, )?(?:wait|actually|sorry|oops|I mean)\b)"
 )
 _LINE_LABEL = re.compile(r"^ ?(?:(?:[-*•>]|#{1,6}|[0-9]{1,2}[.)]) |Step [0-9]{1,2}[:.] ){1,3}(?=\S)", re.M)
-_EMPTY_STEP = re.compile(r"\n ?(?:#{1,6} )?Step(?: [0-9]{1,2}[:.]?)?\Z")
+_EMPTY_STEP = re.compile(r"\n ?(?:(?:#{1,6} )?Step(?: [0-9]{1,2}[:.]?)?|[-*•\\]|#{2,3})\Z")
 _NEW_QUESTION = re.compile(r"(?:Q|Question|Problem|User|Human) ?[0-9]{0,2}:")
 
 
@@ -37,12 +37,17 @@ def sentences(reply: str) -> list[str]:
     turn = next((i for i, sentence in enumerate(said) if _NEW_QUESTION.match(sentence)), 0)
     if any(declarations(said[:turn][-2:])):
         said = said[:turn]
-    # A model that loops until the token limit ends on the start of something that it has already said.
-    if len(set(said)) < len(said) and any(s.startswith(said[-1]) and s != said[-1] for s in said):
+    if _ends_in_loop(said):
         said.pop()
     if said and _is_unsure_answer(said[-1]):
         said[-1] = said[-1].removesuffix("?") + "."
     return said
+
+
+def _ends_in_loop(said: list[str]) -> bool:
+    """A model that loops until the token limit ends on the start of something that it has already said."""
+    repeats = len(said) > 2 and said.count(said[-2]) > 1
+    return repeats and any(sentence.startswith(said[-1]) and sentence != said[-1] for sentence in said)
 
 
 def _is_unsure_answer(sentence: str) -> bool:

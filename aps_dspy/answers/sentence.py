@@ -16,9 +16,9 @@ _OPERATOR_BEFORE = re.compile(
     r"|\\(?:binom|overline|bar|lfloor|lceil)(?:\{\w{1,9}\})?) ?[({]?$"
 )
 _OPERATOR_AFTER = re.compile(
-    r"[xyni]\b|\)?\^|_[0-9]|\(!\)|\.?\\(?:overline|bar|dot)| ?[π√±≤≥<]"
+    r"[abijnqruvxyz]\b(?!\.m)|\)?\^|_[0-9]|\(!\)|\.?\\(?:overline|bar|dot)| ?[π√±≤≥<]"
     r"| squared| cubed| factorial| to the power"
-    r"|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[a-z]\b))| plus "
+    r"|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[b-z]\b|a\b(?! [a-z])))| plus "
 )
 _DENIED = re.compile(r"(?:\bnot|n't(?: be)?|\binstead of|\brather than|\bstep|#) ?$", re.I)
 _CIRCUMSTANCE = re.compile(
@@ -28,16 +28,19 @@ _CIRCUMSTANCE = re.compile(
 )
 _NOT_A_COUNT = re.compile(r"\b(?:the|these|those|all|each|every|no|this|that|which|any|per|in) $", re.I)
 _FOLLOWS_FROM = re.compile(
-    r"\b(?:so|therefore|thus|hence|which (?:is|gives|means|equals|leaves|makes)|leaving|giving|meaning"
+    r"\b(?:so|therefore|thus|hence|which (?:gives|means|equals|leaves|makes)|leaving|giving|meaning"
+    r"|which is(?! the (?:[a-z]+ ){5})"
     r"|for a total of|round\w{0,3} (?:\w{1,7} ){0,2}to(?! [0-9] decimal))\b"
 )
 _GIVES_REASON = re.compile(r"\b(?:because|since|as there|assuming|given that|compared (?:to|with))\b")
 _RESULT = re.compile(r"=|\b(?:equals|to get|we get|gives(?: us)?)(?= -?[0-9])")
 _LIST_JOINT = re.compile(r"[,;] | ?[,;]? (?:or|and) |-")
-_LIST_END = re.compile(r" ?(?:[.)\]}⟧]|\\}|$|,? (?:or|and) -?[0-9]|[,;] -?[0-9])")
+_LIST_END = re.compile(r" ?(?:[.)\]}⟧]|\\}|$|,? (?:or|and) -?[0-9]|[,;] -?[0-9]|are\b|,? ?respectively)")
 _SECOND_SOLUTION = re.compile(
     r"(\b[a-z] = -?[0-9./]{1,20})(?:,|,? or|,? and) [a-z] = (?=-?[0-9./]{1,20}\W*$)"
 )
+_SOLVED_BACKWARDS = re.compile(r"(?:^|(?<=[,:] )|(?<=or )|(?<=so ))(-?[0-9][0-9.,]{0,20}) = [a-zA-Z]\.?$")
+_LAST_SENTENCE = 150  # characters
 _QUESTION_ENDS = 1500  # characters that are read at each end of a long question
 
 
@@ -46,7 +49,7 @@ class Question:
     """What the question tells about its answer."""
 
     givens: frozenset[str] = frozenset()  # The numbers in it, which a reply may only be repeating.
-    units: frozenset[str] = frozenset()  # The word after "how many".
+    units: frozenset[str] = frozenset()  # What it asks for: the word after "how many", or a percentage.
     asks_for_ordinal: bool = False
 
     @classmethod
@@ -61,8 +64,10 @@ class Question:
 def _read_question(text: str) -> Question:
     text = plain_text(text).lower()
     units = re.findall(r"how many (?:more |fewer |total )?(\w+)", text)[-1:]
-    ordinal = re.search(r"\b(?:what|which) (?:place|position|rank|floor|grade)\b", text)
-    return Question(frozenset(values(text)), frozenset(units), bool(ordinal))
+    ranks = re.findall(r"\b(?:what|which) (place|position|rank|floor|grade)\b", text)[-1:]
+    if re.search(r"\b(?:what|which|the)(?: \w+){0,2} percent", text[-_LAST_SENTENCE:]):
+        units += ["%", "percent"]
+    return Question(frozenset(values(text)), frozenset(units + ranks), bool(ranks))
 
 
 def results(working: Sequence[str]) -> list[str]:
@@ -88,6 +93,9 @@ def standalone(text: str) -> list[Numeral]:
 def _are_listed(text: str, first: Numeral, second: Numeral) -> bool:
     """Whether two numbers are items of a list or ends of a range, and not one number said in two ways."""
     joint = text[first.end : second.start]
+    unit = re.match(r"%| [a-z]+", text[second.end : second.end + _NEAR])
+    if unit and joint == f"{unit[0]} or ":  # "5 days or 6 days"
+        return first.value != second.value
     if not _LIST_JOINT.fullmatch(joint) or (joint == ", " and not _LIST_END.match(text, second.end)):
         return False  # "In 2010, 500 people came" is no list.
     if first.exact is None or second.exact is None:
@@ -100,23 +108,27 @@ def _are_listed(text: str, first: Numeral, second: Numeral) -> bool:
 def main_number(sentence: str, question: Question, worked: Sequence[str] = ()) -> Numeral | None:
     """The result of the sentence's last step, or else its best-supported number; the first wins a tie."""
     clause = _main_clause(_SECOND_SOLUTION.sub(r"\1 or ", sentence), question)
+    clause = _SOLVED_BACKWARDS.sub(r"= \1", clause)
     *working, clause = _RESULT.split(clause)
     found = standalone(clause)
     if working:
         return found[0] if found else None
 
-    def support(numeral: Numeral) -> int:
-        before, after = _context(clause, numeral)
-        return (
-            2 * (numeral.value not in question.givens)
-            + (numeral.value in worked)
-            + 2 * (numeral.value in worked[-1:])
-            + (not question.units.isdisjoint(re.findall(r"\w+", after.lower())[:2]))
-            - 2 * bool(_CIRCUMSTANCE.search(before) or re.match("-[a-z]", after))
-            - 2 * numeral.in_words
-        )
+    return max(found, key=lambda numeral: _support(numeral, clause, question, worked), default=None)
 
-    return max(found, key=support, default=None)
+
+def _support(numeral: Numeral, clause: str, question: Question, worked: Sequence[str]) -> int:
+    """Points for each sign that a number is the answer, less points for each sign that it is not."""
+    before, after = _context(clause, numeral)
+    is_new = numeral.value not in question.givens
+    is_a_result = numeral.value in worked
+    is_last_result = numeral.value in worked[-1:]
+    has_asked_unit = not question.units.isdisjoint(re.findall(r"\w+|%", after.lower())[:2])
+    is_circumstance = bool(
+        _CIRCUMSTANCE.search(before) or re.match("-[a-z]|: [0-9]", after)
+    )  # "in 3 days", "a 5-day"
+    signs_for = 2 * is_new + is_a_result + 2 * is_last_result + has_asked_unit
+    return signs_for - (2 * is_circumstance + 2 * numeral.in_words + numeral.is_listed)
 
 
 def _main_clause(sentence: str, question: Question) -> str:
@@ -126,9 +138,13 @@ def _main_clause(sentence: str, question: Question) -> str:
         sentence = consequence if any(not n.in_words for n in standalone(consequence)) else sentence
     without_sums = re.sub(r"(?<=[\w%]) \([^()=]{0,80}+=[^()]{0,80}+\)", "", sentence)
     claim = _GIVES_REASON.split(without_sums)[0]
-    sentence = claim if any(n.value not in question.givens for n in standalone(claim)) else sentence
+    reasoned = results([without_sums[len(claim) :]])
+    # A reason that works out the claimed number confirms it, though the question has that number too.
+    if any(n.value not in question.givens or n.value in reasoned for n in standalone(claim)):
+        sentence = claim
     for clause in reversed(_FOLLOWS_FROM.split(sentence)[1:]):
-        if any(n.value not in question.givens and not n.in_words for n in standalone(clause)):
+        found = [numeral for numeral in standalone(clause) if not numeral.in_words]
+        if found and ("=" in clause or any(numeral.value not in question.givens for numeral in found)):
             return clause
     return sentence
 

@@ -144,6 +144,8 @@ def test_a_reply_that_picks_nothing_gives_none(reply):
         (["E. coli", "B cells", "yeast"], "E. coli", "A"),
         (["T cells", "yeast", "B cells"], "The answer is B cells.", "C"),
         (["oak", "elm", "Both A and B"], "The answer is both A and B.", "C"),
+        (["26,37", "27,36"], "The numbers are 27 and 36.", "B"),
+        (["2 min 14 sec", "2 min 54 sec"], "It takes 2 minutes and 54 seconds.", "B"),
         (["B", "A"], "A", "A"),
         ({"A": "oak", "B": "fir"}, "fir", "B"),
         ([2, 1024], "The answer is 2^10.", "B"),
