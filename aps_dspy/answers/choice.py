@@ -36,7 +36,8 @@ _MARKED_LETTER = re.compile(
 _JOINT = r"(?:,? (?:or|and|&) |, ?| ?[/&+;] ?)(?:(?i:option|choice|maybe|possibly) )?"
 _SEVERAL = re.compile(  # "A, C", "(A) or (C)", "A) 27 and C) 90" and "AC", but not "B, I think"
     rf"""\W{{0,2}}(?i:(?:both|either|options?|choices?)\ ){{0,2}}\W{{0,2}}
-    (?:([A-Za-z])[)"']?(?-x:{_JOINT}| )[("']?([A-Za-z])(?=[)"'\]]|[.,;]|$|\ (?:and|or|are|because)\b)
+    (?:([A-Za-z])[)"']?(?-x:{_JOINT}| |(?=\())[("']?([A-Za-z])
+        (?=[)"'\]](?!\ is\b)|[.,;]|$|\ (?:and|or|are|because)\b)
       |([A-Z])\)[^(),;]{{1,40}}?(?-x:{_JOINT})\(?([A-Z])\)(?!\ (?:is|was|would|does)\b)
       |([A-Z])([A-Z])[A-Z]{{0,3}}\W{{0,2}}$)""",
     re.VERBOSE,

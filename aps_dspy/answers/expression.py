@@ -23,6 +23,11 @@ _TYPED = [
     (r"(?<![\\a-z])pi\b|π", r"\\pi "),
     (r"(?<![\\a-z])(sin|cos|tan|log|ln)\b", r"\\\1"),
     (r"(?:\^|(?<=[\w)])\*\*)(?:\(([^()]*)\)|(-?[0-9]+))", r"^{\1\2}"),
+    (r"\\text\{ ?million\}", r"\\times 10^{6}"),
+    (r"\\text\{ ?billion\}", r"\\times 10^{9}"),
+    (r"(?<=[0-9])(?: |\\,)(?=[0-9]{3}\b)", ""),
+    (r"\A([0-9]+) (?=[0-9 ]+\Z)", r"\1, "),  # math-verify would add "1 2" up.
+    (r"\A[^,;<>=]*=[^,;<>]*=", ""),  # Of a chain of equations, the end is the answer.
     (r"²", "^2"),
     (r"³", "^3"),
     (r"−", "-"),
@@ -79,7 +84,9 @@ def _stated_expression(reply: str) -> str | None:
     sentence = (claim[: ends[1]] if phrases else claim[ends[-2] :]).strip()
     if not sentence or (not phrases and breaks_off(plain_text(sentence).strip())):
         return None
-    if expression := _expression_in(sentence, is_whole_answer=bool(phrases) or len(ends) == 2):
+    is_taken_back = cues.DECLINES.search(sentence) or (phrases and cues.RETRACTS.search(claim))
+    expression = _expression_in(sentence, is_whole_answer=bool(phrases) or len(ends) == 2)
+    if expression and not is_taken_back:
         return _latex(expression)
     number = stated_number(reply)
     return str(number.exact) if number and number.exact is not None and not number.is_listed else None

@@ -50,7 +50,8 @@ _REWRITES = [
     ),
     (r"([$€£][0-9.]{1,10})M\b", r"\1 million"),
     (r"\\[dt]?frac ?([0-9])([0-9])", r"\\frac{\1}{\2}"),
-    (r"\\(?:left|right|displaystyle)\b|\\[!()\[\]]|\\(?=[$%])|\\(?:text)?color\{\w{1,12}\}", ""),
+    (r"\\(?:left|right|displaystyle|(?i:large|huge)|bf|bm|rm|it)\b|\\(?:text)?color\{\w{1,12}\}", ""),
+    (r"\\[!()\[\]]|\\(?=[$%])", ""),
     (r"\\(?:begin|end)\{[a-z*]{1,20}\}|\\[ ,;:\\]|\\q?quad|[~\t]|(?<![A-Z] )&", " "),
     (rf"\\({'|'.join(_SYMBOLS)})(?![a-z])", lambda command: _SYMBOLS[command[1]]),
     (r"\+/-", "±"),
@@ -64,6 +65,7 @@ _INNERMOST_GROUPS = [
 ]
 _DEEPEST_NESTING = 4
 _LAST_REWRITES = [
+    (r"\\boxed ?\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*+\})*+\}){0,400}+)\}", r"⟦\1⟧"),  # with unknown commands
     (r"⟦[^⟦⟧]*+⟧", lambda box: " ".join(box[0].split())),
     (r"\^(?=°|(?:st|nd|rd|th)\b)", ""),
     (r"\$\$", "\n"),

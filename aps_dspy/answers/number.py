@@ -22,7 +22,8 @@ _WORKING = 12  # sentences before a conclusion whose results support it
 
 _ORDINAL_ENDING = re.compile(r"(?<=[0-9])(?:st|nd|rd|th)\b")
 _SYMBOLIC = re.compile(
-    r"[0-9][xyni]\b|[0-9] ?[+*=^π√≤≥<]|[+*=^√±≤≥<>] ?\(?[0-9]|π ?/|∞|\\(?:log|ln|sin|cos|tan|binom|overline)"
+    r"[0-9][xyni]\b|[0-9] ?[+*=^π√≤≥<]|[+*=^√±≤≥<>] ?\(?[0-9]|π ?/|\b[a-z]/[0-9]"
+    r"|√\[|∞|\\(?:log|ln|sin|cos|tan|binom|overline)"
 )
 _ONLY_A_PREMISE = re.compile(r"(?:Since|Because|If|When|After) [^,=]*")
 _WORD = r"[^\W\d_π]"

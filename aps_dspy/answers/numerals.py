@@ -36,7 +36,7 @@ _TWO_UNITS = [
 # Written with several numbers, none of which is its value.
 _COMPOUND = "|".join(
     [
-        rf"{_N}(?:\.{_N})?(?:(?::| : ){_N}(?:\.{_N})?){{1,5}}",  # a time or a ratio
+        rf"{_N}(?:\.{_N})?(?:(?::| : ){_N}(?:\.{_N})?){{1,5}}(?: ?[ap]\.?m\b)?",  # a time or a ratio
         rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}|{_N}/{_N}/{_N}|{_N}(?:\.{_N}){{2,5}}(?:,{_N})?",  # a date
         rf"(?!{_GROUPED}(?!,[0-9])){_N}(?:\.{_N})?(?:,{_N}){{1,20}}",  # a decimal comma, or a tight list
         *(rf"{_N} ?(?:{big}),? ?(?:and )?{_N} ?(?:{small})(?![a-z])" for big, small in _TWO_UNITS),
@@ -49,7 +49,7 @@ _NUMERAL = re.compile(
         (?P<hour>[0-9]{{1,2}}):00(?![0-9]|:[0-9])
       | (?P<compound>(?-x:{_COMPOUND}))
       | (?P<dollars>{_N})\ dollars?,?\ (?:and\ )?(?P<cents>[0-9]{{1,2}})\ cents?
-      | (?P<base>[0-9]{{1,3}})\^(?P<exponent>-?[0-9]{{1,2}}+)(?!\.[0-9])
+      | (?P<base>[0-9]{{1,3}})\^(?P<exponent>-?[0-9]{{1,2}}+)(?!\.?[0-9])
       | (?P<factorial>[0-9]{{1,2}})(?:\(!\)|!(?=\ ?[=*/+]|(?-i:\ [a-z])))
       | (?:(?P<whole>[0-9]{{1,9}})\ (?:and\ )?)?
         (?P<over>[0-9]{{1,20}})/(?P<under>[1-9][0-9]{{0,19}})(?![.,]?[0-9])
@@ -91,7 +91,8 @@ def values(text: str) -> set[str]:
 def _numeral(match: re.Match[str]) -> Numeral:
     size = _size(match)
     if size is None:
-        return Numeral(match[0].replace(" ", ""), None, None, *match.span(), in_words=False)
+        written = re.sub(r" |\.(?=m)", "", match[0].lower())
+        return Numeral(written, None, None, *match.span(), in_words=False)
     exact = -size if match["minus"] else size
     if match["over"] or match["part"] or match["exponent"]:
         value, places = _decimal(exact, _FRACTION_PLACES + _leading_zeros(size)), None

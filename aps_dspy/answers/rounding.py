@@ -21,7 +21,8 @@ def same_number(gold: Numeral, stated: Numeral) -> bool:
     if gold.is_listed or stated.is_listed:
         return False
     if gold.exact is None or stated.exact is None:
-        return gold.value == stated.value
+        shorter, longer = sorted((gold.value, stated.value), key=len)
+        return longer in (shorter, f"{shorter}am", f"{shorter}pm")
     error = abs(gold.exact - stated.exact)
     if not error:
         return True

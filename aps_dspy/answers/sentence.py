@@ -10,15 +10,17 @@ from aps_dspy.answers.markup import plain_text
 from aps_dspy.answers.numerals import Numeral, numerals, values
 
 _NEAR = 30  # characters of context on each side of a number
+_FUNCTION = r"\\log|\blog(?=\()|\b(?:ln|sqrt|sin|cos|tan)"
 _OPERATOR_BEFORE = re.compile(
-    r"(?:[\w)%] ?[+*] |[\w)%][+*]|[0-9)%] [+*]|[0-9)] ?/|[0-9)] [-x]|(?:\b|[0-9])[a-z] -"
-    r"|\w (?:plus|times)|[0-9] minus|[±√^≤≥≠<]|(?<![-=])>|\\log|\blog(?=\()|\b(?:ln|sqrt|sin|cos|tan)"
+    r"(?:[\w)%] ?[+*] |[\w)%][+*]|[0-9)%] [+*]|[0-9)] ?/|[\w}]/|[0-9)] [-x]|(?:\b|[0-9])[a-z] -|[0-9](?=\()"
+    r"|\w (?:plus|times)|[0-9] minus|power of"
+    rf"|[±√^≤≥≠<]|(?<![-=])>|√\[(?:[0-9]])?|{_FUNCTION}"
     r"|\\(?:binom|overline|bar|lfloor|lceil)(?:\{\w{1,9}\})?) ?[({]?$"
 )
 _OPERATOR_AFTER = re.compile(
-    r"[abijnqruvxyz]\b(?!\.m)|\)?\^|_[0-9]|\(!\)|\.?\\(?:overline|bar|dot)| ?[π√±≤≥<]"
-    r"| squared| cubed| factorial| to the power"
-    r"|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[b-z]\b|a\b(?! [a-z])))| plus "
+    r"[abijnqruvxyz]\b(?!\.m)|\)?\^|_[0-9]|\((?:!|[0-9]{1,9})\)|\.?\\(?:overline|bar|dot)"
+    rf"| ?(?:[π√±≤≥<]|pi\b|\\?(?:{_FUNCTION})\b)| (?:plus|squared|cubed|factorial|to the power)\b"
+    r"|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[b-z]\b|a\b(?! [a-z])))"
 )
 _DENIED = re.compile(r"(?:\bnot|n't(?: be)?|\binstead of|\brather than|\bstep|#) ?$", re.I)
 _CIRCUMSTANCE = re.compile(

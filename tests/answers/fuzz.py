@@ -29,7 +29,7 @@ def check(reply):
     assert extract_choice(reply, OPTIONS) in (None, *"ABCDE"), reply
     assert extract_choice(reply) in (None, *ascii_uppercase), reply
     assert extract_choice("So it is 27.", [reply, reply[::-1]]) in (None, *ascii_uppercase), reply
-    assert extract_label(reply, ["one", "A", reply[:3]]) in (None, "one", "A", reply[:3]), reply
+    assert extract_label(reply, ["one", "A", "*"]) in (None, "one", "A", "*"), reply
     assert extract_text(reply) != "", reply
 
 

@@ -50,6 +50,7 @@ BY_LETTER = [
     ("The answer is C?", "C"),
     ("The answer is B, I think.", "B"),
     ("The answer is B, A is too small.", "B"),
+    ("The answer is (B) and (A) is wrong.", "B"),
     ("A: B", "B"),
     ("A: 27", "A"),
 ]
@@ -88,6 +89,7 @@ UNANSWERED = [
     "I cannot determine this.",
     "ANSWER: A, C",
     "A, C",
+    "(A)(C)",
     "A and C",
     "Answer: A/C",
     "Answer: A & C",

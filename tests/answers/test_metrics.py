@@ -36,7 +36,7 @@ def grade(metric, gold, reply, **inputs):
     [
         (1024, r"\boxed{2^{10}}"),
         (120, r"\boxed{5!}"),
-        ("9:15", "The answer is 9:15."),
+        ("9:15", "The answer is 9:15 AM."),
         ("1/7", "0.142857142857"),
         ("0.142857142857", "1/7"),
         ("0.30000000000000004", "0.3"),
@@ -68,6 +68,7 @@ def test_the_same_number_is_right(gold, reply):
         (3, "The answer is 3:4."),
         ("9:15", "9:45"),
         (9, "9:45"),
+        ("9:15 am", "9:15 p.m."),
         ("2024-02-01", "2024-03-01"),
         (0, "1/3000000"),
         ("3.33333333333333", "3"),
@@ -241,6 +242,10 @@ OTHER_MATH = [
     ("2", r"\boxed{2} No: \boxed{\frac{2}{"),
     ("2", "It is not $2$."),
     ("2", r"<think>\boxed{2}"),
+    ("3", r"\boxed{1 2}"),
+    ("2", r"\boxed{2\text{ million}}"),
+    ("5", "I cannot solve for $5$."),
+    ("4", "The answer is 4. Wait, I made a mistake. It is 5."),
     ("(1,2)", r"\boxed{(2,1)}"),
     ("[1,2)", r"\boxed{[1,2]}"),
     (r"\frac{1}{2^{99}}", r"\boxed{\frac{1}{2^{98}}}"),
@@ -257,7 +262,13 @@ def test_expressions_are_compared_whole(gold, reply):
 
 
 def test_equal_expressions_cast_one_vote():
-    halves = [r"\boxed{\frac{2}{4}}", "0.5", r"\boxed{2^{-1}}", "The answer is $x = 1/2$."]
+    halves = [
+        r"\boxed{\frac{2}{4}}",
+        "0.5",
+        r"\boxed{2^{-1}}",
+        "The answer is $x = 1/2$.",
+        "So $p = 1 - q = 0.5$.",
+    ]
     assert set(map(extract_math, halves)) == {"1/2"}
     assert extract_math(r"\boxed{\sqrt{8}}") == extract_math(r"$2\sqrt2$") != extract_math(r"\boxed{\sqrt2}")
     assert extract_math("First we find $x$, and then we") is None
