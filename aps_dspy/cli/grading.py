@@ -132,13 +132,19 @@ def gradable(
 
 def _faults(examples: Sequence[dspy.Example], metric: str) -> dict[int, str]:
     """Why the metric fails, by the place of each example where it does. A repeated answer is tried once."""
-    keys = [repr((example.get("answer"), example.get("options"))) for example in examples]
+    keys = list(map(_case, examples))
     distinct = dict(zip(keys, examples, strict=True))
     reasons = {
         key: _fault(example, metric, try_others=number < OPTION_CHECKS)
         for number, (key, example) in enumerate(distinct.items())
     }
     return {place: reasons[key] for place, key in enumerate(keys) if reasons[key]}
+
+
+def _case(example: dspy.Example) -> str:
+    """What the grading of a gold answer depends on. A bare letter is read without the options' texts."""
+    answer, options = example.get("answer"), example.get("options") or []
+    return repr((answer, len(options) if answer in list(ascii_uppercase) else options))
 
 
 def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:

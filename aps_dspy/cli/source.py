@@ -85,7 +85,7 @@ class DataFlags:
     labels: Names = ()
     """The classes, as in --labels negative,positive. Answers that are numbers count through them."""
     answer_is: AnswerForm | None = None
-    """How an answer names an option: by letter, text or position. as-typed interprets no answer."""
+    """What an answer is: an option's letter, text or position, any of a list, or to be kept as typed."""
     decimal: DecimalMark | None = None
     """The decimal mark in the answers."""
     header: bool | None = None

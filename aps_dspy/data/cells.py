@@ -11,6 +11,7 @@ from aps_dspy.base.errors import APSError
 
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 NUMPY_ARRAY = re.compile(rf"\[{QUOTED}(?:\s+{QUOTED})+\]")
+NUMPY_CALL = re.compile(rf"array\((\[(?:{QUOTED}|[^]'\"])*+\])(?:,\s*dtype=\w+)?\)")  # Inside an object.
 
 
 class Rounded(str):
@@ -60,6 +61,7 @@ def structure_in(value: Any) -> Any:
     spelled = value.strip()
     if NUMPY_ARRAY.fullmatch(spelled):  # It has no commas, so Python would join its strings into one.
         spelled = f"[{', '.join(re.findall(QUOTED, spelled))}]"
+    spelled = NUMPY_CALL.sub(r"\1", spelled)
     try:
         with warnings.catch_warnings(action="ignore"):
             found = ast.literal_eval(spelled)

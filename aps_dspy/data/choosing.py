@@ -67,6 +67,8 @@ def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, ne
     used = {*inputs, *options, answer}
     unused = [column for column in file.filled if column not in used]
     if not is_settled:
+        for column in inputs:
+            file.refuse_json(column)
         file.refuse_to_drop([column for column in unused if column not in ignored], inputs, options, answer)
     return Chosen(tuple(inputs), question, tuple(options), answer, tuple(unused), is_settled)
 

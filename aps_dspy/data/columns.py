@@ -19,7 +19,8 @@ class Columns:
         ignore: Columns that are neither sent nor asked about.
         labels: The classes in order, where the answers are their numbers.
         answer_is: How an answer names an option: by its "letter", its "text", or its position "from-0" or
-            "from-1". With "as-typed" answers are not interpreted, and a list or an object is its JSON.
+            "from-1". With "any-of" each item of a list is right. With "as-typed" nothing is
+            interpreted, and a list or an object is its JSON.
         decimal: Whether numbers among the answers have a decimal "point" or "comma".
         header: Whether a CSV file or a sheet starts with the names of its columns.
         rows: The dotted path of the list of examples, in a JSON file that has several.

@@ -16,11 +16,12 @@ from aps_dspy.data.choosing import Chosen, choose_columns, wanted_names
 from aps_dspy.data.columns import Columns, Hints
 from aps_dspy.data.golds import Accepted, AnswerForm
 from aps_dspy.data.header import Table
-from aps_dspy.data.names import SCORED_OPTIONS, plain_name, role_name
+from aps_dspy.data.names import SCORED_OPTIONS, role_name
 from aps_dspy.data.nested import Row, value_at
 from aps_dspy.data.options import (
     LETTER,
     MOST_OPTIONS,
+    READINGS,
     Option,
     lettered,
     options_in_cell,
@@ -108,11 +109,13 @@ def examples_in(
     inputs, answer_is = list(values), columns.answer_is
 
     if chosen.answer:
-        accepted = each_row([chosen.answer], _answer_reader(table, chosen.answer, answer_is))
+        reader = _answer_reader(table, chosen.answer, answer_is, hints.columns.answer_is)
+        accepted = each_row([chosen.answer], reader)
         if not chosen.options and (inline := _inline_options(questions, accepted)):
             values["options"] = inline  # For the grader only, since the question already shows them.
         elif answer_is != "as-typed":
-            accepted, answer_is = _interpreted(accepted, options, table, chosen, columns, hints.columns)
+            accepted, found = _interpreted(accepted, options, table, chosen, columns, hints.columns)
+            answer_is = answer_is or found
         values["answer"] = [answers if len(answers) > 1 else "".join(answers) for answers in accepted]
     examples = [
         dspy.Example(dict(zip(values, row, strict=True))).with_inputs(*inputs)
@@ -142,7 +145,7 @@ def _options(cells: Sequence[Any], chosen: Chosen) -> list[Option]:
     if len(cells) != 1:
         by_column = dict(zip(chosen.options, cells, strict=True))
         options = options_in_columns(by_column, shuffle=chosen.answer in by_column)
-    elif role_name(chosen.options[0]) == SCORED_OPTIONS:
+    elif role_name(chosen.options[0]) in SCORED_OPTIONS:
         options = [Option(cell_text(text)) for text in golds.option_scores(cells[0])]
     else:
         options = options_in_cell(cells[0])
@@ -151,14 +154,18 @@ def _options(cells: Sequence[Any], chosen: Chosen) -> list[Option]:
     return options
 
 
-def _answer_reader(table: Table, column: str, form: AnswerForm | None) -> Callable[[Any], Accepted]:
-    if plain_name(column) == SCORED_OPTIONS:
+def _answer_reader(
+    table: Table, column: str, form: AnswerForm | None, likely: AnswerForm | None
+) -> Callable[[Any], Accepted]:
+    if role_name(column) in SCORED_OPTIONS:
         return golds.best_scored
     if form == "as-typed":
         return golds.typed_answer
-    if golds.are_saved_structures([value_at(row, column) for row in table.rows]):
-        return lambda cell: golds.accepted_answers(structure_in(cell))
-    return golds.accepted_answers
+    cells = [value_at(row, column) for row in table.rows]
+    decoded = structure_in if golds.are_saved_structures(cells) else lambda cell: cell
+    if not form and likely != "any-of":
+        golds.refuse_parts_as_answers(list(map(decoded, cells)))
+    return lambda cell: golds.accepted_answers(decoded(cell))
 
 
 def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list[str]]:
@@ -181,7 +188,7 @@ def _interpreted(
     """The answers as options, as classes or as numbers, and the form that they were found to have."""
     if chosen.options:
         form = "text" if chosen.answer in chosen.options else columns.answer_is
-        return golds.right_options(accepted, options, form, likely.answer_is)
+        return golds.right_options(accepted, options, form if form in READINGS else None, likely.answer_is)
     if columns.labels:
         return golds.class_names(accepted, columns.labels, columns.answer_is)
     if likely.labels and likely.answer_is:

@@ -8,7 +8,7 @@ from typing import Any
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
-from aps_dspy.data.cells import is_empty
+from aps_dspy.data.cells import is_empty, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
 from aps_dspy.data.header import Table
 from aps_dspy.data.names import parent_of, plain_name, role_name
@@ -108,7 +108,7 @@ class ColumnFinder:
 
     def options(self, free: list[str], answer: str | None) -> list[str]:
         """One column that lists them, a run such as A, B, C, or the answer with its distractors."""
-        free = [column for column in free if column != answer or role_name(column) == names.SCORED_OPTIONS]
+        free = [column for column in free if column != answer or role_name(column) in names.SCORED_OPTIONS]
         if listing := self._usual(free, [names.OPTIONS], "options", "--options"):
             return [listing]
         runs: dict[str, dict[str, str]] = {}
@@ -141,6 +141,16 @@ class ColumnFinder:
             raise APSError(
                 f"In {self.source}, {self._listed(doubted)} may be part of the question. Give "
                 f"{flags('--input', together)} to send it, or {flags('--input', inputs)} to leave it out."
+            )
+
+    def refuse_json(self, column: str) -> None:
+        """Asks before a column is sent whose every cell spells an object."""
+        cells = [structure_in(value) for value in self._sample(column) if not is_empty(value)]
+        if cells and all(isinstance(cell, dict) and cell for cell in cells):
+            paths = [f"{column}.{key}" for key in cells[0]]
+            raise APSError(
+                f"In {self.source}, {column!r} holds JSON. Give {flags('--input', [column])} to send it as "
+                f"it is, or name its parts with --input and --options: {self._listed(paths)}."
             )
 
     def is_chat(self, column: str) -> bool:

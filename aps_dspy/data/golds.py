@@ -9,14 +9,16 @@ from typing import Any, Literal
 from aps_dspy.base.errors import APSError
 from aps_dspy.data.cells import QUOTED, Rounded, cell_text, is_empty, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
+from aps_dspy.data.names import plain_name
 from aps_dspy.data.options import READINGS, Option, by_any_wording, lettered
 
-AnswerForm = Literal["letter", "text", "from-0", "from-1", "as-typed"]
+AnswerForm = Literal["letter", "text", "from-0", "from-1", "any-of", "as-typed"]
 DecimalMark = Literal["point", "comma"]
 Accepted = list[str]  # The right answers of one row. It is empty where the row has none.
 
 ANSWER_KEYS = ("text", "value", "answer", "aliases")  # SQuAD's and TriviaQA's.
 SAVED_STRUCTURE = re.compile(rf"\[\s*(?:{QUOTED}[\s,]*)*\]|\[?\{{\s*{QUOTED}\s*:.*", re.DOTALL)
+PART = re.compile(r"-?\d+(?:\.\d+)?|[A-Za-z]")
 
 WITH_COMMA = re.compile(r"([-+−]?(?:\d{1,3}(?:[. \xa0\u202f]\d{3})+|\d+)(?:,\d+)?)(\s?[%€]?)")
 WITH_POINT = re.compile(r"[-+−]?(?:[1-9]\d{0,2}(?:,\d{2})*(?:,\d{3})+|\d*)(?:\.\d+)?\s?[%€]?")
@@ -36,15 +38,28 @@ def accepted_answers(value: Any) -> Accepted:
     if isinstance(value, Rounded):
         return [str(value), value.exact]
     if isinstance(value, dict):
-        if value.keys().isdisjoint(ANSWER_KEYS):
+        parts = {plain_name(str(key)): part for key, part in value.items()}
+        if parts.keys().isdisjoint(ANSWER_KEYS):
             raise APSError(
                 f"it is an object with the keys {', '.join(map(str, value)):.200}. Name the answer in it "
                 "by a dotted path with --answer, or keep its JSON with --answer-is as-typed."
             )
-        value = [value.get(key) for key in ANSWER_KEYS]
+        value = [parts.get(key) for key in ANSWER_KEYS]
     if isinstance(value, list):
         return list(dict.fromkeys(answer for item in value for answer in accepted_answers(item)))
     return [cell_text(value)]
+
+
+def refuse_parts_as_answers(values: Sequence[Any]) -> None:
+    """Lists of different numbers or letters are more often one answer in parts than ways to write one."""
+    lists = [list(map(str, value)) for value in values if isinstance(value, list) and len(value) > 1]
+    if lists and all(all(map(PART.fullmatch, items)) for items in lists):
+        distinct = [{item.removesuffix(".0").casefold() for item in items} for items in lists]
+        if differing := next((items for items in distinct if len(items) > 1), None):
+            raise APSError(
+                f"An answer lists {', '.join(sorted(differing)):.60}. Give --answer-is any-of if each is "
+                "right, or --answer-is as-typed and a --metric of your own if the list is the answer."
+            )
 
 
 def typed_answer(value: Any) -> Accepted:
@@ -60,14 +75,17 @@ def typed_answer(value: Any) -> Accepted:
 
 def best_scored(value: Any) -> Accepted:
     """The options with the highest score in BIG-bench's {"oak": 0, "fir": 1}."""
-    scores = {option: float(score) for option, score in option_scores(value).items()}
+    scores = {option: float(str(score)) for option, score in option_scores(value).items()}
     return [cell_text(option) for option, score in scores.items() if score == max(scores.values())]
 
 
 def option_scores(value: Any) -> dict[str, Any]:
+    """From BIG-bench's mapping, or from TruthfulQA's parallel lists."""
     scores = structure_in(value) or {}
     if not isinstance(scores, dict):
         raise APSError("it should map each option to its score.")
+    if isinstance(scores.get("choices"), list) and isinstance(scores.get("labels"), list):
+        return dict(zip(scores["choices"], scores["labels"], strict=True))
     return {option: score for option, score in scores.items() if score is not None}
 
 

@@ -77,7 +77,9 @@ def _find_header(lines: list[list[str]], wanted: Wanted) -> tuple[int, bool | No
         return 0, False
     places = range(len(lines[:HEADER_SEARCH_ROWS]))
     top = max(places, key=lambda place: wanted.found_in(lines[place]))
-    if wanted.has_inputs(lines[top]) or (wanted.found_in(lines[top]) and not _seems_data(lines[top:])):
+    found = wanted.found_in(lines[top])
+    is_named = wanted.has_inputs(lines[top]) and not _is_among_examples(lines, top)
+    if found > 1 or is_named or (found and top == 0 and not _seems_data(lines)):
         return top, True
     top = next((place for place in places if sum(map(bool, lines[place])) > 1), 0)
     first, below = lines[top], lines[top + 1 :]
@@ -89,17 +91,24 @@ def _find_header(lines: list[list[str]], wanted: Wanted) -> tuple[int, bool | No
     return top, heads_numbers or None
 
 
+def _is_among_examples(lines: list[list[str]], place: int) -> bool:
+    """Whether a line with a usual name is an example, as one of the class "question" would be."""
+    follows_a_row = place > 0 and sum(map(bool, lines[place - 1])) >= sum(map(bool, lines[place])) > 1
+    return follows_a_row or _recurs(lines[place:])
+
+
 def _seems_data(lines: list[list[str]]) -> bool:
     """Whether the first line holds what no header does: a number, a sentence, or a value from below it."""
-    first, below = lines[0], [line for line in lines[1:] if line != lines[0]]
-    return any(
-        NUMBER.fullmatch(cell)
-        or cell.endswith(("?", "？"))
-        or len(cell.split()) > MOST_WORDS_IN_A_NAME
-        or any(line[place : place + 1] == [cell] for line in below)
-        for place, cell in enumerate(first)
-        if cell
+    return _recurs(lines) or any(
+        NUMBER.fullmatch(cell) or cell.endswith(("?", "？")) or len(cell.split()) > MOST_WORDS_IN_A_NAME
+        for cell in lines[0]
     )
+
+
+def _recurs(lines: list[list[str]]) -> bool:
+    first = lines[0]
+    below = (line for line in lines[1:] if line != first)
+    return any(cell and cell == other for line in below for cell, other in zip(first, line, strict=False))
 
 
 def _named(header: list[str], wanted: Wanted) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 
 QUESTIONS = [
-    {"question", "questions"},
+    {"question", "questions", "question_stem", "question_text"},
     {"problem", "query", "prompt", "stem", "goal", "hypothesis", "ctx"},
     {"instruction"},
     {"input", "inputs"},
@@ -14,12 +14,12 @@ QUESTIONS = [
 # These go with the question, before or after it.
 BEFORE_QUESTION = {
     *("system", "system_prompt", "instruction", "instructions", "task_prefix"),
-    *("context", "passage", "body", "article", "story", "paragraph", "premise", "document"),
+    *("body", "article", "story", "paragraph", "premise", "document"),
 }
-AFTER_QUESTION = {"input"}
+AFTER_QUESTION = {"input", "context", "passage"}
 
-SCORED_OPTIONS = "target_scores"  # BIG-bench's {"oak": 0, "fir": 1} holds the options and the answer.
-OPTIONS = {"options", "choices", "endings", "answer_choices", "answer_options", SCORED_OPTIONS}
+SCORED_OPTIONS = {"target_scores", "mc1_targets"}  # BIG-bench's and TruthfulQA's hold the answer too.
+OPTIONS = {"options", "choices", "endings", "answer_choices", "answer_options", *SCORED_OPTIONS}
 ONE_OPTION = re.compile(r"(|options?|choices?|answers?|ans|ending|opt?|sol)_?([a-z]|\d{1,2})")
 WRONG_OPTION = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)s?_?\d*")
 
@@ -28,7 +28,7 @@ ANSWERS = [
     {"label_text", "label_name", "answerkey", "answer_key", "final_answer", "final_ans", "correct_answer"},
     {"output", "target", "targets", "label", "gold", "correct", "expected", "ideal", "ground_truth"},
     {"gold_answer", "gold_label", "expected_answer", "expected_output", "correct_option", "cop"},
-    {SCORED_OPTIONS},
+    SCORED_OPTIONS,
 ]
 # These are the answer only in a file that must have one, and has no better.
 POSSIBLE_ANSWERS = [
@@ -40,7 +40,7 @@ CLASSES = {"label", "category", "class", "sentiment", "intent", "topic", "emotio
 # A column with one of these words in its name explains the answer or files the row.
 NOT_FOR_THE_MODEL = {
     *("answer", "answers", "label", "output", "response", "solution", "rationale", "explanation"),
-    *("reasoning", "cot", "equation", "formula", "id", "source", "url", "license", "canary", "date"),
+    *("reasoning", "cot", "exp", "equation", "formula", "id", "source", "url", "license", "canary", "date"),
 }
 
 QUESTION_NAMES = set().union(*QUESTIONS)

@@ -4,14 +4,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.data.cells import structure_in
 from aps_dspy.data.chat import is_chat
-from aps_dspy.data.names import ANSWER_NAMES, BEFORE_QUESTION, OPTIONS, QUESTION_NAMES, plain_name
+from aps_dspy.data.names import (
+    AFTER_QUESTION,
+    ANSWER_NAMES,
+    BEFORE_QUESTION,
+    OPTIONS,
+    QUESTION_NAMES,
+    plain_name,
+)
 
 Row = dict[str, Any]
 
 SAMPLE_ROWS = 200  # Enough to see what shape a column has.
 MOST_KEYS = 30  # An object with more is a mapping of data, not a record with named parts.
 DEEPEST = 5
+SHARED = BEFORE_QUESTION | AFTER_QUESTION  # What a document may give once for all its examples.
 
 
 def value_at(value: Any, path: str) -> Any:
@@ -19,6 +28,7 @@ def value_at(value: Any, path: str) -> Any:
     if not path:
         return value
     step, _, rest = path.partition(".")
+    value = structure_in(value)  # A cell of a CSV file may spell an object.
     if isinstance(value, dict):
         return value[path] if path in value else value_at(value.get(step), rest)
     if isinstance(value, list) and step.isdecimal():
@@ -105,8 +115,8 @@ def _only_wraps(document: Row) -> bool:
 def _inner_lists(rows: list[Row], prefix: str, is_document: bool) -> Iterator[tuple[str, list[Row]]]:
     """Each list of objects below `rows`, by its path. An inner row inherits the plain values around it.
 
-    So a question of SQuAD gets its paragraph. Of a document's own values only an instruction is inherited,
-    since the others describe the file.
+    So a question of SQuAD gets its paragraph. Of a document's own values only an instruction or a
+    context is inherited, since the others describe the file.
     """
     for key in column_names(rows[:SAMPLE_ROWS])[:MOST_KEYS]:
         if _is_read_whole(key) or is_chat(rows[0].get(key)) or prefix.count(".") >= DEEPEST:
@@ -115,7 +125,7 @@ def _inner_lists(rows: list[Row], prefix: str, is_document: bool) -> Iterator[tu
         for row in rows:
             plain = {name: value for name, value in row.items() if not isinstance(value, list | dict)}
             if is_document:
-                plain = {name: value for name, value in plain.items() if plain_name(name) in BEFORE_QUESTION}
+                plain = {name: value for name, value in plain.items() if plain_name(name) in SHARED}
             inner += [plain | item for item in _objects(row.get(key))]
         is_list = any(isinstance(row.get(key), list) for row in rows)
         if inner and is_list:
