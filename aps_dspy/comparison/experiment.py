@@ -10,38 +10,53 @@ import dspy
 
 from aps_dspy.base.errors import APSError, check_dollar_cap
 from aps_dspy.base.storage import StrPath
+from aps_dspy.comparison.candidates import candidates_in_words, heat_map
 from aps_dspy.comparison.provenance import data_record, described, program_record, versions
-from aps_dspy.comparison.records import HeatMap, Item, Trial
+from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.results import Results
-from aps_dspy.evaluators.fixed import fill
-from aps_dspy.inputs.clusters import cluster, cluster_count
+from aps_dspy.evaluators import check_evaluator
 from aps_dspy.inputs.encoder import clip
-from aps_dspy.inputs.text import as_text, input_id, input_text, inputs_of
+from aps_dspy.inputs.groups import InputGroups
+from aps_dspy.inputs.text import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.optimizer.aps import APS
 from aps_dspy.optimizer.method import Method
 from aps_dspy.optimizer.task import Examples, checked
-from aps_dspy.outcomes.outcome import worst_score
+from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
-from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import Ledger
-from aps_dspy.student.signatures import own_instructions
 
-MAX_TEXT = 4000
-HEAT_MAP_CLUSTERS = 8
+MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
+MAX_ANSWER = 200
 
 
 @dataclass(kw_only=True)
 class Comparison:
-    """Methods share one run folder, so a reply is paid for once. Each is still charged its full cost."""
+    """Runs several optimizers on one program and one set of data, and tests which does better.
+
+    Methods share one run folder, so a reply is paid for once. Each is still charged its full cost.
+
+    Attributes:
+        methods: `APS` or any of `aps_dspy.baselines`, by the names that the results should use.
+        metric: Scores the answers to the test examples.
+        seeds: Each method is compiled and tested under each seed.
+        run_dir: Where replies are kept, so that an interrupted comparison resumes.
+        max_dollars: A cap on all that this run pays, answering included.
+        progress: Is told the name of each method as it starts.
+
+    Example:
+        methods = {"original": Original(metric=metric), "APS": APS(metric=metric)}
+        results = Comparison(methods=methods, metric=metric).run(student, trainset=train, testset=test)
+        print(results)
+    """
 
     methods: Mapping[str, Method]
     metric: Metric
     seeds: Sequence[int] = (0,)
     run_dir: StrPath | None = None
-    max_dollars: float | None = None  # For all that this run pays, answering included.
+    max_dollars: float | None = None
     progress: Callable[[str], object] = lambda message: None
 
     def __post_init__(self) -> None:
@@ -74,7 +89,7 @@ class Comparison:
         self.estimate(student, trainset=train, testset=test)  # Every refusal comes before the first call.
         for method in self.methods.values():
             if isinstance(method, APS):
-                method.evaluator.check()
+                check_evaluator(method.evaluator, ["", *(method.prompts or ())])
         with (
             tempfile.TemporaryDirectory() as scratch,
             dspy.context(aps_purse=self.max_dollars and Ledger(None, self.max_dollars)),
@@ -88,15 +103,13 @@ class Comparison:
                 for seed in self.seeds
                 for name, method in self.methods.items()
             ]
-        trained = set(map(input_id, train))
+        groups = InputGroups(train + test)
+        trained = set(map(groups.group_id, train))
         return Results(
             settings=self._settings(student, train, test),
             versions=versions(),
-            overlap=sum(input_id(example) in trained for example in test),
-            items=[
-                Item(id=str(name), input=clip(input_text(inputs_of(example)), MAX_TEXT), gold=_gold(example))
-                for name, example in zip(ids or range(len(test)), test, strict=True)
-            ],
+            overlap=sum(groups.group_id(example) in trained for example in test),
+            items=_items(test, ids, groups),
             trials=_on_one_scale(trials),
         )
 
@@ -112,7 +125,10 @@ class Comparison:
         program = method.compile(student, trainset=train)
         report = program.report
         assert report
-        heat_map = _heat_map(method) if isinstance(method, APS) and report.assessment else None
+        by_cluster = None
+        if isinstance(method, APS) and method.run_dir and report.assessment:
+            table = StoredOutcomes.from_run(method.run_dir).table
+            by_cluster = heat_map(table, method.database.encoder, method.seed)
         cells, _ = evaluate(
             program,
             test,
@@ -127,19 +143,23 @@ class Comparison:
             compile=report.spend,
             verdict=report.verdict if report.assessment else None,
             notes=list(report.notes),
-            prompts=_prompts(program, student),
+            prompts=candidates_in_words(program, student),
             demos=sum(len(predictor.demos) for predictor in program.predictors()),
-            heat_map=heat_map,
-            outcomes=[
-                replace(c.outcome, answer=c.outcome.answer and clip(c.outcome.answer, 200)) for c in cells
-            ],
+            heat_map=by_cluster,
+            outcomes=[_clipped(cell.outcome) for cell in cells],
             replies=[clip(cell.reply, MAX_TEXT) for cell in cells],
         )
 
     def _settings(
         self, student: dspy.Module, train: list[dspy.Example], test: list[dspy.Example]
     ) -> dict[str, Any]:
-        lms = [lm for predictor in student.predictors() if (lm := predictor.lm or dspy.settings.lm)]
+        programs, lms = [student], []
+        for method in self.methods.values():
+            if isinstance(method, APS):
+                programs += [p for p in (method.programs or {}).values() if isinstance(p, dspy.Module)]
+                lms += (method.models or {}).values()
+        own = [predictor.lm or dspy.settings.lm for program in programs for predictor in program.predictors()]
+        lms = list(dict.fromkeys(filter(None, own + lms)))
         return {
             "models": sorted({lm.model for lm in lms}),
             "lms": described(lms),
@@ -161,26 +181,19 @@ def _on_one_scale(trials: list[Trial]) -> list[Trial]:
     return [t.model_copy(update={"outcomes": [o.floored(worst) for o in t.outcomes]}) for t in trials]
 
 
-def _gold(example: dspy.Example) -> str:
-    return clip(as_text(example.get("answer", example.labels())), MAX_TEXT)
+def _items(test: list[dspy.Example], ids: Sequence[str] | None, groups: InputGroups) -> list[Item]:
+    # A group's id is a hash of an input, which could be guessed. Published results get a plain number.
+    numbers: dict[str, int] = {}
+    return [
+        Item(
+            id=str(name),
+            input=clip(input_text(inputs_of(example)), MAX_TEXT),
+            gold=clip(as_text(example.get("answer", example.labels())), MAX_TEXT),
+            group=numbers.setdefault(groups.group_id(example), len(numbers)),
+        )
+        for name, example in zip(range(len(test)) if ids is None else ids, test, strict=True)
+    ]
 
 
-def _prompts(program: PromptSelector, student: dspy.Module) -> list[str]:
-    """The candidates, or for a peer the instructions that it rewrote."""
-    if request := program.variants[0].prompt_request:
-        return [f"Written for each input, on this request:\n{request}"]
-    before = {"", *(own_instructions(predictor.signature) for predictor in student.predictors())}
-    rewritten = [text for p in program.predictors() if (text := own_instructions(p.signature)) not in before]
-    return list(dict.fromkeys(rewritten or [v.description for v in program.variants]))
-
-
-def _heat_map(method: APS) -> HeatMap:
-    assert method.run_dir
-    table = StoredOutcomes.from_run(method.run_dir).table
-    count, scores = cluster_count(HEAT_MAP_CLUSTERS, table.inputs), fill(table.scores)
-    groups = cluster(table.inputs, count, method.database.encoder, method.seed)
-    return HeatMap(
-        sizes=list(map(len, groups)),
-        examples=[clip(table.inputs[group[0]], 200) for group in groups],
-        scores=[scores[group].mean(axis=0).tolist() for group in groups],
-    )
+def _clipped(outcome: Outcome) -> Outcome:
+    return replace(outcome, answer=outcome.answer and clip(outcome.answer, MAX_ANSWER))

@@ -13,7 +13,7 @@ from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results, Trans
 from aps_dspy.baselines import OPRO, FixedPrompt, NaivePrompt, Original, Peer
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.spending.spend import Spend
-from tests.fakes import ADD, PROMPTS, aps, exact, examples, solve, student
+from tests.fakes import ADD, MULTIPLY, PROMPTS, Engine, aps, exact, examples, formatted, lm_of, solve, student
 from tests.server import KEY
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"></script> $x_1$"
@@ -219,3 +219,43 @@ def test_writing_replaces_earlier_results():
     scored(a=[1, 0]).write("out")
     scored(b=[None, None]).write("out")
     assert list(Results.load("out/results.json").by_method) == ["b"]
+
+
+def reworded(rows):
+    return [
+        row.copy(question=f"Please answer: {row.question.lower()}").with_inputs("question") for row in rows
+    ]
+
+
+def test_twins_count_once_in_the_test_set_and_as_overlap_with_training(engine):
+    rows = examples(5, start=39)
+    methods = {"original": Original(metric=exact), "APS": aps()}
+    results = Comparison(methods=methods, metric=exact).run(
+        student(), trainset=examples(), testset=rows * 3 + reworded(rows)
+    )
+    (pair,) = results.without_text().differences
+    assert (results.distinct_inputs, results.overlap, pair.wins, pair.significant) == (5, 4, 5, False)
+
+
+def test_models_and_programs_are_compared_in_dollars(engine):
+    big = lm_of(Engine(lambda text: formatted(text, solve(f"{ADD} {MULTIPLY} {text}"))), "fake/big")
+    prices = {"fake/model": (1, 2), "big": (100, 200)}
+    methods = {
+        "original": Original(metric=exact, prices=prices),
+        "APS": aps(prompts=[], demos=False, models={"big": big}, programs={"rule": rule}, prices=prices),
+    }
+    results = Comparison(methods=methods, metric=exact).run(
+        student(), trainset=examples(), testset=examples(8, start=50)
+    )
+    original, routed = results.summaries
+    assert routed.score.mean == 1 and routed.dollars > 10 * original.dollars > 0 < routed.compile_dollars
+    assert results.settings["models"] == ["fake/big", "fake/model"]
+    assert results.trials[1].prompts == ["", "big", "rule"]
+    results.write("out")
+    assert "cost/1,000 inputs" in str(results) and "dollars" in Path("out/results.csv").read_text("utf-8")
+    assert Results.load("out/results.json").summaries == results.summaries
+    assert "cost/1,000" not in str(scored(a=[1, 0]))
+
+
+def rule(question):
+    return "no idea"
