@@ -10,6 +10,7 @@ from typing import Any, Literal
 import dspy
 
 from aps_dspy.answers import choice_match, gold_number, label_match, math_match, number_match, text_match
+from aps_dspy.answers.text import folded
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import synthetic_match
 from aps_dspy.data.choosing import Chosen
@@ -56,10 +57,11 @@ def accepted(example: dspy.Example) -> list[str]:
 
 
 def labels_in(examples: Sequence[dspy.Example]) -> list[str]:
-    """The distinct answers, whatever their case, in an order that the rows' order does not change."""
-    spellings = {answer.casefold(): answer for answer in sorted({a for e in examples for a in accepted(e)})}
+    """The distinct answers in their commonest spellings, in an order that the rows' order does not change."""
+    counts = Counter(answer for example in examples for answer in accepted(example))
+    spellings = {folded(answer): answer for answer in sorted(counts, key=lambda a: (counts[a], a))}
     pair = next((pair for pair in PAIRS if spellings.keys() < set(pair)), ())
-    return sorted(({label: label for label in pair} | spellings).values(), key=str.casefold)
+    return sorted(({label: label for label in pair} | spellings).values(), key=folded)
 
 
 def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: bool) -> str:
@@ -86,11 +88,12 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
         return _number_or_code(answers, column, is_mathematics)
     if 10 * sum(bool(EXPRESSION.search(answer)) for answer in others) > len(others):
         return "math"
-    if _is_closed_set(examples, column):
+    are_mostly_numbers = 2 * len(others) <= len(answers)
+    if (column & CLASSES or not are_mostly_numbers) and _is_closed_set(examples, column):
         return "label"
-    if is_mathematics and 2 * len(others) <= len(answers):
+    if are_mostly_numbers and is_mathematics:
         return "math"
-    if 2 * len(others) <= len(answers):
+    if are_mostly_numbers:
         raise APSError(
             f"{len(answers) - len(others):,} of the {len(answers):,} answers are numbers, but "
             f"{others[0]!r:.60} is not. Give --metric number to leave such rows out, --metric math for "
@@ -132,7 +135,7 @@ def gradable(
 
 def _faults(examples: Sequence[dspy.Example], metric: str) -> dict[int, str]:
     """Why the metric fails, by the place of each example where it does. A repeated answer is tried once."""
-    keys = list(map(_case, examples))
+    keys = [_case(example, metric) for example in examples]
     distinct = dict(zip(keys, examples, strict=True))
     reasons = {
         key: _fault(example, metric, try_others=number < OPTION_CHECKS)
@@ -141,10 +144,18 @@ def _faults(examples: Sequence[dspy.Example], metric: str) -> dict[int, str]:
     return {place: reasons[key] for place, key in enumerate(keys) if reasons[key]}
 
 
-def _case(example: dspy.Example) -> str:
+def _case(example: dspy.Example, metric: str) -> str:
     """What the grading of a gold answer depends on. A bare letter is read without the options' texts."""
-    answer, options = example.get("answer"), example.get("options") or []
-    return repr((answer, len(options) if answer in list(ascii_uppercase) else options))
+    replies = [_as_reply(answer, metric) for answer in accepted(example)]
+    options = example.get("options") or []
+    return repr((replies, len(options) if set(replies) <= set(ascii_uppercase) else options))
+
+
+def _as_reply(answer: str, metric: str) -> str:
+    """What a model that knew the answer would say. GSM8K's worked solutions end on "#### 18"."""
+    if metric == "math" and "\\boxed" not in answer:
+        return f"\\boxed{{{answer}}}"
+    return answer.rpartition("####")[2].strip() if metric == "number" else answer
 
 
 def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
@@ -154,8 +165,7 @@ def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
     answers = accepted(example)
     if not answers:
         return "it has no answer"
-    replies = [a if metric != "math" or "\\boxed" in a else f"\\boxed{{{a}}}" for a in answers]
-    if not any(map(passes, replies)):
+    if not any(passes(_as_reply(answer, metric)) for answer in answers):
         return f"the {metric} metric can't match its answer {answers[0]!r:.60}"
     if metric == "choice" and try_others:
         letters = ascii_uppercase[: len(example.get("options") or "")]
@@ -193,7 +203,7 @@ def _is_closed_set(examples: Sequence[dspy.Example], column: set[str]) -> bool:
     The share of answers that were seen only once estimates the chance of a new one (Good, 1953).
     """
     distinct = {input_id(example): accepted(example) for example in examples}.values()
-    counts = Counter(answer.casefold() for answers in distinct for answer in answers)
+    counts = Counter(folded(answer) for answers in distinct for answer in answers)
     if any(counts.keys() <= set(pair) for pair in PAIRS):
         return True
     are_short = all(len(label.split()) <= MOST_LABEL_WORDS for label in counts)

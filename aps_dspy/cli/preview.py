@@ -1,5 +1,6 @@
 """What is shown of a file before anything is spent on it."""
 
+import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
@@ -13,6 +14,7 @@ from aps_dspy.spending.prices import request_text
 
 SHOWN_CHARACTERS = 800  # At each end of a long request.
 SHOWN_NAMES = 30
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def listing(facts: Mapping[str, Sequence[str]]) -> str:
@@ -43,7 +45,7 @@ def first_request(student: dspy.Module, example: dspy.Example) -> str:
 
 def harmless(text: str) -> str:
     """With control characters spelled out, so that a file's text can't act on the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+    return CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def _clipped(text: str) -> str:

@@ -30,6 +30,12 @@ def _words_in(value: Any) -> str:
     return " ".join(value.split()) if isinstance(value, str) else ""
 
 
+def _word_count(text: str) -> float:
+    if " " in text or text.isascii():
+        return len(text.split())
+    return max(1, sum(not letter.isascii() for letter in text) / LETTERS_IN_A_WORD)
+
+
 class ColumnFinder:
     """Finds columns in one table, and words the refusals."""
 
@@ -77,20 +83,19 @@ class ColumnFinder:
         return [columns[0] for columns in found] if all(len(columns) == 1 for columns in found) else []
 
     def question(self, free: list[str], answer: str | None) -> str:
+        """The column with a question's usual name, or else a chat. A refusal suggests the likeliest flags."""
         found = self._usual(free, names.QUESTIONS, "question", "--input")
         if found := found or next(filter(self.is_chat, free), None):
             return found
-        if self.paths != self.filled and (
-            empty := self._usual(self.paths, names.QUESTIONS[:1], "", "--input")
-        ):
-            return empty
-        answer = answer or next(
-            (c for c in free if role_name(c) in names.ANSWER_NAMES), free[-1] if free else ""
-        )
-        others = [column for column in free if column != answer]
+        for column in self.paths:
+            if column not in self.filled and role_name(column) in names.QUESTION_NAMES:
+                raise APSError(f"Row 1 of {self.source} has nothing in {column!r}, and nor has any other.")
+        usual = (column for column in free if role_name(column) in names.ANSWER_NAMES)
+        answer = answer or next(usual, None) or (free[-1] if len(free) > 1 else None)
+        others = [column for column in free if column != answer and self._may_be_input(column)]
         likely = [column for column in others if self._mean_words(column) > 1] or others[:1]
-        guess = f"{flags('--input', likely)} {flags('--answer', [answer])}" if likely else "--input 1"
-        raise self._refusal("no column named 'question'", "--input", self.paths, guess)
+        guess = f"{flags('--input', likely)} {flags('--answer', filter(None, [answer]))}" if likely else ""
+        raise self._refusal("no column named 'question'", "--input", self.paths, guess.strip())
 
     def answer(self, free: list[str], inputs: list[str], likely: str | None, needed: bool) -> str | None:
         chats = [column for column in inputs if self.is_chat(column)]
@@ -127,7 +132,7 @@ class ColumnFinder:
     ) -> None:
         """Asks about unused prose, and about any unused column if equal inputs have different answers."""
         sent = self._texts([*inputs, *options])
-        unknown = [c for c in unused if names.NOT_FOR_THE_MODEL.isdisjoint(role_name(c).split("_"))]
+        unknown = list(filter(self._may_be_input, unused))
         doubted = [column for column in unknown if self._mean_words(column) >= PROSE_WORDS]
         doubted = [column for column in doubted if not self._is_copy(column, inputs)]
         if (
@@ -156,6 +161,9 @@ class ColumnFinder:
     def is_chat(self, column: str) -> bool:
         return any(map(is_chat, self._sample(column)))
 
+    def _may_be_input(self, column: str) -> bool:
+        return names.NOT_FOR_THE_MODEL.isdisjoint(role_name(column).split("_"))
+
     def _ends_with_reply(self, column: str) -> bool:
         return any(is_chat(value) and chat_answer(value) for value in self._sample(column))
 
@@ -179,14 +187,7 @@ class ColumnFinder:
         )
 
     def _mean_words(self, column: str) -> float:
-        texts = [text for text in self._texts([column]) if text] or [""]
-        return fmean(
-            max(
-                len(text.split()),
-                sum(not c.isascii() and c.isalpha() for c in text) / LETTERS_IN_A_WORD * (" " not in text),
-            )
-            for text in texts
-        )
+        return fmean(map(_word_count, [text for text in self._texts([column]) if text] or [""]))
 
     def _texts(self, columns: list[str]) -> list[str]:
         return [

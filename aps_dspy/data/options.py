@@ -105,8 +105,8 @@ def _one_text(value: Any) -> str:
 
 
 def _listed_option(item: Any) -> Option:
-    if isinstance(item, dict) and (text := _first(item, TEXT_KEYS)) is not None:
-        return Option(cell_text(text), cell_text(_first(item, LABEL_KEYS)) or None)
+    if isinstance(item, dict) and item.keys() & TEXT_KEYS:
+        return Option(cell_text(_first(item, TEXT_KEYS)), cell_text(_first(item, LABEL_KEYS)) or None)
     return Option(cell_text(item))
 
 

@@ -98,6 +98,7 @@ def test_options_are_given_letters():
         ("a.csv", "q,a\n?,1", "no column named 'question'.*--input"),
         ("a.csv", "query,prompt,output\n?,?,1", "more than one column"),
         ("a.csv", "question,answer\n,1", "Row 1 .* has nothing in 'question'"),
+        ("a.csv", "question,A,B,answer\n,oak,fir,B", "nothing in 'question'"),
         ("a.csv", "question,answer\n", "no rows"),
         ("a.csv", "question,answer\n" + "x" * 1_000_005 + ",1", "limit"),
         ("a.jsonl", '{"question": "?", "answer": 1}\n{"question": ', "line 2"),
