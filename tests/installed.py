@@ -1,18 +1,18 @@
-"""Install the package as users do, and use it from another folder: python -m tests.installed [--git]
+"""Install the package beside its lowest declared dependencies, and use it: python -m tests.installed [--git]
 
 It builds a wheel from the sdist. With --git it installs from this repository's git URL instead.
 """
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
-
-from tests.fakes import PROMPTS, examples
-from tests.server import Server
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = {
@@ -22,51 +22,50 @@ FOLDERS = {
 }
 
 
-def run(*command, cwd):
+def run(*command, cwd, **options):
     environment = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "PYTHONPATH": ""}
-    return subprocess.run(
-        command, cwd=cwd, env=environment, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
+    return subprocess.run(command, cwd=cwd, env=environment, check=True, text=True, **options).stdout
 
 
 def built_wheel(folder):
-    run(sys.executable, "-m", "build", "--outdir", folder, cwd=ROOT)
+    run(sys.executable, "-m", "build", "--outdir", folder, cwd=ROOT, stdout=subprocess.DEVNULL)
     (wheel,) = folder.glob("*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
-    tracked = run("git", "ls-files", *FOLDERS, cwd=ROOT).split()
+    tracked = run("git", "ls-files", *FOLDERS, cwd=ROOT, stdout=subprocess.PIPE).split()
     expected = {FOLDERS[top] + "/" + rest for top, _, rest in (path.partition("/") for path in tracked)}
     assert packed == expected, packed ^ expected
     return wheel
 
 
+def lowest(requirements):
+    """`numpy>=2,<3` becomes `numpy==2`. So a lower bound must be a release, and one that suits the others."""
+    bounds = [re.match(r"([^<>=]+)[>=]=([^,]+)", requirement) for requirement in requirements]
+    assert all(bounds), f"Each of these needs a lower bound: {requirements}"
+    return [f"{bound[1]}=={bound[2]}" for bound in bounds]
+
+
 def main():
-    with tempfile.TemporaryDirectory() as scratch, Server() as server:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    plain = lowest(project["dependencies"])
+    extras = [
+        pin
+        for name, listed in project["optional-dependencies"].items()
+        if name != "dev"
+        for pin in lowest(listed)
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         package = f"git+{ROOT.as_uri()}" if "--git" in sys.argv else built_wheel(folder)
+        shutil.copytree(ROOT / "tests", folder / "tests")
         venv.create(folder / "env", with_pip=True)
-        run(
-            folder / "env/bin/pip",
-            "install",
-            "-q",
-            "--no-compile",
-            "-c",
-            ROOT / "constraints.txt",
-            package,
-            cwd=folder,
-        )
+        python = folder / "env/bin/python"
+        install = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
 
-        rows = "".join(f"{row.question},{row.answer}\n" for row in examples())
-        (folder / "data.csv").write_text(f"question,answer\n{rows}")
-        (folder / "prompts.txt").write_text("\n".join(PROMPTS))
-        aps, model = folder / "env/bin/aps", ["--model", "mine", "--api-base", server.url]
-        run(aps, "compile", "data.csv", "--prompts", "prompts.txt", *model, cwd=folder)
-        assert '"answer": "42"' in run(
-            aps, "run", "selector.json", "What is the product of 6 and 7?", *model, cwd=folder
-        )
-        run(aps, "compare", "data.csv", "--prompts", "prompts.txt", *model, cwd=folder)
-        assert "aps_gsm8k" in run(aps, "tasks", cwd=folder)
-        assert Path(run(aps, "tasks", "--path", cwd=folder).strip(), "aps_math.yaml").is_file()
-    print("The installed package compiles, runs, compares and lists its tasks.")
+        run(*install, package, *plain, cwd=folder)
+        run(python, "-m", "tests.smoke", cwd=folder)
+        run(*install, *plain, *extras, cwd=folder)
+        run(python, "-m", "tests.smoke", "extras", cwd=folder)
+    print("The installed package works with the lowest versions that it declares.")
 
 
 if __name__ == "__main__":
