@@ -36,6 +36,10 @@ class Job:
     def remaining(self) -> int:
         return self.limit - len(self.written)
 
+    def abandon(self, result: object) -> None:
+        """Write no more, since nobody waits for it. Any thread may call this."""
+        self.finish_reason = "stop"
+
 
 def next_batch(jobs: list[Job], batch_size: int, context: int) -> list[Job]:
     """The oldest job, and as many of those nearest to it in length as fit beside it."""

@@ -1,9 +1,7 @@
 """A transformers model as a DSPy engine. Calls that arrive together are generated as one batch."""
 
 import asyncio
-import threading
-import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -57,9 +55,8 @@ class LocalEngine:
         self.name, self.dtype = name, dtype
         self._checkpoint = Checkpoint(name)
         self._worker = _Worker(self._checkpoint, batch_size, device, dtype)
-        self._worker.start()
-        # Once nobody holds the engine, the thread ends and the weights are freed.
-        weakref.finalize(self, self._worker.calls.put, None).atexit = False
+        # Allocators keep freed memory for each thread, so memory would grow with every thread that generated.
+        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="local model")
 
     @property
     def context(self) -> int:
@@ -80,6 +77,7 @@ class LocalEngine:
         """Queue a request, and return at once."""
         call = _Call(request, Future())
         self._worker.calls.put(call)
+        self._thread.submit(self._worker.answer_all)
         return call.result
 
     def complete(self, request: Request) -> Response:
@@ -107,27 +105,26 @@ class _Call(NamedTuple):
     request: Request
     result: Future[Response]
 
-    def settle(self, outcome: Response | Exception) -> None:
+    def settle(self, outcome: Response | BaseException) -> None:
         if not self.result.set_running_or_notify_cancel():
             return
-        if isinstance(outcome, Exception):
+        if isinstance(outcome, BaseException):
             self.result.set_exception(outcome)
         else:
             self.result.set_result(outcome)
 
 
-class _Worker(threading.Thread):
-    """The one thread that generates. Allocators keep freed memory for each thread, so more would hoard it."""
+class _Worker:
+    """Turns queued calls into batches. Every error goes to the callers, who would otherwise wait for ever."""
 
     def __init__(self, checkpoint: Checkpoint, batch_size: int, device: str | None, dtype: str | None):
-        super().__init__(name=f"local model {checkpoint.name}", daemon=True)
         self.checkpoint, self.batch_size, self.device, self.dtype = checkpoint, batch_size, device, dtype
-        self.calls: SimpleQueue[_Call | None] = SimpleQueue()  # None says that no more will come.
+        self.calls: SimpleQueue[_Call] = SimpleQueue()
         self._jobs: dict[Job, _Call] = {}  # Oldest first.
-        self._closed = False
 
-    def run(self) -> None:
-        while self._jobs or not self._closed:
+    def answer_all(self) -> None:
+        """Generate until no call is left, taking in new ones between batches."""
+        while self._jobs or not self.calls.empty():
             self._admit(self._arrivals())
             self._jobs = {job: call for job, call in self._jobs.items() if not call.result.cancelled()}
             if self._jobs:
@@ -141,36 +138,35 @@ class _Worker(threading.Thread):
         return Generator(self.checkpoint, self.device, self.dtype)
 
     def _arrivals(self) -> list[_Call]:
-        """The new calls. With nothing to do, it waits for one."""
-        calls = [] if self._jobs else [self.calls.get()]
+        calls: list[_Call] = []
         with suppress(Empty):
             while True:
                 full = len(self._jobs) + len(calls) >= self.batch_size
                 calls.append(self.calls.get(block=not full, timeout=GATHER_SECONDS))
-        self._closed |= None in calls
-        return [call for call in calls if call]
+        return calls
 
     def _admit(self, calls: list[_Call]) -> None:
-        if not calls:
-            return
         try:
             generator = self._generator
-        except Exception as error:
+        except BaseException as error:
             for call in calls:
                 call.settle(error)
             return
         for call in calls:
             try:
                 limit = call.request.config.max_tokens or DEFAULT_MAX_TOKENS
-                self._jobs[generator.job(call.request, limit)] = call
-            except Exception as error:
+                job = generator.job(call.request, limit)
+            except BaseException as error:
                 call.settle(error)
+            else:
+                self._jobs[job] = call
+                call.result.add_done_callback(job.abandon)
 
     def _advance(self, batch: list[Job]) -> None:
         try:
             self._generator.advance(batch)
             finished = {job: self._response(job) for job in batch if job.finish_reason}
-        except Exception as error:
+        except BaseException as error:
             for job in batch:
                 self._jobs.pop(job).settle(error)
             return

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import random
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -236,3 +238,21 @@ def test_a_model_that_cannot_be_loaded_says_why():
         local_lm("empty")("go")
     with pytest.raises(APSError, match="batch_size"):
         local_lm("empty", batch_size=0)
+
+
+def test_ctrl_c_stops_the_reply_and_the_process_ends_cleanly():
+    """A thread that is still inside torch when Python exits would abort the process."""
+    name = tiny_model("model", "mamba")
+    GenerationConfig(suppress_tokens=[1]).save_pretrained(name)
+    script = """
+import signal, threading, aps_dspy
+lm = aps_dspy.local_lm("model")
+lm("go", max_tokens=1)
+threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+try:
+    lm("go", max_tokens=10**6)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "stopped\n"), done.stderr

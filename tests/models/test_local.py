@@ -2,9 +2,11 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dspy
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from aps_dspy import APS, PlainAdapter, local_lm
 from aps_dspy.data import synthetic_examples, synthetic_match
@@ -51,3 +53,8 @@ def test_the_plain_adapter_sends_the_prompt_and_the_question_alone(engine):
         prompted = dspy.Predict(dspy.Signature("question -> answer: int").append_instructions("Be brief."))
         assert prompted(question="2 + 2?").answer == 4
     assert engine.texts == ["Be brief.\n\n2 + 2?"] and engine.requests[0].system is None
+
+
+def test_a_hub_model_is_known_by_its_commit_and_states_its_context(lm):
+    assert Path(try_to_load_from_cache(lm.engine.name, "config.json", revision=lm.engine.identity)).is_file()
+    assert lm.engine.context == 8192
