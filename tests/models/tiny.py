@@ -18,7 +18,7 @@ ATTENTION = {
 ARCHITECTURES = {
     "llama": ATTENTION,
     "gpt2": {"num_attention_heads": 4, "max_position_embeddings": 512},
-    "mistral": ATTENTION | {"sliding_window": 12},
+    "mistral": ATTENTION | {"sliding_window": 40},
     "gemma3_text": ATTENTION
     | {
         "head_dim": 8,
