@@ -39,7 +39,7 @@ def _stands_for(decimal: Numeral, fuller: Numeral, error: Fraction) -> bool:
     """Whether `decimal` is `fuller`, rounded or cut off after many places."""
     if not _has_places(decimal, _CAREFUL_PLACES) or not (fuller.places is None or _is_computed(fuller)):
         return False
-    is_cut_off = abs(decimal.exact or 0) < abs(fuller.exact or 0) and error < _last_place(decimal)
+    is_cut_off = _size(decimal) < _size(fuller) and error < _last_place(decimal)
     return is_cut_off or error <= _last_place(decimal) / 2
 
 
@@ -49,8 +49,12 @@ def _is_computed(number: Numeral, digits: int = _COMPUTED_DIGITS) -> bool:
 
 def _has_places(number: Numeral, places: int) -> bool:
     """Whether it is written to so many places, and not nearly all of them are leading zeros."""
-    in_last_places = abs(number.exact or 0) / _last_place(number)
+    in_last_places = _size(number) / _last_place(number)
     return (number.places or 0) >= places and in_last_places >= 10 ** (_FEWEST_DIGITS - 1)
+
+
+def _size(number: Numeral) -> Fraction:
+    return abs(number.exact or Fraction(0))
 
 
 def _last_place(number: Numeral) -> Fraction:

@@ -31,7 +31,7 @@ _CIRCUMSTANCE = re.compile(
 _NOT_A_COUNT = re.compile(r"\b(?:the|these|those|all|each|every|no|this|that|which|any|per|in) $", re.I)
 _FOLLOWS_FROM = re.compile(
     r"\b(?:so|therefore|thus|hence|which (?:gives|means|equals|leaves|makes)|leaving|giving|meaning"
-    r"|which is(?! the (?:[a-z]+ ){5})"
+    r"|which is(?! the (?:[A-Za-z]+ ){5})"
     r"|for a total of|round\w{0,3} (?:\w{1,7} ){0,2}to(?! [0-9] decimal))\b"
 )
 _GIVES_REASON = re.compile(r"\b(?:because|since|as there|assuming|given that|compared (?:to|with))\b")
