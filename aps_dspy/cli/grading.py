@@ -14,7 +14,9 @@ from aps_dspy.answers.text import folded
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import synthetic_match
 from aps_dspy.data.choosing import Chosen
-from aps_dspy.data.names import CLASSES, role_name
+from aps_dspy.data.finder import listed
+from aps_dspy.data.names import CLASSES, may_be_input, role_name
+from aps_dspy.data.options import LETTER
 from aps_dspy.inputs.text import input_id
 
 METRICS: dict[str, Callable[..., Any]] = {
@@ -74,6 +76,12 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
         return "choice"
     answers = [accepted(example)[0] for example in examples]
     column = set(role_name(columns.answer or "").split("_"))
+    unused = list(filter(may_be_input, columns.ignored))
+    if unused and all(map(LETTER.fullmatch, answers)):
+        raise APSError(
+            "The answers are letters, but no options were found. Name their columns with --options from "
+            f"{listed(unused)}, or give --metric label if the letters are classes."
+        )
     if _are_class_numbers(answers, column):
         if explained:
             return "label"

@@ -22,6 +22,7 @@ from aps_dspy.data.choosing import Chosen
 from aps_dspy.data.columns import Hints
 from aps_dspy.data.files import FileExamples, read_file
 from aps_dspy.data.golds import AnswerForm, DecimalMark
+from aps_dspy.data.names import parent_of
 from aps_dspy.data.nested import Row, value_at
 from aps_dspy.student.signatures import input_names, signatures
 
@@ -65,10 +66,15 @@ class Source:
         """An example under the user's column names. `answer` fills the answer column if it had none."""
         if not self.rows:
             return {}
-        columns, filled = self.columns, self.layout.answer_column
-        names = [*columns.ignored, *columns.inputs, *columns.options, *filter(None, [columns.answer])]
-        values = {name: _exported(value_at(self.rows[place], name)) for name in names}
-        return values | ({filled: answer} if filled and not columns.answer and filled not in values else {})
+        columns, row = self.columns, self.rows[place]
+        names = [*columns.inputs, *columns.options, *([columns.answer] if columns.answer else [])]
+        names += [name for name in columns.ignored if not parent_of(name)]
+        order = {name: number for number, name in enumerate(self.rows[0])}
+        names.sort(key=lambda name: order.get(name, order.get(name.partition(".")[0], len(order))))
+        values: dict[str, Any] = {name: _exported(value_at(row, name)) for name in names}
+        if self.layout.answer_column and not columns.answer:
+            values.setdefault(self.layout.answer_column, answer)
+        return values
 
 
 @Parameter(name="*", group="Data")
@@ -137,7 +143,8 @@ class DataFlags:
         if metric == "label":
             labels = labels or tuple(grading.labels_in(read.examples))
         examples = [_with_labels(example, labels) for example in read.examples] if labels else read.examples
-        kept, notes = list(range(len(examples))), []
+        kept = list(range(len(examples)))
+        notes: list[str] = []
         if metric in METRICS and name not in NAMED:  # The user's own metric may cost calls, so is not tried.
             use: grading.Use = "answering" if not need_answers else "training" if like is None else "testing"
             kept, notes = grading.gradable(name, examples, metric, use, is_users_choice=bool(self.metric))

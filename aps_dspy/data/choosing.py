@@ -5,6 +5,7 @@ from typing import NamedTuple
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
 from aps_dspy.data.columns import Columns, Hints
+from aps_dspy.data.doubts import refuse_json, refuse_to_drop
 from aps_dspy.data.finder import ColumnFinder
 from aps_dspy.data.header import Table, Wanted
 from aps_dspy.data.names import parent_of, plain_name, role_name
@@ -48,10 +49,11 @@ def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, ne
 
     is_settled = bool(inputs)
     if not inputs:
-        inputs = file.all_of(hints.columns.inputs, among=[*free, answer or ""])
+        inputs = file.all_of(hints.columns.inputs, among=set(file.paths) - {*options, *ignored})
         is_settled = bool(inputs) and hints.are_all_inputs
     if not inputs:
-        inputs = [file.question([*free, *filter(file.is_chat, filter(None, [answer]))], answer)]
+        chat = [answer] if answer and file.is_chat(answer) else []
+        inputs = [file.question([*free, *chat], answer)]
     listing = [column for column in inputs[1:] if role_name(column) in names.OPTIONS]
     inputs = [column for column in inputs if column not in listing]
     question = next((column for column in inputs if role_name(column) == "question"), inputs[0])
@@ -68,8 +70,8 @@ def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, ne
     unused = [column for column in file.filled if column not in used]
     if not is_settled:
         for column in inputs:
-            file.refuse_json(column)
-        file.refuse_to_drop([column for column in unused if column not in ignored], inputs, options, answer)
+            refuse_json(file, column)
+        refuse_to_drop(file, [column for column in unused if column not in ignored], inputs, options, answer)
     return Chosen(tuple(inputs), question, tuple(options), answer, tuple(unused), is_settled)
 
 

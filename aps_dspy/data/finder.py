@@ -8,13 +8,12 @@ from typing import Any
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
-from aps_dspy.data.cells import is_empty, structure_in
+from aps_dspy.data.cells import is_empty
 from aps_dspy.data.chat import chat_answer, is_chat
 from aps_dspy.data.header import Table
 from aps_dspy.data.names import parent_of, plain_name, role_name
 from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
 
-PROSE_WORDS = 3  # A column whose values have this many words on average may be part of the question.
 LETTERS_IN_A_WORD = 3  # In scripts that are written without spaces.
 MOST_LISTED = 20
 
@@ -22,6 +21,10 @@ MOST_LISTED = 20
 def flags(flag: str, values: Iterable[str]) -> str:
     """A flag repeated for each value, ready to paste into a shell."""
     return " ".join(f"{flag} {shlex.quote(value)}" for value in values)
+
+
+def listed(columns: Sequence[str]) -> str:
+    return ", ".join(f"{column!r:.40}" for column in columns[:MOST_LISTED])
 
 
 def _words_in(value: Any) -> str:
@@ -59,7 +62,7 @@ class ColumnFinder:
         if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
             if self.table.has_header is None:
                 raise APSError(
-                    f"The first line of {self.source} ({self._listed(self.table.columns)}) may be a header "
+                    f"The first line of {self.source} ({listed(self.table.columns)}) may be a header "
                     "or an example. Give --header or --no-header."
                 )
             found = self.matching(self.table.columns[int(name) - 1])
@@ -68,19 +71,22 @@ class ColumnFinder:
         found = [column for column in found if role_name(column) == plain_name(name)] or found
         if len(found) == 1:
             return found[0]
-        if not found and "." in name and self._has_values(name):
+        if not found and self._is_inner_path(name):
             return name
         problem = f"several values under {name!r}" if found else f"no column named {name!r}"
         raise self._refusal(problem, flag, found or self.paths)
 
     def all_of(self, wanted: Sequence[str], among: Collection[str]) -> list[str]:
         """The hinted columns, or none unless the file has them all."""
-        found = [
-            [column for column in self.matching(name) if column in among]
-            or [name] * ("." in name and self._has_values(name))
-            for name in wanted
-        ]
-        return [columns[0] for columns in found] if all(len(columns) == 1 for columns in found) else []
+        columns = []
+        for name in wanted:
+            found = [column for column in self.matching(name) if column in among]
+            if not found and self._is_inner_path(name):
+                found = [name]
+            if len(found) != 1:
+                return []
+            columns += found
+        return columns
 
     def question(self, free: list[str], answer: str | None) -> str:
         """The column with a question's usual name, or else a chat. A refusal suggests the likeliest flags."""
@@ -92,8 +98,8 @@ class ColumnFinder:
                 raise APSError(f"Row 1 of {self.source} has nothing in {column!r}, and nor has any other.")
         usual = (column for column in free if role_name(column) in names.ANSWER_NAMES)
         answer = answer or next(usual, None) or (free[-1] if len(free) > 1 else None)
-        others = [column for column in free if column != answer and self._may_be_input(column)]
-        likely = [column for column in others if self._mean_words(column) > 1] or others[:1]
+        others = [column for column in free if column != answer and names.may_be_input(column)]
+        likely = [column for column in others if self.mean_words(column) > 1] or others[:1]
         guess = f"{flags('--input', likely)} {flags('--answer', filter(None, [answer]))}" if likely else ""
         raise self._refusal("no column named 'question'", "--input", self.paths, guess.strip())
 
@@ -127,45 +133,23 @@ class ColumnFinder:
         wrong = [column for column in free if names.WRONG_OPTION.fullmatch(role_name(column))]
         return [answer, *wrong] if wrong and answer else []
 
-    def refuse_to_drop(
-        self, unused: list[str], inputs: list[str], options: list[str], answer: str | None
-    ) -> None:
-        """Asks about unused prose, and about any unused column if equal inputs have different answers."""
-        sent = self._texts([*inputs, *options])
-        unknown = list(filter(self._may_be_input, unused))
-        doubted = [column for column in unknown if self._mean_words(column) >= PROSE_WORDS]
-        doubted = [column for column in doubted if not self._is_copy(column, inputs)]
-        if (
-            not doubted
-            and answer
-            and 2 * len(set(sent)) <= len(set(self._texts([*inputs, *options, answer])))
-        ):
-            doubted = [column for column in unknown if len(set(self._texts([column]))) > 1]
-        if doubted:
-            together = [column for column in self.paths if column in (*inputs, *doubted)]
-            raise APSError(
-                f"In {self.source}, {self._listed(doubted)} may be part of the question. Give "
-                f"{flags('--input', together)} to send it, or {flags('--input', inputs)} to leave it out."
-            )
-
-    def refuse_json(self, column: str) -> None:
-        """Asks before a column is sent whose every cell spells an object."""
-        cells = [structure_in(value) for value in self._sample(column) if not is_empty(value)]
-        if cells and all(isinstance(cell, dict) and cell for cell in cells):
-            paths = [f"{column}.{key}" for key in cells[0]]
-            raise APSError(
-                f"In {self.source}, {column!r} holds JSON. Give {flags('--input', [column])} to send it as "
-                f"it is, or name its parts with --input and --options: {self._listed(paths)}."
-            )
-
     def is_chat(self, column: str) -> bool:
-        return any(map(is_chat, self._sample(column)))
+        return any(map(is_chat, self.sample(column)))
 
-    def _may_be_input(self, column: str) -> bool:
-        return names.NOT_FOR_THE_MODEL.isdisjoint(role_name(column).split("_"))
+    def mean_words(self, column: str) -> float:
+        return fmean(map(_word_count, [text for text in self.texts([column]) if text] or [""]))
+
+    def texts(self, columns: Sequence[str]) -> list[str]:
+        """All the words that the first rows have in `columns`, as one text for each row."""
+        return [
+            _words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:SAMPLE_ROWS]
+        ]
+
+    def sample(self, column: str) -> list[Any]:
+        return [value_at(row, column) for row in self.table.rows[:SAMPLE_ROWS]]
 
     def _ends_with_reply(self, column: str) -> bool:
-        return any(is_chat(value) and chat_answer(value) for value in self._sample(column))
+        return any(is_chat(value) and chat_answer(value) for value in self.sample(column))
 
     def _usual(self, free: list[str], groups: Sequence[Collection[str]], role: str, flag: str) -> str | None:
         """The column in the best group of names. One at the top of the row beats any that is nested."""
@@ -178,30 +162,12 @@ class ColumnFinder:
                     return found[0]
         return None
 
-    def _is_copy(self, column: str, inputs: list[str]) -> bool:
-        """Whether every value is a piece of the inputs, or holds them all, as a formatted prompt does."""
-        parts = zip(*(self._texts([name]) for name in inputs), strict=True)
-        return all(
-            any(text in part for part in row) or all(part in text for part in row)
-            for text, row in zip(self._texts([column]), parts, strict=True)
-        )
-
-    def _mean_words(self, column: str) -> float:
-        return fmean(map(_word_count, [text for text in self._texts([column]) if text] or [""]))
-
-    def _texts(self, columns: list[str]) -> list[str]:
-        return [
-            _words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:SAMPLE_ROWS]
-        ]
-
-    def _sample(self, column: str) -> list[Any]:
-        return [value_at(row, column) for row in self.table.rows[:SAMPLE_ROWS]]
+    def _is_inner_path(self, name: str) -> bool:
+        """Whether `name` leads into a column that is otherwise read whole, as answers.text does."""
+        return "." in name and name not in self.paths and self._has_values(name)
 
     def _has_values(self, column: str) -> bool:
         return not all(is_empty(value_at(row, column)) for row in self.table.rows)
-
-    def _listed(self, columns: Sequence[str]) -> str:
-        return ", ".join(f"{column!r:.40}" for column in columns[:MOST_LISTED])
 
     def _refusal(self, problem: str, flag: str, choices: Sequence[str], guess: str = "") -> APSError:
         example = f", as in {guess}" if guess else ""
@@ -210,6 +176,6 @@ class ColumnFinder:
                 f"{self.source} seems to have no header. Choose its columns by number, from 1 to "
                 f"{len(self.table.columns)}, with {flag}{example}. If it has one, give --header."
             )
-        choice = f" Choose with {flag} from {self._listed(choices)}{example}." if choices else ""
+        choice = f" Choose with {flag} from {listed(choices)}{example}." if choices else ""
         doubt = " If the first line is no header, give --no-header and choose columns by number."
         return APSError(f"{self.source} has {problem}.{choice}{doubt * (self.table.has_header is None)}")

@@ -19,7 +19,7 @@ BEFORE_QUESTION = {
 AFTER_QUESTION = {"input", "context", "passage"}
 
 SCORED_OPTIONS = {"target_scores", "mc1_targets"}  # BIG-bench's and TruthfulQA's hold the answer too.
-OPTIONS = {"options", "choices", "endings", "answer_choices", "answer_options", *SCORED_OPTIONS}
+OPTIONS = {"options", "choices", "endings", "candidates", "answer_choices", "answer_options", *SCORED_OPTIONS}
 ONE_OPTION = re.compile(r"(|options?|choices?|answers?|ans|ending|opt?|sol)_?([a-z]|\d{1,2})")
 WRONG_OPTION = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)s?_?\d*")
 
@@ -39,8 +39,8 @@ CLASSES = {"label", "category", "class", "sentiment", "intent", "topic", "emotio
 
 # A column with one of these words in its name explains the answer or files the row.
 NOT_FOR_THE_MODEL = {
-    *("answer", "answers", "label", "output", "response", "solution", "rationale", "explanation"),
-    *("reasoning", "cot", "exp", "equation", "formula", "id", "source", "url", "license", "canary", "date"),
+    *("answer", "answers", "label", "solution", "rationale", "explanation"),
+    *("reasoning", "cot", "exp", "equation", "formula", "id", "url", "license", "canary", "date"),
 }
 
 QUESTION_NAMES = set().union(*QUESTIONS)
@@ -62,3 +62,7 @@ def parent_of(column: str) -> str:
     """The object that a column is a part of. The text of an object counts as the object itself."""
     parent, _, last = column.rpartition(".")
     return parent if plain_name(last) == role_name(column) else parent.rpartition(".")[0]
+
+
+def may_be_input(column: str) -> bool:
+    return NOT_FOR_THE_MODEL.isdisjoint(role_name(column).split("_"))
