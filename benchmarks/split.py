@@ -26,7 +26,7 @@ def accuracy(recording: Recording, budget: int, prompts: int, seed: int) -> floa
     policy = Strategy(LinearEvaluator(features="words", loss="regression")).fit(
         recording.table(labelled, columns)
     )
-    return float(replay(policy.cascades(left.inputs), left).scores.mean())
+    return float(replay(policy, left).scores.mean())
 
 
 def main(seeds: int = 40, outcomes: Path = DATA / "outcomes", output: Path = RESULTS) -> None:

@@ -22,7 +22,7 @@ def test_a_selector_with_a_learned_vote(engine):
     program = PromptSelector(student())
     program.load(V1 / "voting.json")
     engine.reply = lambda text: "<answer>7</answer>"
-    assert program(question="Input").aps.votes == ["7", "7"] and program.selection.policy.rule.kind == "trust"
+    assert program(question="Input").aps.votes == ["7", "7"]
 
 
 def test_a_run_folder_resumes_and_refits(engine):

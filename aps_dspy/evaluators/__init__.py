@@ -4,8 +4,9 @@ from aps_dspy.evaluators.base import AnyScorer, Evaluator, Learned, Scorer
 from aps_dspy.evaluators.checking import check_evaluator
 from aps_dspy.evaluators.distinct import Distinct
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, RandomScorer, best_fixed
-from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer, learn_values
+from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
 from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
+from aps_dspy.evaluators.regression import Regression
 from aps_dspy.evaluators.transformer import TransformerEvaluator, TransformerScorer
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "LinearEvaluator",
     "LinearScorer",
     "RandomScorer",
+    "Regression",
     "Scorer",
     "TransformerEvaluator",
     "TransformerScorer",
@@ -25,6 +27,5 @@ __all__ = [
     "check_evaluator",
     "good_and_bad",
     "informative",
-    "learn_values",
     "preference_pairs",
 ]

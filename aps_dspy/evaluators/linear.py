@@ -15,8 +15,8 @@ from aps_dspy.base.values import Floats, Matrix
 from aps_dspy.evaluators import bradley_terry, ridge
 from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
 from aps_dspy.evaluators.distinct import Distinct
-from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
-from aps_dspy.evaluators.gaps import advantages, doubt, fill
+from aps_dspy.evaluators.fixed import FixedEvaluator
+from aps_dspy.evaluators.gaps import advantages, doubt
 from aps_dspy.evaluators.preferences import informative
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER, Fingerprint, check_encoder, fingerprint
 from aps_dspy.inputs.features import Kind, features
@@ -138,25 +138,6 @@ class LinearEvaluator(Evaluator):
         return preference if self.loss == "preference" else _least_error([regression, preference])
 
 
-def learn_values(
-    table: OutcomeTable, grid: Floats, kinds: Sequence[Kind] = ("words",), encoder: str = DEFAULT_ENCODER
-) -> Learned:
-    """Predict any of the table's grids, such as its tokens or dollars, from the input.
-
-    Where the input doesn't help, each variant's prediction is its mean.
-    """
-    distinct = Distinct.of(table)
-    values = distinct.mean(grid)
-    if len(set(distinct.texts)) >= MIN_INPUTS and not np.isnan(values).all():
-        basis = ridge.Basis({kind: features(distinct.texts, kind, encoder) for kind in kinds})
-        # A variant that was never run has nothing to be learned from.
-        targets = np.where(np.isnan(values).all(axis=0), fill(values), values)
-        best = _least_error(ridge.ridge(basis, targets, amount) for amount in ridge.SHRINKAGES)
-        if best.error < ridge.constant_error(targets):
-            return Learned(LinearScorer.of(best, encoder), best.held_out[distinct.row_of])
-    return Learned(FixedScorer(scores=tuple(fill(values).mean(axis=0))), None)
-
-
 def _least_error(fits: Iterable[ridge.Fit]) -> ridge.Fit:
     return min(fits, key=lambda fit: fit.error)
 
@@ -166,16 +147,3 @@ def _with_doubt(fit: ridge.Fit, scores: Floats) -> ridge.Fit:
     never_run = np.isnan(scores).all(axis=0)
     markdown = doubt(scores) + never_run * np.ptp(fit.held_out)
     return fit._replace(bias=fit.bias - markdown, held_out=fit.held_out - markdown)
-
-
-def merge_repeats(texts: Sequence[str], values: Floats) -> tuple[list[str], list[int], Floats]:
-    """The distinct texts, each row's place among them, and their mean values.
-
-    Otherwise a held-out row would be predicted from its own repeat.
-    """
-    places: dict[str, int] = {}
-    row_of = [places.setdefault(text, len(places)) for text in texts]
-    sums, counts = np.zeros((2, len(places), values.shape[1]))
-    np.add.at(sums, row_of, np.nan_to_num(values))
-    np.add.at(counts, row_of, ~np.isnan(values))
-    return list(places), row_of, np.where(counts, sums / counts.clip(1), np.nan)

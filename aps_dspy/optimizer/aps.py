@@ -147,7 +147,14 @@ class APS(Method):
 
     @property
     def strategy(self) -> Strategy:
-        return Strategy(self.evaluator, self.k, self.output_budget, self.voting, self.seed)
+        return Strategy(
+            self.evaluator,
+            self.k,
+            budget=self.budget,
+            output_budget=self.output_budget,
+            voting=self.voting,
+            seed=self.seed,
+        )
 
     def _bind(self, student: dspy.Module) -> Bindings:
         view = InputView(fields=None if self.select_on is None else tuple(self.select_on))

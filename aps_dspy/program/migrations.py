@@ -2,11 +2,34 @@
 
 from typing import Any
 
+# Version 1 kept a learned vote's weights as lists, in these orders.
+ANSWER_TERMS = ("constant", "votes", "log votes", "log asked", "advantage", "form")
+STOPPING_TERMS = ("constant", "first", "first squared", "second", "second squared", "first by second")
+
 
 def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Its candidates were prompts, and selection read an input's fields joined whole."""
-    stored["policy"]["variants"] = _variants_of(stored["policy"])
+    policy = stored["policy"]
+    policy["variants"] = _variants_of(policy)
+    policy["ordering"] = {"overlap": policy.pop("overlap", None)}
+    policy["voting"] = _voting_of(policy.pop("rule", {"kind": "majority"}))
+    policy["price"] = policy.pop("token_price", 0)
+    if lengths := policy.pop("lengths", None):
+        zeros = [0] * len(policy["variants"])
+        policy["costs"] = {"per_character": zeros, "rest": lengths, "least": zeros}
     return stored | {"view": {"characters": None}}
+
+
+def _voting_of(rule: dict[str, Any]) -> dict[str, Any]:
+    """A learned vote had fewer terms, and the price of a call was part of its constant."""
+    if rule.get("kind") != "trust":
+        return {"rule": rule}
+    weighted = {
+        "kind": "weighted",
+        "weights": dict(zip(ANSWER_TERMS, rule["weights"], strict=True)),
+        "stopping": [dict(zip(STOPPING_TERMS, weights, strict=True)) for weights in rule["worth"]],
+    }
+    return {"rule": weighted, "form_odds": rule["forms"]}
 
 
 def _variants_of(policy: dict[str, Any]) -> list[dict[str, Any]]:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import dspy
-from dspy.utils.exceptions import LMError, is_retryable_lm_error
+from dspy.utils.exceptions import AdapterParseError, LMError, is_retryable_lm_error
 
 from aps_dspy.program.attempt import Attempt
 from aps_dspy.program.details import Details, Failure
+from aps_dspy.program.fallback import down_with
 from aps_dspy.program.state import Selection
 from aps_dspy.program.streaming import HeldStream
 from aps_dspy.proposers.per_input import with_written_prompt
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 class SelectorRun:
-    """Drive it with `while attempts := run.next()`, running each inside `asking`. Then take `result`."""
+    """Drive it with `while attempts := run.next()`, running each inside `listening`. Then take `result`."""
 
     def __init__(self, selection: Selection, bindings: Bindings, inputs: dict[str, Any]) -> None:
         self.selection, self.bindings, self.inputs = selection, bindings, inputs
@@ -28,6 +29,7 @@ class SelectorRun:
         self.cascade = self.policy.cascade(bindings.view.text(inputs))
         self.attempts: dict[int, Attempt] = {}  # By the variant's place in the policy.
         self.votes: dict[int, str | None] = {}
+        self.down: set[int] = set()  # The variants that are passed over for this input.
 
     def next(self) -> list[Attempt]:
         """Count the attempts so far, and give those to make now. They may run at the same time."""
@@ -80,12 +82,31 @@ class SelectorRun:
 
     def _count(self, index: int, attempt: Attempt) -> None:
         error = attempt.error
-        if isinstance(error, LMError) and not (is_retryable_lm_error(error) or about_the_request(error)):
+        self.votes[index] = None if error else self.selection.reader.read(attempt.prediction, self.inputs)
+        if error and self._passed_over(index, attempt, error):
+            logger.warning("The variant %s failed, and is passed over: %s", *self._failure(attempt))
+            return
+        if error and _is_fatal(error) and not (self.down and self._has_prediction):
             raise error
         if error and len(self.policy.variants) > 1:
             logger.warning("The variant %s failed: %s", *self._failure(attempt))
-        self.votes[index] = None if error else self.selection.reader.read(attempt.prediction, self.inputs)
         self.cascade.record(index, self.votes[index])
+
+    def _passed_over(self, index: int, attempt: Attempt, error: Exception) -> bool:
+        """Give a failed variant's place to the next best on another model or program, if there is one."""
+        # An unreadable reply is a wrong answer, as in training. And streamed text can't be taken back.
+        if isinstance(error, AdapterParseError) or (attempt.stream and attempt.stream.has_sent_text):
+            return False
+        down = self.down | down_with(attempt.variant, error, self.policy.variants, self.bindings)
+        if len(down) == len(self.policy.variants):
+            return False
+        self.down = down
+        self.cascade.fail(index, down)
+        return True
+
+    @property
+    def _has_prediction(self) -> bool:
+        return any(not attempt.error for attempt in self.attempts.values())
 
     def _failure(self, attempt: Attempt) -> Failure:
         lms = filter(None, self.bindings.lms_of(attempt.variant))
@@ -102,6 +123,11 @@ class SelectorRun:
             votes=[self.votes[index] for index in self.attempts],
             calls=sum(attempt.calls for attempt in attempts),
             dollars=None if None in costs else sum(filter(None, costs), 0.0),
-            confidence=None,
+            confidence=self.cascade.confidence,
             failures=[self._failure(attempt) for attempt in attempts if attempt.error],
         )
+
+
+def _is_fatal(error: Exception) -> bool:
+    """A fault that no other prompt on the same model can escape, such as a wrong key."""
+    return isinstance(error, LMError) and not (is_retryable_lm_error(error) or about_the_request(error))

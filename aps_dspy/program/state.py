@@ -84,7 +84,7 @@ class Selection(Parameter):
             )
         if {v.demos.source for v in saved.policy.variants if v.demos} - saved.demos.keys():
             raise APSError("The selector is damaged: it lacks the examples that its variants show.")
-        saved.policy.scorer.check()
+        saved.policy.check()
         for pool in saved.demos.values():
             pool.check()
         for difference in saved.origin.other_programs(self.bindings):

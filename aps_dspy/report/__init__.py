@@ -1,8 +1,9 @@
 """What a compile spent, and whether it helped on inputs that it did not learn from."""
 
 from aps_dspy.report.assess import assess
-from aps_dspy.report.assessment import Assessment, Result
+from aps_dspy.report.assessment import Assessment
 from aps_dspy.report.intervals import Interval, mean_interval, paired_gain
 from aps_dspy.report.report import Report
+from aps_dspy.report.results import Result
 
 __all__ = ["Assessment", "Interval", "Report", "Result", "assess", "mean_interval", "paired_gain"]

@@ -1,6 +1,6 @@
 """Score a strategy on inputs that it did not learn from. All tuning is done inside each fold."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -8,45 +8,20 @@ import numpy as np
 
 from aps_dspy.evaluators import Distinct, best_fixed, informative
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.report.assessment import VALIDATION, Alternative, Assessment, Result
+from aps_dspy.report.assessment import VALIDATION, Assessment
 from aps_dspy.report.folds import MIN_SCORED, Split, splits
-from aps_dspy.report.intervals import Interval, mean_interval, paired_gain
+from aps_dspy.report.results import Alternative, Result, Single, Trade
 from aps_dspy.report.runs import Runs
+from aps_dspy.report.scale import Scale, saving
 from aps_dspy.selection import Policy, Strategy
-from aps_dspy.variants.variant import Variant
+from aps_dspy.selection.budget import TOLERANCE
+from aps_dspy.selection.costs import Unit, costs_in, unit_of
+from aps_dspy.variants.variant import ORIGINAL, Variant
 
 # Each fold trains the others, so one variant's luck is counted twice. That can up to double the variance.
 FOLD_INFLATION = 1.5
-OTHER_SETTINGS = ((1, None), (3, None), (5, None), (1, 0.75), (1, 0.5))  # Of k and output_budget.
-
-
-class Scale(NamedTuple):
-    """The lowest and the highest score that there can be, as far as the outcomes show."""
-
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, tables: Sequence[OutcomeTable]) -> Self:
-        seen = np.concatenate([[0, 1], *(table.scores.ravel() for table in tables)])
-        return cls(np.nanmin(seen), np.nanmax(seen))
-
-    def result(self, runs: Runs | None) -> Result | None:
-        """The means over the inputs that have a score, or None if they are too few."""
-        if runs is None or runs.known.sum() < MIN_SCORED:
-            return None
-        return Result(
-            score=mean_interval(runs.scores[runs.known], self.low, self.high),
-            calls=runs.calls[runs.known].mean(),
-            output_tokens=runs.output_tokens[runs.known].mean(),
-            inputs=runs.known.sum(),
-        )
-
-    def gain(self, runs: Runs, rival: Runs | None, inflation: float) -> Interval | None:
-        """The mean difference over the inputs where both have a score, or None if they are too few."""
-        if rival is None or (both := runs.known & rival.known).sum() < MIN_SCORED:
-            return None
-        return paired_gain((runs.scores - rival.scores)[both], self.high - self.low, inflation)
+OTHER_VOTERS = (1, 3, 5)
+OTHER_BUDGETS = (0.25, 0.5, 0.75, 1.0)
 
 
 class Contest(NamedTuple):
@@ -54,7 +29,7 @@ class Contest(NamedTuple):
 
     selector: Runs
     best_fixed: Runs
-    original: Runs | None  # None if it was not a candidate.
+    singles: list[Runs]  # For each variant.
     held_out: str  # How the inputs were kept from training.
     inflation: float  # Of the variance of a gain.
 
@@ -63,15 +38,42 @@ class Contest(NamedTuple):
         """Each policy was fitted to the training rows of its part."""
         selector = _replayed(policies, parts)
         fixed = Runs.joined([Runs.of_variant(best_fixed(train), test) for train, test in parts])
-        original = None
-        if (column := parts[0].train.original) is not None:
-            original = Runs.joined([Runs.of_variant(column, test) for _, test in parts]).on(selector.known)
+        singles = [
+            Runs.joined([Runs.of_variant(column, test) for _, test in parts]).on(selector.known)
+            for column in range(len(parts[0].train.variants))
+        ]
         inflation = FOLD_INFLATION if len(parts) > 1 else 1
-        return cls(selector, fixed.on(selector.known), original, held_out, inflation)
+        return cls(selector, fixed.on(selector.known), singles, held_out, inflation)
 
     @property
     def scored(self) -> int:
         return int(self.selector.known.sum())
+
+
+class CrossValidation:
+    """The folds of a table, each trained once for all the settings that are tried on it."""
+
+    def __init__(self, strategy: Strategy, table: OutcomeTable, unscored: Collection[int]) -> None:
+        self.parts = splits(table, strategy.evaluator.folds, unscored, strategy.seed)
+        self.trainings = [strategy.train(train) for train, _ in self.parts]
+        self.reference = best_fixed(table)  # A budget is the same amount in every fold.
+
+    def contest(self, strategy: Strategy) -> Contest | None:
+        """None if too few inputs can be scored."""
+        if not self.parts:
+            return None
+        count = len(self.parts)
+        held_out = f"by {count}-fold cross-validation" if count > 1 else "held out from a second fit"
+        policies = [strategy.policy(training, reference=self.reference) for training in self.trainings]
+        contest = Contest.of(self.parts, policies, held_out)
+        return contest if contest.scored >= MIN_SCORED else None
+
+    def runs(self, strategy: Strategy) -> Runs:
+        """Without a confidence, which takes time."""
+        policies = [
+            strategy.policy(one, reference=self.reference, confidence=False) for one in self.trainings
+        ]
+        return _replayed(policies, self.parts)
 
 
 def assess(
@@ -88,8 +90,41 @@ def assess(
     `table`. The rows `unscored` helped to write the candidates, so they are never scored.
     """
     scale = Scale.of([table, validation] if validation else [table])
+    found = _described(table, policy, scale)
+    unit = "output tokens" if strategy.output_budget else unit_of(table)
+    folds = CrossValidation(strategy, table, unscored)
+    contest = trained = folds.contest(strategy)
+    if trained:
+        alternatives = tuple(_alternatives(strategy, folds, trained, table, scale, unit))
+        found = found.model_copy(
+            update={"alternatives": alternatives, "alternatives_held_out": trained.held_out}
+        )
+    if validation:
+        validated = Contest.of([Split(table, validation)], [policy], VALIDATION)
+        contest = validated if validated.scored >= MIN_SCORED else contest
+    if contest is None:
+        return found
+    original = None if table.original is None else contest.singles[table.original]
+    return found.model_copy(
+        update={
+            "selector": scale.result(contest.selector),
+            "original": scale.result(original),
+            "best_fixed": scale.result(contest.best_fixed),
+            "gain_over_original": scale.gain(contest.selector, original, contest.inflation),
+            "gain_over_best_fixed": scale.gain(contest.selector, contest.best_fixed, contest.inflation),
+            "scored_inputs": contest.scored,
+            "left_out_inputs": len(contest.selector.scores) - contest.scored,
+            "held_out": contest.held_out,
+            "trade": _trade(strategy, contest, trained or contest, table, scale, unit),
+        }
+    )
+
+
+def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
+    """What can be said without scoring anything."""
     distinct = Distinct.of(table)
-    found = Assessment(
+    firsts = {cascade.order[0] for cascade in policy.cascades(distinct.texts)}
+    return Assessment(
         inputs=len(distinct.texts),
         repeats=len(table.inputs) - len(distinct.texts),
         prompts=len(table.variants),
@@ -97,69 +132,77 @@ def assess(
         best_fixed_name=table.variants[best_fixed(table)].name,
         informative_inputs=len(set(distinct.row_of[informative(table.scores)])),
         percent=scale == (0, 1),
-    )
-    contest, alternatives = _cross_validate(strategy, table, unscored, scale)
-    if contest:
-        found = found.model_copy(
-            update={"alternatives": alternatives, "alternatives_held_out": contest.held_out}
-        )
-    if validation:
-        validated = Contest.of([Split(table, validation)], [policy], VALIDATION)
-        contest = validated if validated.scored >= MIN_SCORED else contest
-    if contest is None:
-        return found
-    return found.model_copy(
-        update={
-            "selector": scale.result(contest.selector),
-            "original": scale.result(contest.original),
-            "best_fixed": scale.result(contest.best_fixed),
-            "gain_over_original": scale.gain(contest.selector, contest.original, contest.inflation),
-            "gain_over_best_fixed": scale.gain(contest.selector, contest.best_fixed, contest.inflation),
-            "scored_inputs": contest.scored,
-            "left_out_inputs": len(contest.selector.scores) - contest.scored,
-            "held_out": contest.held_out,
-        }
+        span=scale.high - scale.low,
+        replaces_original=ORIGINAL in table.variants and firsts != {table.original},
     )
 
 
-def _cross_validate(
-    strategy: Strategy, table: OutcomeTable, unscored: Collection[int], scale: Scale
-) -> tuple[Contest | None, tuple[Alternative, ...]]:
-    """The strategy's contest, unless too few inputs can be scored, and what other settings would score."""
-    parts = splits(table, strategy.evaluator.folds, unscored, strategy.seed)
-    if not parts:
-        return None, ()
-    studies = [strategy.study(train) for train, _ in parts]
-    held_out = f"by {len(parts)}-fold cross-validation" if len(parts) > 1 else "held out from a second fit"
-    contest = Contest.of(parts, list(map(strategy.policy, studies)), held_out)
-    if contest.scored < MIN_SCORED:
-        return None, ()
-    alternatives = []
-    for other in _other_settings(strategy, table):
-        runs = _replayed(list(map(other.policy, studies)), parts)
-        if result := scale.result(runs.on(contest.selector.known)):
-            alternatives.append(Alternative(k=other.k, output_budget=other.output_budget, **dict(result)))
-    return contest, tuple(alternatives)
+def _trade(
+    strategy: Strategy,
+    contest: Contest,
+    trained: Contest,
+    table: OutcomeTable,
+    scale: Scale,
+    unit: Unit | None,
+) -> Trade | None:
+    """A validation set lacks most variants, so each one's score alone is taken from `trained`."""
+    if (own := scale.result(trained.selector)) is None:
+        return None
+    asked = trained.selector.asked[trained.selector.known].mean(axis=0)
+    original = None if table.original is None else contest.singles[table.original]
+    return Trade(
+        unit=unit,
+        own=_at(strategy, own),
+        singles=tuple(
+            Single(name=variant.name, alone=scale.result(runs), asked=share)
+            for variant, runs, share in zip(table.variants, trained.singles, asked, strict=True)
+        ),
+        surest=scale.surest(contest.selector),
+        over_original=saving(contest.selector, original, unit),
+        over_best=saving(contest.selector, contest.singles[best_fixed(table)], unit),
+        labelling_cost=np.nansum(costs_in(table, unit)) if unit else 0,
+    )
+
+
+def _alternatives(
+    strategy: Strategy,
+    folds: CrossValidation,
+    contest: Contest,
+    table: OutcomeTable,
+    scale: Scale,
+    unit: Unit | None,
+) -> Iterator[Alternative]:
+    """Other numbers of voters, and the other budgets that can be met."""
+    if not informative(table.scores).any():
+        return
+    unbudgeted = replace(strategy, budget=None, output_budget=None)
+    most_voters = len(table.variants) if any(any(row) for row in table.answers) else 1
+    others = [replace(unbudgeted, k=k) for k in sorted({*OTHER_VOTERS, strategy.k}) if k <= most_voters]
+    if unit and np.nansum(costs := costs_in(table, unit)) > 0:
+        means = np.ma.masked_invalid(costs).mean(axis=0)
+        for share in OTHER_BUDGETS:
+            if 0 < share * means[folds.reference] * TOLERANCE >= means.min():
+                by_output = unit == "output tokens"
+                others.append(
+                    replace(unbudgeted, output_budget=share)
+                    if by_output
+                    else replace(unbudgeted, budget=share)
+                )
+    for other in others:
+        if other != strategy and (result := scale.result(folds.runs(other).on(contest.selector.known))):
+            yield _at(other, result)
+
+
+def _at(strategy: Strategy, result: Result) -> Alternative:
+    return Alternative(
+        k=strategy.k, budget=strategy.budget, output_budget=strategy.output_budget, **dict(result)
+    )
 
 
 def _replayed(policies: Sequence[Policy], parts: Sequence[Split]) -> Runs:
     return Runs.joined(
         [Runs.of_policy(policy, part.test) for policy, part in zip(policies, parts, strict=True)]
     )
-
-
-def _other_settings(strategy: Strategy, table: OutcomeTable) -> list[Strategy]:
-    if not informative(table.scores).any():
-        return []
-    has_answers = any(any(row) for row in table.answers)
-    has_tokens = np.nansum(table.output_tokens) > 0
-    return [
-        replace(strategy, k=k, output_budget=budget)
-        for k, budget in OTHER_SETTINGS
-        if (k, budget) != (strategy.k, strategy.output_budget)
-        and (k == 1 or (has_answers and k <= len(table.variants)))
-        and (has_tokens or not budget)
-    ]
 
 
 def _is_prompt(variant: Variant) -> bool:

@@ -2,25 +2,11 @@
 
 from aps_dspy.base.values import Frozen
 from aps_dspy.report.intervals import Interval, score_text
+from aps_dspy.report.results import Alternative, Result, Trade
 
 UNCLEAR = "shows no significant difference from"
 VALIDATION = "from the validation set"
-
-
-class Result(Frozen):
-    """A score with the LM calls and output tokens that it took for each input."""
-
-    score: Interval
-    calls: float
-    output_tokens: float
-    inputs: int | None = None  # How many it rests on. In files of version 1, all that were scored.
-
-
-class Alternative(Result):
-    """What to expect from the same outcomes under other settings."""
-
-    k: int
-    output_budget: float | None
+EQUAL_WITHIN = 0.01  # Of the range of scores: a smaller loss still counts as "as good".
 
 
 class Assessment(Frozen):
@@ -39,6 +25,8 @@ class Assessment(Frozen):
     left_out_inputs: int = 0  # Held out, but the selector might ask a variant that has no score on them.
     held_out: str = ""  # How the scored inputs were kept from training.
     percent: bool = True  # Scores lie between 0 and 1, and print as percentages.
+    span: float = 1  # From the lowest score to the highest.
+    replaces_original: bool = False  # Another variant is asked first, on some training input.
     original: Result | None = None
     best_fixed: Result | None = None  # Chosen afresh in each fold, as the selector is.
     best_fixed_name: str | None = None  # The best on all the training inputs.
@@ -47,6 +35,7 @@ class Assessment(Frozen):
     gain_over_best_fixed: Interval | None = None
     alternatives: tuple[Alternative, ...] = ()  # Always from the training inputs.
     alternatives_held_out: str = "held out in turn"
+    trade: Trade | None = None  # None in files of version 1.
 
     @property
     def candidates(self) -> str:
@@ -74,10 +63,20 @@ class Assessment(Frozen):
         return self.beats_original or self.beats_best_fixed
 
     @property
+    def as_good_for_less(self) -> bool:
+        """Whether the intervals rule out a loss of a point to the best variant, and show a lower cost."""
+        trade, gain = self.trade, self.gain_over_best_fixed
+        if not (trade and trade.unit and trade.over_best and gain and self.selector and self.best_fixed):
+            return False
+        cheaper = self.selector.cost(trade.unit) < self.best_fixed.cost(trade.unit)
+        return cheaper and trade.over_best.amount.low > 0 and gain.low > -EQUAL_WITHIN * self.span
+
+    @property
     def verdict(self) -> str:
         """One sentence on whether selection helped."""
         if not self.informative_inputs:
             kept = "the original program is kept" if self.original else "there is nothing to select"
+            kept = "the cheapest is used" if self.replaces_original else kept
             return f"No input separates the {self.candidates}, so {kept}."
         gains = {
             "the original": self.gain_over_original,

@@ -10,42 +10,41 @@ from aps_dspy.base.values import Floats
 from aps_dspy.inputs.near_duplicates import group_means
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection import Policy, replay
+from aps_dspy.selection.costs import Unit
 
 
 class Runs(NamedTuple):
-    """One value for each distinct input: the mean over its repeats and near duplicates.
+    """A `Replay` with one value for each distinct input: the mean over its repeats and near duplicates.
 
     It is NaN where the table can't say what would have happened.
     """
 
     scores: Floats
     calls: Floats
+    input_tokens: Floats
     output_tokens: Floats
+    dollars: Floats
+    confidence: Floats
+    asked: Floats  # Inputs by variants.
 
     @classmethod
     def of_variant(cls, column: int, table: OutcomeTable) -> Self:
         """One variant answers every input."""
-        grids = table.scores, table.calls, table.output_tokens
-        return cls(*(group_means(grid[:, column], table.groups) for grid in grids))
+        grids = table.scores, table.calls, table.input_tokens, table.output_tokens, table.dollars
+        scores, *costs = (group_means(grid[:, column], table.groups) for grid in grids)
+        asked = np.zeros((len(scores), len(table.variants)))
+        asked[:, column] = 1
+        return cls._make([scores, *costs, np.full(len(scores), np.nan), asked])
 
     @classmethod
     def of_policy(cls, policy: Policy, table: OutcomeTable) -> Self:
-        """The policy answers, from the recorded outcomes.
-
-        A row counts only if every variant that might be asked has a score in it. Keeping the rows where the
-        vote happened to stop before a gap would keep the easy ones.
-        """
-        cascades = policy.cascades(table.inputs)
-        needed = [scores[list(cascade.order)] for scores, cascade in zip(table.scores, cascades, strict=True)]
-        known = np.array([not np.isnan(scores).any() for scores in needed])
-        replayed = replay(cascades, table)
-        by_row = replayed.scores, replayed.calls, replayed.output_tokens
-        return cls(*(group_means(np.where(known, values, np.nan), table.groups) for values in by_row))
+        """The policy answers, from the recorded outcomes."""
+        return cls(*(group_means(values, table.groups) for values in replay(policy, table)))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """The inputs of several folds, one fold after another."""
-        return cls(*np.hstack(parts))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
     def known(self) -> NDArray[np.bool_]:
@@ -54,4 +53,10 @@ class Runs(NamedTuple):
 
     def on(self, inputs: NDArray[np.bool_]) -> Self:
         """The same, with the scores of all other inputs unknown."""
-        return type(self)(*(np.where(inputs, values, np.nan) for values in self))
+        return self._replace(scores=np.where(inputs, self.scores, np.nan))
+
+    def costs(self, unit: Unit) -> Floats:
+        """For each input."""
+        if unit == "dollars":
+            return self.dollars
+        return self.input_tokens + self.output_tokens if unit == "tokens" else self.output_tokens

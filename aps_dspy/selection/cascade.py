@@ -1,38 +1,91 @@
-"""One input's vote in progress."""
+"""One live input's way through a policy."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 
-from aps_dspy.selection.majority import Majority
-from aps_dspy.selection.trust import Trust
+import numpy as np
+
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered, odds_by_form
+from aps_dspy.selection.voting import Voting
+
+NEW_ANSWER = "\0"  # Stands for any answer of an unlisted form that has not been given yet.
+MOST_TOGETHER = 2  # A weighted vote is only sure of the next two: a mix of replies might end it after those.
 
 
-@dataclass
 class Cascade:
-    """Drive it with `while batch := cascade.next()`, and `record` every prompt of a batch before the next."""
+    """Says which variants to ask, and which answer to return. Variants are known by their index.
 
-    order: Sequence[int]  # The prompts that may be asked, first to last.
-    scores: Sequence[float]
-    rule: Majority | Trust
-    answers: dict[int, str | None] = field(default_factory=dict)
+    Example:
+        cascade = policy.cascade(text)
+        while batch := cascade.next():
+            for variant in batch:
+                cascade.record(variant, ask(variant))
+        print(cascade.winner, cascade.confidence)
+    """
 
-    def next(self) -> list[int]:
-        """The prompts that are certain to be needed now."""
-        asked = len(self.answers)
-        return list(self.order[asked : asked + self.rule.needed(self._votes, self.scores)])
-
-    def record(self, prompt: int, answer: str | None) -> None:
-        self.answers[prompt] = answer
+    def __init__(self, ranking: Sequence[int], k: int, voting: Voting, blank: Votes) -> None:
+        self.ranking = ranking  # Every variant, best first.
+        self.k = k
+        self.voting = voting
+        self.answers: dict[int, str | None] = {}
+        self._blank = blank  # One input by variants, before any answer.
+        self._down: set[int] = set()
 
     @property
-    def done(self) -> bool:
-        return self.rule.done(self._votes, self.scores)
+    def order(self) -> list[int]:
+        """The variants that may be asked, first to last."""
+        return [j for j in self.ranking if j in self.answers or j not in self._down][: self.k]
+
+    def next(self) -> list[int]:
+        """The variants that are certain to be needed now. Report on each before calling this again."""
+        order, given = self.order, self._given
+        asked, left = len(given), len(order) - len(given)
+        if not left or (asked and self._decide([given])[1].stops[0, asked - 1]):
+            return []
+        if left == 1:
+            return order[asked:]
+        # The vote ends soonest if all the rest give one reply. A form is an answer of its own form.
+        replies = {None, NEW_ANSWER, *given, *self.voting.form_odds}
+        _, decisions = self._decide([given + [reply] * left for reply in replies])
+        needed = 1 + int(decisions.stops[:, asked:].argmax(axis=1).min())
+        if self.voting.rule.kind == "weighted":
+            needed = min(needed, MOST_TOGETHER)
+        return order[asked : asked + needed]
+
+    def record(self, variant: int, answer: str | None) -> None:
+        """Count a variant's answer. None abstains."""
+        self.answers[variant] = answer
+
+    def fail(self, variant: int, down: Collection[int] = ()) -> None:
+        """Pass over a variant that could not answer, and the variants `down` that would fail with it.
+
+        The next best take their places, so a failure uses up none of the `k` votes.
+        """
+        self._down |= {variant, *down}
 
     @property
     def winner(self) -> int:
-        """The best-ranked voter for the winning answer, or the best-ranked prompt if all abstained."""
-        return self.order[self.rule.winner(self._votes, self.scores)]
+        """The first variant to give the winning answer, or the first asked if all abstained."""
+        if len(given := self._given) < 2:
+            return self.order[0] if given else self.ranking[0]
+        return self.order[self._decide([given])[1].leaders[0, len(given) - 1]]
 
     @property
-    def _votes(self) -> list[str | None]:
-        return [self.answers[prompt] for prompt in self.order[: len(self.answers)]]
+    def confidence(self) -> float | None:
+        """The score to expect of the winning answer."""
+        if self.voting.calibration is None or not (given := self._given):
+            return None
+        found = self.voting.confidence(*self._decide([given]), np.array([len(given) - 1]))
+        return None if found is None else float(found[0])
+
+    @property
+    def _given(self) -> list[str | None]:
+        return [self.answers[j] for j in self.order if j in self.answers]
+
+    def _decide(self, cases: list[list[str | None]]) -> tuple[Votes, Decisions]:
+        """Judge each list of answers as if the first variants had given it."""
+        ordered = self._blank.in_order(np.array([self.order]))
+        votes = Votes(*(field.repeat(len(cases), axis=0) for field in ordered))
+        given = len(cases[0])
+        votes.answers[:, :given], votes.answers[:, given:] = numbered(cases), ABSTAINED
+        votes.form_odds[:, :given] = odds_by_form(cases, self.voting.form_odds)
+        return votes, self.voting.rule.decide(votes)

@@ -1,42 +1,31 @@
-"""The paper's vote: the most common answer, with ties to the better-ranked prompt."""
+"""The paper's vote: the most common answer wins, and a tie goes to the variant that was asked first."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Literal
 
-from aps_dspy.base.values import Frozen
+import numpy as np
+from pydantic import PositiveInt
 
-Answers = Sequence[str | None]  # In the order asked. None abstains.
+from aps_dspy.base.values import Frozen
+from aps_dspy.selection.votes import Decisions, Votes
 
 
 class Majority(Frozen):
-    """It stops once the result can't change, or sooner at a lead of `lead`.
-
-    `scores` has one entry for each prompt that may vote, so it tells how many are left.
-    """
+    """Counts the votes. It stops once the result can't change, or sooner when an answer leads by `lead`."""
 
     kind: Literal["majority"] = "majority"
-    lead: int | None = None
+    lead: PositiveInt | None = None
 
-    def winner(self, answers: Answers, scores: Sequence[float]) -> int:
-        """The place of the first vote for the winning answer."""
-        tally = _tally(answers)
-        return answers.index(max(tally, key=tally.__getitem__, default=None))
+    def decide(self, votes: Votes) -> Decisions:
+        """The leader after each step, and whether to stop there."""
+        places = np.arange(votes.answers.shape[1])
+        counts = votes.agreement().cumsum(axis=2) * votes.standing()  # Inputs by places by steps.
+        leaders = counts.argmax(axis=1)
+        ahead = counts.max(axis=1)
 
-    def done(self, answers: Answers, scores: Sequence[float]) -> bool:
-        return not self.needed(answers, scores)
-
-    def needed(self, answers: Answers, scores: Sequence[float]) -> int:
-        """The fewest further votes that could settle it."""
-        left, votes = len(scores) - len(answers), list(_tally(answers).values()) or [0]
-        leader = votes.index(max(votes))
-        others = [(count, place < leader) for place, count in enumerate(votes) if place != leader]
-        rival = max([0, *map(sum, others)])  # An earlier answer wins a tie.
-        needed = (rival + left - votes[leader] + 1) // 2
+        others = np.where(places[:, None] == leaders[:, None, :], 0, counts)
+        wins_ties = (others > 0) & (places[:, None] < leaders[:, None, :])
+        votes_left = places[::-1]
+        stops = (others + wins_ties).max(axis=1) + votes_left <= ahead
         if self.lead:
-            needed = min(needed, self.lead - votes[leader] + max([0, *(count for count, _ in others)]))
-        return min(max(needed, 0), left)
-
-
-def _tally(answers: Answers) -> Counter[str]:
-    return Counter(answer for answer in answers if answer is not None)
+            stops |= ahead - others.max(axis=1) >= self.lead
+        return Decisions(leaders, np.full(leaders.shape, np.nan), stops)

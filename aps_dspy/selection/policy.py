@@ -1,37 +1,63 @@
-"""A fitted rule for choosing prompts: how they rank on an input, and how the first few vote."""
+"""A fitted rule for answering an input: which variants to ask, in what order, and when to stop."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from aps_dspy.base.values import Floats, Frozen, Matrix
-from aps_dspy.evaluators import AnyScorer, FixedScorer
+from aps_dspy.base.values import Floats, Frozen
+from aps_dspy.evaluators import AnyScorer, FixedScorer, Scorer
 from aps_dspy.selection.cascade import Cascade
-from aps_dspy.selection.majority import Majority
-from aps_dspy.selection.trust import Trust
+from aps_dspy.selection.costs import CostModel
+from aps_dspy.selection.forecast import ExpectedScore, Forecast
+from aps_dspy.selection.ordering import Ordering, Ranking
+from aps_dspy.selection.votes import ABSTAINED, Votes
+from aps_dspy.selection.voting import Voting
+from aps_dspy.selection.weighted_vote import WeightedVote
 from aps_dspy.variants.variant import Variant, as_variant
+
+EVEN_CHANCE = 0.5
 
 
 class Ranked(NamedTuple):
+    """A variant and its worth on one input: the evaluator's score, less the charge for its cost."""
+
     variant: Variant
     score: float
 
     @property
     def prompt(self) -> str:
+        """The variant's prompt. "" is the program's own instructions."""
         return self.variant.prompt
 
 
 class Policy(Frozen):
+    """Routes, votes and stops with one price.
+
+    A variant's charge on an input is its predicted cost times `price`. Variants are asked in order of score
+    less charge, and asking stops when the next is not expected to gain more than its charge.
+
+    Attributes:
+        variants: The candidates. Everything else knows them by their index here.
+        scorer: The fitted evaluator.
+        k: The most variants that answer one input.
+        costs: Predicts what each variant costs. With None, all are free.
+        price: What one unit of cost is worth, as a share of the range of scores.
+        expected: Predicts the score itself. With None, every variant has an even chance.
+        ordering: Puts the variants in order, given their scores and charges.
+        voting: Judges their answers.
+        notes: What the report should say about how the policy was chosen.
+    """
+
     variants: tuple[Variant, ...] = Field(min_length=1)
     scorer: AnyScorer
     k: PositiveInt = 1
-    rule: Majority | Trust = Field(default=Majority(), discriminator="kind")
-    overlap: Matrix | None = None  # What two prompts lose by giving the same wrong answer.
-    lengths: AnyScorer | None = None  # Predicts output tokens, each of which costs `token_price` of score.
-    token_price: float = 0
+    costs: CostModel | None = None
+    price: NonNegativeFloat = 0
+    expected: ExpectedScore | None = None
+    ordering: Ordering = Ordering()
+    voting: Voting = Voting()
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -41,49 +67,90 @@ class Policy(Frozen):
         return cls(variants=tuple(map(as_variant, variants)), scorer=scorer, k=min(k, len(variants)))
 
     def rank(self, text: str) -> list[Ranked]:
-        """Every prompt, in the order in which they would be asked."""
-        order, values = self.order(self.values([text]), len(self.variants))
+        """Every variant, in the order in which they would be asked."""
+        order, values = self.ranking(self.forecast([text]), len(self.variants))
         return [
             Ranked(self.variants[j], value) for j, value in zip(order[0], values[0].tolist(), strict=True)
         ]
 
     def cascade(self, text: str) -> Cascade:
+        """Start on one input."""
         return self.cascades([text])[0]
 
     def cascades(self, texts: Sequence[str]) -> list[Cascade]:
-        return self.cascades_on(self.values(texts))
+        """Start on each of several inputs."""
+        forecast = self.forecast(texts)
+        rankings = self.ranking(forecast, len(self.variants)).order.tolist()
+        blank = self.blank_votes(forecast)
+        return [
+            Cascade(ranking, self.k, self.voting, Votes(*(field[i : i + 1] for field in blank)))
+            for i, ranking in enumerate(rankings)
+        ]
 
-    def values(self, texts: Sequence[str]) -> Floats:
-        scores = self.scorer.score(texts)
-        return scores - self.token_price * self.lengths.score(texts).clip(0) if self.lengths else scores
+    def forecast(self, texts: Sequence[str]) -> Forecast:
+        """Each variant's predicted score and cost on each input."""
+        scores = np.asarray(self.scorer.score(texts), dtype=float)
+        return Forecast(
+            scores=scores,
+            expected=self.expected.predict(texts) if self.expected else np.full_like(scores, EVEN_CHANCE),
+            costs=self.costs.predict(texts) if self.costs else np.zeros_like(scores),
+        )
 
-    def cascades_on(self, values: Floats) -> list[Cascade]:
-        order = self.order(values, self.k)[0]
-        centred = np.take_along_axis(values - values.mean(axis=1, keepdims=True), order, axis=1)
-        return [Cascade(*pair, self.rule) for pair in zip(order.tolist(), centred.tolist(), strict=True)]
+    def ranking(self, forecast: Forecast, places: int) -> Ranking:
+        """The first `places` variants for each input."""
+        charges = self.price * self.voting.score_range.span * forecast.costs
+        return self.ordering.rank(forecast.scores, charges, places)
 
-    def order(self, values: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
-        """Best first. With `overlap`, a prompt is marked down for erring as those before it do."""
-        if self.overlap is None:
-            order = np.argsort(-values, axis=1, kind="stable")[:, :count]
-            return order, np.take_along_axis(values, order, axis=1)
-        rows, left, shared = np.arange(len(values)), values.copy(), np.zeros_like(values)
-        picks, worth = [], []
-        for place in range(count):
-            marked = left - shared / max(place, 1)
-            picks.append(pick := marked.argmax(axis=1))
-            worth.append(marked[rows, pick])
-            left[rows, pick] = -np.inf
-            shared += self.overlap.array[pick]
-        return np.column_stack(picks), np.minimum.accumulate(np.column_stack(worth), axis=1)
+    def blank_votes(self, forecast: Forecast) -> Votes:
+        """What is known of each variant's vote before it answers."""
+        scores, shape = forecast.scores, forecast.scores.shape
+        return Votes(
+            answers=np.full(shape, ABSTAINED),
+            form_odds=np.zeros(shape),
+            advantages=(scores - _row_means(scores)) / self.voting.score_range.span,
+            expected=forecast.expected,
+            ease=np.broadcast_to(_row_means(forecast.expected), shape),
+            charges=self.price * forecast.costs,
+        )
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with some fields replaced."""
+        return self.model_copy(update=changes)
+
+    def noted(self, note: str) -> Self:
+        """A copy with one more note for the report."""
+        return self.changed(notes=(*self.notes, note))
+
+    def check(self) -> None:
+        """Load the encoder and weights that it needs. Raise `APSError` if one is missing or has changed."""
+        for scorer in self._scorers:
+            scorer.check()
+        if self.expected:
+            self.expected.ease.check()
+
+    @property
+    def _scorers(self) -> list[Scorer]:
+        """Those with a column for each variant."""
+        others = [self.costs and self.costs.rest, self.expected and self.expected.advantages]
+        return [self.scorer, *(scorer for scorer in others if isinstance(scorer, Scorer))]
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        widths = {self.scorer.width, *(self.overlap.shape if self.overlap else ())}
-        if widths | {(self.lengths or self.scorer).width} != {len(self.variants)} or self.k > len(
-            self.variants
-        ):
-            raise ValueError("its parts disagree on the number of prompts")
-        if isinstance(self.rule, Trust) and len(self.rule.worth) != self.k - 1:
+    def _check_shapes(self) -> Self:
+        count, overlap, left_out = len(self.variants), self.ordering.overlap, self.ordering.left_out
+        widths = {scorer.width for scorer in self._scorers} | set(overlap.shape if overlap else ())
+        if self.costs:
+            widths |= {len(self.costs.per_character), len(self.costs.least)}
+        left_out_fits = len(set(left_out)) == len(left_out) and all(j < count for j in left_out)
+        if widths != {count} or self.k > count or not left_out_fits:
+            raise ValueError("its parts disagree on the number of variants")
+        if self.expected and self.expected.ease.width != 1:
+            raise ValueError("its model of how easy an input is must have one column")
+        if isinstance(self.voting.rule, WeightedVote) and len(self.voting.rule.stopping) != self.k - 1:
             raise ValueError("its voting rule is for another k")
+        if not self.voting.score_range.span > 0:
+            raise ValueError("its range of scores is empty")
         return self
+
+
+def _row_means(values: Floats) -> Floats:
+    return values.mean(axis=1, keepdims=True)

@@ -1,92 +1,120 @@
 """Settings that turn an outcome table into a policy."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Literal
 
 import numpy as np
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.evaluators import Evaluator, FixedEvaluator, Learned, informative
-from aps_dspy.evaluators.fixed import best_fixed
+from aps_dspy.evaluators import Evaluator, FixedEvaluator, best_fixed, informative
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.learn_votes import can_vote, votes_hurt, with_order, with_trust
-from aps_dspy.selection.output_budget import learn_lengths, within_budget
+from aps_dspy.selection.best_score import ONE_RANKING, as_in_the_paper, one_call, with_learned_vote
+from aps_dspy.selection.budget import Budget, within_budget
+from aps_dspy.selection.costs import Unit
 from aps_dspy.selection.policy import Policy
+from aps_dspy.selection.training import Training
+from aps_dspy.selection.tuning import Tuned, calibrated
 
-
-class Study:
-    """The slow parts of learning from one table, which strategies that differ in k or budget can share."""
-
-    def __init__(self, table: OutcomeTable, evaluator: Evaluator, seed: int) -> None:
-        self.table = table.take(np.flatnonzero(~np.isnan(table.scores).all(axis=1)))
-        if not self.table.inputs:
-            raise APSError("The outcome table has no scores to learn from.")
-        self.learned = evaluator.learn(self.table, seed)
-
-    @cached_property
-    def lengths(self) -> Learned:
-        return learn_lengths(self.table)
-
-    @cached_property
-    def selection_pays(self) -> bool:
-        """Whether choosing for each input beats the best fixed prompt on held-out inputs."""
-        if (held_out := self.learned.held_out) is None:
-            return True
-        scores = self.table.scores
-        chosen = scores[np.arange(len(scores)), held_out.argmax(axis=1)]
-        return bool(np.nansum(chosen - scores[:, best_fixed(self.table)]) > 0)
+FREE_TEXT = "The candidates' answers almost never agree, as with free text, so each input gets one call."
+NO_COMPLETE_ROWS = (
+    "No input was run under all the candidates, so no vote could be learned: each gets one call."
+)
+NEEDS_PRICES = (
+    "budget compares the costs of several models, and the price of at least one is unknown. "
+    "Give prices={model: (input, output)}, in dollars for a million tokens."
+)
 
 
 @dataclass(frozen=True)
 class Strategy:
+    """How a policy is fitted. The settings are those of `APS` with the same names.
+
+    Example:
+        policy = Strategy(LinearEvaluator(), k=4, budget=0.5).fit(table)
+        print(replay(policy, other_table).scores.mean())
+    """
+
     evaluator: Evaluator
     k: int = 1
+    _: KW_ONLY
+    budget: float | None = None
     output_budget: float | None = None
     voting: Literal["learned", "majority"] = "learned"
     seed: int = 0
 
     def check(self) -> None:
+        """Raise `APSError` for a setting that makes no sense."""
         if not isinstance(self.evaluator, Evaluator):
-            raise APSError("evaluator must be a LinearEvaluator or a TransformerEvaluator.")
-        if self.output_budget is not None and not 0 < self.output_budget < float("inf"):
-            raise APSError(f"output_budget must be a positive share such as 0.5, not {self.output_budget!r}.")
+            raise APSError("evaluator must be an Evaluator, such as LinearEvaluator().")
+        for name, share in (("budget", self.budget), ("output_budget", self.output_budget)):
+            is_number = isinstance(share, Real) and not isinstance(share, bool)
+            if share is not None and not (is_number and 0 < share < float("inf")):
+                raise APSError(f"{name} must be a positive share such as 0.5, not {share!r}.")
+        if self.budget and self.output_budget:
+            raise APSError("Give budget or output_budget, not both. budget counts output tokens too.")
         if self.voting not in ("learned", "majority"):
             raise APSError(f"voting must be 'learned' or 'majority', not {self.voting!r}.")
 
     def fit(self, table: OutcomeTable) -> Policy:
-        return self.policy(self.study(table))
+        """The policy for new inputs."""
+        return self.policy(self.train(table))
 
-    def study(self, table: OutcomeTable) -> Study:
-        return Study(table, self.evaluator, self.seed)
+    def train(self, table: OutcomeTable) -> Training:
+        """The slow first half of `fit`."""
+        return Training(table, self.evaluator, self.seed)
 
-    def policy(self, study: Study) -> Policy:
-        table, learned, notes = study.table, study.learned, []
-        # A budget needs to know what each input stands to lose, even where no prompt beats the best.
-        if not study.selection_pays and not self.output_budget:
-            learned = FixedEvaluator().learn(table)
-        k = min(self.k, len(table.variants))
-        if not informative(table.scores).any():
-            k = 1
-        elif learned.scorer.kind == "fixed" and not isinstance(self.evaluator, FixedEvaluator):
-            notes.append(
-                "Choosing a prompt for each input did not beat the best fixed one, so all get one ranking."
-            )
-        if k > 1 and not can_vote(table):
-            k = 1
-            notes.append(
-                "The prompts' answers almost never agree, as with free text, so each input gets one call."
-            )
-        policy = Policy(variants=table.variants, scorer=learned.scorer, k=k, notes=tuple(notes))
-        learns_votes = k > 1 and self.voting == "learned"
-        if learns_votes:
-            policy = with_order(policy, table)
-        if self.output_budget:
-            return within_budget(policy, table, learned.own_rows(table), study.lengths, self.output_budget)
-        if not learns_votes:
-            return policy
-        policy = with_trust(policy, table, scores := learned.own_rows(table))
-        if votes_hurt(policy, table, scores):
-            notes.append("Voting did worse than the best-ranked prompt alone, so each input gets one call.")
-            return Policy(variants=policy.variants, scorer=policy.scorer, notes=tuple(notes))
-        return policy
+    def policy(self, training: Training, *, reference: int | None = None, confidence: bool = True) -> Policy:
+        """The quick second half of `fit`.
+
+        Args:
+            reference: The variant whose cost the budget is a share of. By default, the best in `training`.
+            confidence: False skips the calibration, for a policy that will only be scored.
+        """
+        tuned = self._tuned(training, best_fixed(training.table) if reference is None else reference)
+        return calibrated(tuned, training) if confidence else tuned.policy
+
+    def _tuned(self, training: Training, reference: int) -> Tuned:
+        learned = self.voting == "learned"
+        tuned = one_call(training) if learned else as_in_the_paper(training)
+        k, notes = self._voters(training)
+        unit: Unit | None = "output tokens" if self.output_budget else training.unit
+        share, setting = self.budget or self.output_budget, "budget" if self.budget else "output_budget"
+        if share and unit is None:
+            raise APSError(NEEDS_PRICES)
+        if share and unit and training.costs(unit).any():
+            tuned = within_budget(Budget(setting, unit, share, reference), k, learned, tuned, training)
+        else:
+            if share:
+                notes.append(f"The outcomes have no token counts, so {setting} is not applied.")
+            if k > 1 and learned:
+                tuned = with_learned_vote(tuned, k, training)
+            else:
+                tuned = tuned._replace(policy=tuned.policy.changed(k=k))
+            if self._fell_back_to_one_ranking(tuned.policy, training):
+                notes.insert(0, ONE_RANKING)
+        notes += _left_out_notes(training)
+        return tuned._replace(policy=tuned.policy.changed(notes=(*notes, *tuned.policy.notes)))
+
+    def _voters(self, training: Training) -> tuple[int, list[str]]:
+        """How many variants can vote, and why not if none can."""
+        k = min(self.k, len(training.selectable))
+        if k == 1 or not informative(training.quality).any():
+            return 1, []
+        if not training.can_vote:
+            return 1, [FREE_TEXT]
+        if not len(training.complete_rows) and (
+            self.voting == "learned" or self.budget or self.output_budget
+        ):
+            return 1, [NO_COMPLETE_ROWS]
+        return k, []
+
+    def _fell_back_to_one_ranking(self, policy: Policy, training: Training) -> bool:
+        tried = informative(training.quality).any() and not isinstance(self.evaluator, FixedEvaluator)
+        return bool(tried) and policy.scorer.kind == "fixed"
+
+
+def _left_out_notes(training: Training) -> list[str]:
+    counts = (~np.isnan(training.quality)).sum(axis=0)
+    names = [f"{training.table.variants[j].name} ({counts[j]:,})" for j in training.left_out]
+    return [f"Left out of selection, having scores on too few inputs: {', '.join(names)}."] if names else []

@@ -3,7 +3,7 @@ import pytest
 
 from aps_dspy import APSError, LinearEvaluator, Outcome, OutcomeTable
 from aps_dspy.base.values import Matrix
-from aps_dspy.evaluators import FixedEvaluator, good_and_bad, learn_values
+from aps_dspy.evaluators import FixedEvaluator, Regression, good_and_bad
 from aps_dspy.inputs.encoder import Fingerprint
 
 ENGLISH = ("Who won the football match on day {}?", "How long should I bake loaf number {}?")
@@ -91,7 +91,7 @@ def test_a_variant_that_is_clearly_best_where_it_was_run_is_chosen():
 
 def test_any_grid_is_learned_from_the_cells_that_were_run():
     gappy = table(good=300, bad=100, missing=0.5)
-    predicted = learn_values(gappy, gappy.scores).scorer.score([kind.format(777) for kind in ENGLISH])
+    predicted = Regression(gappy).learn(gappy.scores).scorer.score([kind.format(777) for kind in ENGLISH])
     assert predicted == pytest.approx(np.array([[300, 100], [100, 300]]), abs=15)
 
 

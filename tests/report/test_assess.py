@@ -62,7 +62,9 @@ def test_a_vote_is_scored_only_where_every_voter_was_run():
     table, five = voters([0.6] * 5, stopped=(3, 4)), Policy.fixed(["", *"abcd"], k=5)
     runs, whole = Runs.of_policy(five, table), Runs.of_policy(five, voters([0.6] * 5))
     assert list(np.flatnonzero(runs.known)) == list(range(20))
-    assert np.array_equal(np.array(runs)[:, :20], np.array(whole)[:, :20])
+    assert np.array_equal(runs.scores[:20], whole.scores[:20]) and list(runs.calls[:20]) == list(
+        whole.calls[:20]
+    )
 
 
 def test_an_original_that_was_dropped_early_is_compared_where_it_ran():

@@ -13,7 +13,7 @@ TABLE = OutcomeTable(
 
 @pytest.mark.parametrize("k", [1, 2])
 def test_easy_inputs_go_to_the_short_prompt(k):
-    program = aps(output_budget=0.3, k=k).fit(student(), TABLE)
+    program = aps(output_budget=0.4, k=k).fit(student(), TABLE)
     assert [program.rank(question=text.format(999))[0].prompt for text in (EASY, HARD)] == ["Be brief.", ""]
     result = program.report.assessment.selector
     assert result.score.mean == 1 and result.output_tokens < 0.35 * 200
@@ -25,4 +25,4 @@ def test_a_budget_that_no_prompt_meets_is_reported():
 
 def test_the_report_shows_other_settings():
     others = aps().fit(student(), TABLE).report.assessment.alternatives
-    assert [(other.output_budget, other.score.mean) for other in others] == [(0.75, 1), (0.5, 1)]
+    assert [(other.budget, other.score.mean) for other in others[1:]] == [(0.5, 1), (0.75, 1), (1, 1)]

@@ -52,7 +52,7 @@ def learned():
 
 def test_the_learned_vote_beats_the_papers_with_fewer_calls(learned):
     test, paper = simulated(500, seed=1), Strategy(WORDS, k=5, voting="majority").fit(simulated(400, seed=0))
-    ours, theirs = (replay(policy.cascades(test.inputs), test) for policy in (learned, paper))
+    ours, theirs = (replay(policy, test) for policy in (learned, paper))
     assert ours.scores.mean() > theirs.scores.mean() + 0.05 and ours.calls.mean() < theirs.calls.mean() - 1
 
 
@@ -67,5 +67,5 @@ def test_votes_sent_together_are_those_that_asking_one_by_one_would_need(learned
         len(drive(learned.cascade(text), row).answers)
         for text, row in zip(test.inputs, test.answers, strict=True)
     ]
-    assert together == replay(learned.cascades(test.inputs), test).calls.tolist()
+    assert together == replay(learned, test).calls.tolist()
     assert Policy.model_validate_json(learned.model_dump_json()) == learned

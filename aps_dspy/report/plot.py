@@ -1,0 +1,80 @@
+"""Score against cost, for each variant alone and for the selector at several settings."""
+
+import io
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from aps_dspy.report.assessment import Assessment
+from aps_dspy.report.results import Result, Trade
+from aps_dspy.report.wording import PER_INPUTS
+
+STYLE: Any = {
+    "text.parse_math": False,
+    "svg.hashsalt": "aps",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+WIDE_RANGE = 30  # Where the dearest costs this many times the cheapest, the axis is logarithmic.
+
+
+class TradePlot:
+    """Draws results on one pair of axes."""
+
+    def __init__(self, axes: Axes, found: Assessment, trade: Trade) -> None:
+        self.axes, self.unit, self.scale = axes, trade.unit, 100 if found.percent else 1
+
+    def cost(self, result: Result) -> float:
+        """Calls stand in where the variants' costs can't be compared."""
+        if self.unit is None:
+            return result.calls
+        return result.cost(self.unit) * (PER_INPUTS if self.unit == "dollars" else 1)
+
+    def draw(self, results: dict[str, Result], label: str, below: bool = False, **style: Any) -> None:
+        """Each result with its interval, and its name beside it."""
+        if not results:
+            return
+        ordered = sorted(results.items(), key=lambda item: self.cost(item[1]))
+        costs, scores = [self.cost(result) for _, result in ordered], [result.score for _, result in ordered]
+        means = [self.scale * score.mean for score in scores]
+        spread = [
+            [self.scale * (score.mean - score.low) for score in scores],
+            [self.scale * (score.high - score.mean) for score in scores],
+        ]
+        self.axes.errorbar(costs, means, spread, label=label, elinewidth=0.7, **{"linestyle": ""} | style)
+        for (name, _), cost, mean in zip(ordered, costs, means, strict=True):
+            offset = 5, -11 if below else 5
+            self.axes.annotate(
+                name, (cost, mean), offset, textcoords="offset points", size=8, c=style["color"]
+            )
+
+
+@matplotlib.rc_context(STYLE)
+def trade_plot(found: Assessment, trade: Trade) -> str:
+    """As SVG. A variant is marked with its number in the report's table."""
+    figure = Figure(figsize=(9, 4.8), layout="constrained")
+    plot = TradePlot(axes := figure.subplots(), found, trade)
+    singles = {str(number): single.alone for number, single in enumerate(trade.singles) if single.alone}
+    selectors = [*found.alternatives, trade.own]
+    budgeted = {f"{share:g}": one for one in selectors if (share := one.budget or one.output_budget)}
+    unbudgeted = {one.setting: one for one in selectors if not (one.budget or one.output_budget)}
+
+    plot.draw(singles, "each variant alone", color="#566074", marker="s")
+    plot.draw(dict(budgeted), f"k={trade.own.k}, at each budget", color="C0", marker="o", linestyle="-")
+    plot.draw(dict(unbudgeted), "no budget", below=True, color="C2", marker="^")
+    plot.draw({"": trade.own}, "this selector", color="C3", marker="o", markersize=14, fillstyle="none")
+
+    costs = [plot.cost(result) for result in (*singles.values(), *selectors)]
+    if min(costs) > 0 and max(costs) > WIDE_RANGE * min(costs):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    else:
+        axes.set_xlim(left=-0.02 * max(costs))
+    per = f"{PER_INPUTS:,} inputs" if trade.unit == "dollars" else "each input"
+    axes.set(xlabel=f"{trade.unit or 'calls'} for {per}", ylabel="score")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
+    return text.getvalue()

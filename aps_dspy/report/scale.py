@@ -1,0 +1,74 @@
+"""From held-out runs to figures with intervals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.report.folds import MIN_SCORED
+from aps_dspy.report.intervals import Interval, mean_interval, paired_gain
+from aps_dspy.report.results import Result, Saving, Surest
+from aps_dspy.report.runs import Runs
+from aps_dspy.selection.costs import Unit
+
+SUREST_SHARES = (0.5, 0.8)
+
+
+class Scale(NamedTuple):
+    """The lowest and the highest score that there can be, as far as the outcomes show."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, tables: Sequence[OutcomeTable]) -> Self:
+        seen = np.concatenate([[0, 1], *(table.scores.ravel() for table in tables)])
+        return cls(np.nanmin(seen), np.nanmax(seen))
+
+    def result(self, runs: Runs | None) -> Result | None:
+        """The means over the inputs that have a score, or None if they are too few."""
+        if runs is None or (known := runs.known).sum() < MIN_SCORED:
+            return None
+        dollars = runs.dollars[known].mean()
+        return Result(
+            score=mean_interval(runs.scores[known], self.low, self.high),
+            calls=runs.calls[known].mean(),
+            input_tokens=runs.input_tokens[known].mean(),
+            output_tokens=runs.output_tokens[known].mean(),
+            dollars=None if np.isnan(dollars) else dollars,
+            inputs=known.sum(),
+        )
+
+    def gain(self, runs: Runs, rival: Runs | None, inflation: float) -> Interval | None:
+        """The mean difference over the inputs where both have a score, or None if they are too few."""
+        if rival is None or (both := runs.known & rival.known).sum() < MIN_SCORED:
+            return None
+        return paired_gain((runs.scores - rival.scores)[both], self.high - self.low, inflation)
+
+    def surest(self, runs: Runs) -> tuple[Surest, ...]:
+        """The score on the inputs with the highest confidence, for each share that holds enough of them."""
+        rated = np.flatnonzero(runs.known & ~np.isnan(runs.confidence))
+        by_confidence = rated[np.argsort(-runs.confidence[rated], kind="stable")]
+        parts = {share: by_confidence[: round(share * len(rated))] for share in SUREST_SHARES}
+        return tuple(
+            Surest(
+                share=share,
+                score=mean_interval(runs.scores[inputs], self.low, self.high),
+                confidence=runs.confidence[inputs[-1]],
+            )
+            for share, inputs in parts.items()
+            if len(inputs) >= MIN_SCORED
+        )
+
+
+def saving(runs: Runs, rival: Runs | None, unit: Unit | None) -> Saving | None:
+    """None if too few inputs have both costs, or if the rival is free."""
+    if rival is None or unit is None:
+        return None
+    ours, theirs = runs.costs(unit), rival.costs(unit)
+    both = runs.known & rival.known & ~np.isnan(ours + theirs)
+    if both.sum() < MIN_SCORED or not theirs[both].any():
+        return None
+    span = max(ours[both].max(), theirs[both].max())
+    return Saving(amount=paired_gain((theirs - ours)[both], span), rival_cost=theirs[both].mean())

@@ -1,0 +1,148 @@
+"""An assessment in sentences and tables, for both the printed report and the page."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import NamedTuple
+
+from aps_dspy.report.assessment import EQUAL_WITHIN, VALIDATION, Assessment
+from aps_dspy.report.results import Result, Trade
+from aps_dspy.selection.budget import TOLERANCE
+from aps_dspy.spending.spend import Spend, money
+
+PER_INPUTS = 1000
+
+
+class Table(NamedTuple):
+    """Text in columns. The first holds names, and the others figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def measured_on(found: Assessment) -> list[str]:
+    """Which inputs the selector learned from, and which it was scored on."""
+    lines = [
+        f"{found.informative_inputs:,} of {found.inputs:,} training inputs told the {found.prompts} "
+        f"{found.candidates} apart."
+    ]
+    if found.repeats:
+        lines[-1] += f" Repeats and near duplicates ({found.repeats:,} more) count once."
+    if found.informative_inputs and found.best_fixed_name:
+        lines.append(f"The {found.best_fixed_title} on them is {found.best_fixed_name}.")
+    if found.selector:
+        lines.append(f"{found.scored_inputs:,} inputs were scored, {found.held_out}.")
+        if found.left_out_inputs:
+            lines[-1] += f" {found.left_out_inputs:,} more lack an outcome that the selector might need."
+    return lines
+
+
+def main_table(found: Assessment) -> Table:
+    """The selector beside its two rivals."""
+    results = {
+        "original": found.original,
+        found.best_fixed_title: found.best_fixed,
+        "selector": found.selector,
+    }
+    return _table("", results, found)
+
+
+def singles_table(found: Assessment) -> Table:
+    """Each variant alone, and how often the selector asks it. A number tells apart those of one name."""
+    singles = found.trade.singles if found.trade else ()
+    named = {f"{number} {single.name}": single.alone for number, single in enumerate(singles)}
+    header, rows = _table("each alone", named, found, keep_empty=True)
+    asked = [f"{single.asked:.0%}" for single in singles]
+    return Table([*header, "asked"], [[*row, share] for row, share in zip(rows, asked, strict=True)])
+
+
+def settings_table(found: Assessment) -> Table:
+    """The selector at other settings."""
+    return _table("with other settings", {other.setting: other for other in found.alternatives}, found)
+
+
+def training_only(found: Assessment) -> str:
+    """Says where the later tables come from, if the first does not."""
+    if found.held_out != VALIDATION or not found.alternatives:
+        return ""
+    return f"These were scored on the training inputs, {found.alternatives_held_out}:"
+
+
+def findings(found: Assessment, spend: Spend) -> list[str]:
+    """What the selector costs, when that has paid for the compile, and how far its confidence helps."""
+    if not (trade := found.trade):
+        return []
+    return [
+        line for line in (_cost(found, trade), _payback(found, trade, spend), _surest(found, trade)) if line
+    ]
+
+
+def _cost(found: Assessment, trade: Trade) -> str:
+    if not (saving := trade.over_best):
+        return ""
+    low, high = (max(1 - end / saving.rival_cost, 0) for end in (saving.amount.high, saving.amount.low))
+    text = (
+        f"The selector spends {saving.share:.0%} of the {found.best_fixed_title}'s {trade.unit} "
+        f"(interval {low:.0%} to {high:.0%})."
+    )
+    if (budget := trade.own.budget or trade.own.output_budget) and saving.share > TOLERANCE * budget:
+        text += f" So the budget of {budget:.0%} can't be met reliably."
+    if found.as_good_for_less:
+        text += f" It is as good, to within {found.number(EQUAL_WITHIN * found.span)}, for less."
+    return text
+
+
+def _payback(found: Assessment, trade: Trade, spend: Spend) -> str:
+    """Only for a saving whose whole interval is above zero."""
+    spent = {
+        "dollars": spend.dollars,
+        "tokens": spend.input_tokens + spend.output_tokens,
+        "output tokens": spend.output_tokens,
+    }
+    cost = max(spent.get(trade.unit or "") or 0, trade.labelling_cost)  # `fit` spends nothing itself.
+    for rival, saving in (("original", trade.over_original), (found.best_fixed_title, trade.over_best)):
+        if saving and saving.amount.low > 0:
+            inputs = ceil(cost / saving.amount.mean)
+            return f"Against the {rival}, the compile has paid for itself after about {inputs:,} inputs."
+    return (
+        "It shows no clear saving, so the compile doesn't pay for itself in cost." if trade.over_best else ""
+    )
+
+
+def _surest(found: Assessment, trade: Trade) -> str:
+    number = found.number
+    return "\n".join(
+        f"On its surest {part.share:.0%} of inputs (confidence from {part.confidence:.3g}) it scores "
+        f"{number(part.score.mean)} (interval {number(part.score.low)} to {number(part.score.high)})."
+        for part in trade.surest
+    )
+
+
+def _table(
+    title: str, results: Mapping[str, Result | None], found: Assessment, keep_empty: bool = False
+) -> Table:
+    """A column that no row has a figure for is dropped."""
+    cells = {
+        name: _cells(result, found) if result else {}
+        for name, result in results.items()
+        if result or keep_empty
+    }
+    titles = ["score", "95% interval", "calls", "input tokens", "output tokens", "$ per 1,000", "inputs"]
+    shown = [column for column in titles if any(column in row for row in cells.values())]
+    return Table([title, *shown], [[name, *(row.get(c, "") for c in shown)] for name, row in cells.items()])
+
+
+def _cells(result: Result, found: Assessment) -> dict[str, str]:
+    number, score = found.number, result.score
+    cells = {
+        "score": number(score.mean),
+        "95% interval": f"{number(score.low)} to {number(score.high)}",
+        "calls": f"{result.calls:.2f}",
+        "output tokens": f"{result.output_tokens:,.0f}",
+    }
+    if result.input_tokens is not None:
+        cells["input tokens"] = f"{result.input_tokens:,.0f}"
+    if result.dollars is not None:
+        cells["$ per 1,000"] = money(PER_INPUTS * result.dollars)
+    if result.inputs not in (None, found.scored_inputs):
+        cells["inputs"] = f"on {result.inputs:,} inputs"
+    return cells

@@ -1,0 +1,48 @@
+"""When one way of answering has shown that it is better than another. Scores are NaN for a gap."""
+
+import numpy as np
+
+from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.gaps import known_mean
+
+# A lead of five inputs. A fixed lead, unlike a significance test, costs little once the inputs are many: it
+# is what a prior belief in the rival comes to. `python -m benchmarks.original` measures both sides of it.
+CLEAR_LEAD = 4.5
+CLEAR_SHARE = 0.25  # Of the inputs, where they are too few for that lead.
+FEW_ROWS = 0.5  # As a share of the rows of the variant that was run most.
+MUCH_CHEAPER = 0.5
+MIN_EQUAL_INPUTS = 20
+
+
+def clearly_beats(scores: Floats, rival: Floats) -> bool:
+    """Whether `scores` leads by enough inputs, of those where both have a score."""
+    gains = (scores - rival)[~np.isnan(scores - rival)]
+    if not gains.any():
+        return False
+    one_win = (gains**2).sum() / np.abs(gains).sum()  # 1 for right or wrong, and a typical gap otherwise.
+    return bool(gains.sum() / one_win >= min(CLEAR_LEAD, CLEAR_SHARE * len(gains)))
+
+
+def seldom_run(scores: Floats) -> tuple[int, ...]:
+    """The variants to leave out: those with few scores, unless these clearly beat every other variant's."""
+    counts = (~np.isnan(scores)).sum(axis=0)
+    few = counts < FEW_ROWS * counts.max()
+    return tuple(
+        int(j)
+        for j in np.flatnonzero(few)
+        if counts[j] < MIN_EQUAL_INPUTS
+        or not all(clearly_beats(scores[:, j], rival) for rival in scores[:, ~few].T)
+    )
+
+
+def grounds_to_replace(original: int, quality: Floats, costs: Floats) -> bool:
+    """Whether a variant clearly beats the original, or is much cheaper and never did worse.
+
+    `quality` is inputs by variants, from 0 to 1, and `costs` has each variant's mean.
+    """
+    own = quality[:, [original]]
+    if any(clearly_beats(column, own[:, 0]) for column in quality.T):
+        return True
+    compared = (~np.isnan(quality - own)).sum(axis=0) >= MIN_EQUAL_INPUTS
+    as_good = compared & ~(quality < own).any(axis=0) & (known_mean(own, axis=0) > 0)
+    return bool((as_good & (costs < MUCH_CHEAPER * costs[original])).any())

@@ -1,0 +1,83 @@
+"""Steps that both ways of setting the price share: learning a vote, and calibrating the confidence."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.gaps import fill
+from aps_dspy.selection.confidence import confidence_terms, learn_confidence
+from aps_dspy.selection.learn_vote import learn_stopping, learn_weights
+from aps_dspy.selection.logit import Weights
+from aps_dspy.selection.majority import Majority
+from aps_dspy.selection.policy import Policy
+from aps_dspy.selection.replay import ordered_votes
+from aps_dspy.selection.training import Training, Trial
+from aps_dspy.selection.votes import Votes, at
+from aps_dspy.selection.weighted_vote import WeightedVote
+
+MIN_DISAGREEMENTS = 40  # With fewer inputs to learn the weights from, a lead of two does as well.
+LEAD = 2
+CALIBRATION_FOLDS = 5
+
+
+class Tuned(NamedTuple):
+    """A policy that has no confidence yet."""
+
+    policy: Policy
+    trial: Trial  # On every training row, with the policy's own models.
+    in_sample: bool  # The trial's scores are not held out: each row helped to choose its own order.
+
+
+def with_rule(policy: Policy, rule: Majority | WeightedVote) -> Policy:
+    """The policy with another stopping rule."""
+    return policy.changed(voting=policy.voting.model_copy(update={"rule": rule}))
+
+
+def counting(policy: Policy, k: int, training: Training, markups: tuple[float, ...] = ()) -> Policy:
+    """Up to `k` variants that err differently vote, until one answer leads by two."""
+    ordering = policy.ordering.model_copy(update={"overlap": training.overlap, "markups": markups})
+    return with_rule(policy.changed(k=k, ordering=ordering), Majority(lead=LEAD))
+
+
+def answer_weights(policies: Sequence[Policy], trial: Trial) -> Weights | None:
+    """Weights that hold for the order of any of these policies. None if the voters seldom disagree."""
+    orders, votes = zip(*(ordered_votes(one, trial.forecast, trial.replies) for one in policies), strict=True)
+    disagreements = np.any([np.ptp(part.answers, axis=1) > 0 for part in votes], axis=0)
+    if disagreements.sum() < MIN_DISAGREEMENTS:
+        return None
+    quality = np.vstack([np.take_along_axis(trial.quality, order, axis=1) for order in orders])
+    return learn_weights(Votes(*map(np.vstack, zip(*votes, strict=True))), quality, copies=len(policies))
+
+
+def weighing(policy: Policy, weights: Weights, trial: Trial, call_charge: float = 0) -> Policy:
+    """The policy with a weighted vote, which stops as its own price says."""
+    _, votes = ordered_votes(policy, trial.forecast, trial.replies)
+    return with_rule(policy, learn_stopping(votes, weights, call_charge))
+
+
+def calibrated(tuned: Tuned, training: Training) -> Policy:
+    """The policy with a confidence, fitted to what its answers scored out of fold."""
+    policy, trial = tuned.policy, tuned.trial.take(training.distinct.rows)
+    quality = training.quality[training.distinct.rows]
+    if tuned.in_sample:
+        # The variant that did best on these rows looks better on them than it will on new ones.
+        scores = training.score_range.span * _means_of_other_folds(quality, training.seed)
+        trial = trial._replace(forecast=trial.forecast._replace(scores=scores))
+    played = trial.play(policy)
+    known = np.flatnonzero(played.known(quality))
+    weights = {"chance": 1.0}
+    if len(known):
+        terms = confidence_terms(played.votes, played.decisions, played.decisions.last_steps)
+        returned = at(quality, played.returned)
+        weights = learn_confidence({name: values[known] for name, values in terms.items()}, returned[known])
+    return policy.changed(voting=policy.voting.model_copy(update={"calibration": weights}))
+
+
+def _means_of_other_folds(quality: Floats, seed: int) -> Floats:
+    """Inputs by variants: each variant's mean over the folds that the input is not in."""
+    folds = np.random.default_rng(seed).permutation(len(quality)) % CALIBRATION_FOLDS
+    filled = fill(quality)
+    others = folds[:, None] != np.arange(CALIBRATION_FOLDS)  # Inputs by folds.
+    return (others.T @ filled / others.sum(axis=0).clip(1)[:, None])[folds]

@@ -1,0 +1,90 @@
+"""The answers of many inputs as arrays, so that one rule serves a live input and a whole table.
+
+The axes have these names throughout the package:
+
+    input   a row of the table, or the one live input
+    place   a position in the order in which that input's variants are asked
+    step    the moment after the variant in that place has answered
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aps_dspy.base.values import Floats
+
+ABSTAINED = -1
+FORM_READS = 200  # Characters of an answer.
+FORM_LENGTH = 8
+
+Answers = Sequence[Sequence[str | None]]  # Inputs by variants. None abstains.
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+class Votes(NamedTuple):
+    """What is known of each vote. Every field is inputs by variants, or by places after `in_order`.
+
+    Scores are scaled so that the metric's range is 1.
+    """
+
+    answers: Indices  # Equal within an input where the answers are.
+    form_odds: Floats  # The log odds that an answer of this form is right, against the average answer's.
+    advantages: Floats  # The evaluator's score, less its mean over the input's variants.
+    expected: Floats  # The score to expect of the variant, before its answer is seen.
+    ease: Floats  # The mean of `expected` over the input's variants.
+    charges: Floats  # The expected cost times its price: what asking must gain to be worthwhile.
+
+    def in_order(self, order: Indices) -> Self:
+        """The votes of the variants in `order`, which is inputs by places."""
+        inputs = np.arange(len(order))[:, None]
+        return type(self)(*(field[inputs, order] for field in self))
+
+    def agreement(self) -> Mask:
+        """Inputs by places by places: whether the two gave one answer."""
+        return (self.answers[:, :, None] == self.answers[:, None, :]) & (self.answers != ABSTAINED)[:, None]
+
+    def standing(self) -> Mask:
+        """Inputs by places by steps: whether the place has answered by then, and with a new answer."""
+        places = np.arange(self.answers.shape[1])
+        first = (self.answers != ABSTAINED) & (self.agreement().argmax(axis=2) == places)
+        return first[:, :, None] & (places[:, None] <= places)
+
+
+class Decisions(NamedTuple):
+    """What a rule makes of the votes so far. Every field is inputs by steps."""
+
+    leaders: Indices  # The first place that gave the leading answer, or 0 if all abstained.
+    chances: Floats  # That the leading answer is right. NaN if the rule doesn't say.
+    stops: Mask  # Always true at the last step.
+
+    @property
+    def last_steps(self) -> Indices:
+        """For each input, the step at which asking ends."""
+        return self.stops.argmax(axis=1)
+
+
+def at(values: NDArray, columns: Indices) -> NDArray:
+    """One value from each row."""
+    return values[np.arange(len(values)), columns]
+
+
+def numbered(answers: Answers) -> Indices:
+    """Each answer as the first column of its row that gave it."""
+    return np.array([[ABSTAINED if one is None else row.index(one) for one in row] for row in answers])
+
+
+def odds_by_form(answers: Answers, odds: Mapping[str, float]) -> Floats:
+    """Look up each answer's form. One that is not listed is average."""
+    return np.array([[0.0 if one is None else odds.get(form(one), 0.0) for one in row] for row in answers])
+
+
+@lru_cache(maxsize=4096)
+def form(answer: str) -> str:
+    """The answer with its numbers as 0 and its words as a: 12.5 is "0.0", seldom right where 12 is usual."""
+    without_digits = re.sub(r"\d+", "0", answer[:FORM_READS])
+    return re.sub(r"[^\W\d]+", "a", without_digits)[:FORM_LENGTH]
