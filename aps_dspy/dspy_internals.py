@@ -4,25 +4,31 @@ These have moved within a patch release, so the rest of the package takes them f
 """
 
 from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
+from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS
 from dspy.adapters.base import user_message
 from dspy.adapters.utils import parse_value
-from dspy.clients.backend_selection import resolve
-from dspy.clients.call_result import CallResult, response_text
+from dspy.clients import execution
+from dspy.clients.backend_selection import resolve, select_backend
+from dspy.clients.call_result import CallResult, combine, response_text
+from dspy.clients.execution import PreparedCall
 from dspy.clients.lm15_boundary import request_kwargs
 from dspy.clients.model_metadata import model_info, rate
-from dspy.clients.requests import CLIENT_KEYS, build_request
+from dspy.clients.requests import build_request
 from dspy.predict.parameter import Parameter
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 from dspy.utils.json_utils import dumps
 from dspy.utils.saving import get_dependency_versions
 
 __all__ = [
-    "CLIENT_KEYS",
+    "EFFORT_THINKING_BUDGETS",
     "CallResult",
     "InstructionProposer",
     "Parameter",
+    "PreparedCall",
     "build_request",
+    "combine",
     "dumps",
+    "execution",
     "get_dependency_versions",
     "model_info",
     "parse_value",
@@ -33,5 +39,6 @@ __all__ = [
     "response_from_dict",
     "response_text",
     "response_to_dict",
+    "select_backend",
     "user_message",
 ]

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 def isolated(tmp_path, monkeypatch):
     """Each test has a folder of its own, no keys, and short waits between retries."""
     monkeypatch.chdir(tmp_path)
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "APS_API_KEY", "APS_DATA_DIR"):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_API_BASE", "APS_API_KEY", "APS_DATA_DIR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("aps_dspy.spending.sender.FIRST_WAIT", 0.001)
 

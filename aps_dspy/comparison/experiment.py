@@ -26,7 +26,7 @@ from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.spending.ledger import Ledger
+from aps_dspy.spending.ledger import shared_dollar_cap
 
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
 MAX_ANSWER = 200
@@ -92,7 +92,7 @@ class Comparison:
                 check_evaluator(method.evaluator, ["", *(method.prompts or ())])
         with (
             tempfile.TemporaryDirectory() as scratch,
-            dspy.context(aps_purse=self.max_dollars and Ledger(None, self.max_dollars)),
+            shared_dollar_cap(self.max_dollars),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", ".* training examples ")  # The estimate has warned once.

@@ -3,19 +3,20 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dspy
-from dspy.utils.exceptions import AdapterParseError, LMError, is_retryable_lm_error
+from dspy.lm15 import Request, Response
+from dspy.utils.exceptions import AdapterParseError, LMError
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.text import as_text, inputs_of
 from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
-from aps_dspy.spending.faults import about_the_request
-from aps_dspy.spending.ledger import Stop
+from aps_dspy.spending.faults import Fault, fault_of
 from aps_dspy.spending.run import Run
+from aps_dspy.spending.stopping import Stop
 from aps_dspy.student.function import call
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.call import Scoring
@@ -34,6 +35,8 @@ class Cell:
     error: Exception | None = None
     trace: Sequence[Any] = ()  # DSPy's: each predictor with its inputs and outputs.
     feedback: str | None = None  # The metric's.
+    exchange: tuple[Request, Response] | None = None  # The program's last LM call.
+    token_limit: int | None = None  # The one that cut a reply off.
 
     @property
     def reply(self) -> str:
@@ -79,36 +82,42 @@ def run_cell(
         if isinstance(raised, APSError) or (isinstance(raised, ValueError) and not run.charges):
             raise
         error = raised
-    trace, dollars = list(dspy.settings.trace), [charge.dollars for charge in run.charges]
-    cost: dict[str, Any] = {
-        "calls": len(run.charges),
-        "input_tokens": sum(charge.input_tokens for charge in run.charges),
-        "output_tokens": sum(charge.output_tokens for charge in run.charges),
-        "usage": usage_by_model(Usage(c.model, c.input_tokens, c.output_tokens) for c in run.charges),
-        "dollars": None if None in dollars else sum(filter(None, dollars), 0.0),
-    }
-    status = Status.CUT_OFF if run.cut_off else Status.OK
-    score = feedback = None
+    # What the metric's own calls add to `run` is no part of the program's outcome.
+    cell = Cell(variant, _unscored(run), error=error, exchange=run.last_exchange, token_limit=run.cut_off_at)
+    trace, score, feedback = list(dspy.settings.trace), None, None
     if not (error or run.failure):
         try:
             score, feedback = _score(metric, example, prediction)
         except LMError as raised:
             error = raised
+        except Exception:
+            if not run.failure:  # Otherwise the metric only tripped over its judge's failure.
+                raise
     if isinstance(run.failure, Stop):
         raise run.failure
-    if isinstance(error, LMError) and not (is_retryable_lm_error(error) or about_the_request(error)):
+    if isinstance(error, LMError) and fault_of(error) is Fault.FATAL:
         raise error
     if isinstance(failure := run.failure or error, LMError):
-        return Cell(variant, Outcome(None, status=Status.FAILED, **cost), error=failure)
+        return replace(cell, outcome=replace(cell.outcome, score=None, status=Status.FAILED), error=failure)
     if error:
-        return Cell(variant, Outcome(0.0, status=Status.BAD_FORMAT, **cost), error=error)
-    return Cell(
-        variant,
-        Outcome(score, reader.read(prediction, inputs), status=status, **cost),
-        prediction,
-        None,
-        trace,
-        feedback,
+        # Thinking may use up the token limit, and leave the adapter nothing to read.
+        status = Status.CUT_OFF if cell.token_limit else Status.BAD_FORMAT
+        return replace(cell, outcome=replace(cell.outcome, status=status))
+    outcome = replace(cell.outcome, score=score, answer=reader.read(prediction, inputs))
+    return replace(cell, outcome=outcome, prediction=prediction, trace=trace, feedback=feedback)
+
+
+def _unscored(run: Run) -> Outcome:
+    """The cost of the calls so far, with a score of zero."""
+    dollars = [charge.dollars for charge in run.charges]
+    return Outcome(
+        score=0.0,
+        status=Status.CUT_OFF if run.cut_off_at else Status.OK,
+        calls=len(run.charges),
+        input_tokens=sum(charge.input_tokens for charge in run.charges),
+        output_tokens=sum(charge.output_tokens for charge in run.charges),
+        usage=usage_by_model(Usage(c.model, c.input_tokens, c.output_tokens) for c in run.charges),
+        dollars=None if None in dollars else sum(filter(None, dollars), 0.0),
     )
 
 

@@ -9,6 +9,8 @@ import dspy
 from dspy.lm15 import Request
 
 from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.labelling.cell import Metric
+from aps_dspy.labelling.probe import PlannedCall, metric_calls
 from aps_dspy.spending.estimate import ASSUMED_REPLY_TOKENS, Stage
 from aps_dspy.spending.prices import Price, Prices, price_of, request_text, rough_tokens
 from aps_dspy.variants.bindings import Bindings
@@ -20,12 +22,20 @@ SAMPLE = 200  # The examples whose length is measured.
 
 @dataclass(frozen=True)
 class Costs:
-    """Rough costs for one program and its examples. Each predictor is taken to make one call."""
+    """Rough costs for one program and its examples. Each predictor is taken to make one call.
+
+    With a `metric`, each run includes the LM calls that it makes to score the prediction.
+    """
 
     bindings: Bindings
     examples: Sequence[dspy.Example]
     prices: Prices | None = None
     discount: float = 1
+    metric: Metric | None = None
+
+    @cached_property
+    def metric_calls(self) -> list[PlannedCall]:
+        return metric_calls(self.metric, self.examples[0]) if self.metric and self.examples else []
 
     @cached_property
     def calls_per_run(self) -> int:
@@ -36,7 +46,8 @@ class Costs:
         self, name: str, count: int, variants: Sequence[Variant] = (ORIGINAL,), replies: bool = True
     ) -> Stage:
         """The cost of running each of `variants` on `count` inputs, or without `replies` of its requests."""
-        return Stage.total(name, [call for v in variants for call in self.calls(count, v, replies)])
+        program = [call for variant in variants for call in self.calls(count, variant, replies)]
+        return Stage.total(name, [*program, *self._scoring(count * len(variants), replies)])
 
     def calls(self, count: int, variant: Variant = ORIGINAL, replies: bool = True) -> list[Stage]:
         """One stage for each predictor that runs."""
@@ -55,6 +66,14 @@ class Costs:
     def requests(self, name: str, count: int, sample: str, lm: dspy.BaseLM | None) -> Stage:
         """The cost of asking `lm` for `count` prompts, with requests about as long as `sample`."""
         return Stage.of(name, count, rough_tokens(sample), PROMPT_TOKENS, lm and price_of(lm, self.prices))
+
+    def _scoring(self, runs: int, replies: bool) -> list[Stage]:
+        stages = []
+        for lm, request in self.metric_calls:
+            written = min(request.config.max_tokens or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)
+            read = rough_tokens(request_text(request))
+            stages.append(Stage.of("", runs, read, written if replies else 0, price_of(lm, self.prices)))
+        return stages
 
     def _price(self, lm: dspy.BaseLM | None) -> Price | None:
         price = lm and price_of(lm, self.prices)

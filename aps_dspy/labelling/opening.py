@@ -10,11 +10,14 @@ from aps_dspy.base.storage import StrPath
 from aps_dspy.inputs.groups import InputGroups
 from aps_dspy.labelling.batch import BatchRunner
 from aps_dspy.labelling.cell import Metric, adapted
+from aps_dspy.labelling.probe import is_probing
 from aps_dspy.labelling.runner import Runner
+from aps_dspy.labelling.score_check import ScoreCheck
 from aps_dspy.spending.journal import journal_in
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.stopping import Stop
 
 
 @contextmanager
@@ -29,9 +32,18 @@ def open_runner(
     run_dir: StrPath | None = None,
     num_threads: int | None = None,
     batch_api: bool = False,
+    afresh: bool = False,
+    needs_scores: bool = True,
 ) -> Iterator[Runner]:
-    """The run folder is held against other processes until the block ends."""
-    with journal_in(run_dir) as journal:
+    """The run folder is held against other processes until the block ends.
+
+    With `afresh`, kept replies only resume an interrupted run. With `needs_scores`, a run ends early if
+    nothing scores.
+    """
+    if is_probing():  # A metric that compiles or evaluates would make real calls during an estimate.
+        raise Stop
+    with journal_in(run_dir, afresh) as journal:
         meter = Meter(Ledger(max_calls, max_dollars), journal, prices)
         kind = BatchRunner if batch_api else Runner
-        yield kind(meter, adapted(metric), reader, num_threads or dspy.settings.num_threads, groups)
+        threads = num_threads or dspy.settings.num_threads
+        yield kind(meter, adapted(metric), reader, threads, groups, ScoreCheck() if needs_scores else None)

@@ -1,35 +1,92 @@
-"""Count the LM calls that a program and its metric would make, without making any."""
+"""Find the LM calls that a program or a metric would make, without sending any."""
 
+import functools
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, get_args
 
 import dspy
-from dspy.utils.callback import BaseCallback
+from dspy.lm15 import Message, Request, Response, Usage
 
+from aps_dspy.dspy_internals import CallResult, PreparedCall, build_request
 from aps_dspy.inputs.text import inputs_of
-from aps_dspy.labelling.cell import Metric
-from aps_dspy.spending.ledger import Stop
+from aps_dspy.labelling.cell import Metric, adapted
+from aps_dspy.labelling.lm_references import refers_to_lm
+from aps_dspy.spending.interception import intercepting
+from aps_dspy.spending.stopping import Stop
 from aps_dspy.student.function import call
+
+PROBING = "aps_probing"
+MOST_CALLS = 20  # Made-up replies could keep a loop going for ever.
+
+
+class PlannedCall(NamedTuple):
+    lm: dspy.BaseLM
+    request: Request
+
+
+def metric_calls(metric: Metric, example: dspy.Example) -> list[PlannedCall]:
+    """The LM calls that a metric makes to score one prediction.
+
+    A metric that refers to no LM or DSPy module is not run at all. Another is run on made-up predictions,
+    and its LM calls get made-up replies.
+    """
+    if not refers_to_lm(metric):
+        return []
+    # A metric may ask its judge only about a wrong answer, or only about a right one.
+    right = dspy.Prediction(**example.labels())
+    wrong = dspy.Prediction(**dict.fromkeys(["answer", *example.labels()], "another answer"))
+    tries = [
+        _calls_of(functools.partial(adapted(metric), example, guess), example) for guess in (right, wrong)
+    ]
+    return max(tries, key=len)
 
 
 def calls_made(program: dspy.Module, example: dspy.Example, metric: Metric) -> int:
-    """Every predictor is answered with the example's labels. Counting ends at two."""
-    calls = 0
+    """Of a program and its metric together. Every predictor is answered with the example's labels."""
+    return len(_calls_of(lambda: metric(example, call(program, **inputs_of(example))), example))
 
-    def adapter(lm: Any, lm_kwargs: dict[str, Any], signature: Any, **request: Any) -> list[dict[str, Any]]:
-        nonlocal calls
-        calls += lm_kwargs.get("n") or lm.kwargs.get("n") or 1
-        if calls > 1:
+
+def is_probing() -> bool:
+    return bool(dspy.settings.get(PROBING))
+
+
+def _calls_of(work: Callable[[], Any], example: dspy.Example) -> list[PlannedCall]:
+    calls: list[PlannedCall] = []
+    formatter = dspy.settings.adapter or dspy.XMLAdapter()
+
+    def note(lm: dspy.BaseLM, request: Request, samples: int) -> None:
+        calls.extend([PlannedCall(lm, request)] * samples)
+        if len(calls) >= MOST_CALLS:
             raise Stop
-        return [{name: example.get(name, "") for name in signature.output_fields}]
 
-    class Direct(BaseCallback):
-        def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-            nonlocal calls
-            calls += 1
-            raise Stop
+    def answer_predictor(
+        lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Any, demos: Any, inputs: Any
+    ) -> list[dict[str, Any]]:
+        prompt: Any = str(inputs)
+        with suppress(Exception):  # The adapter may not suit this signature, and a rough size will do.
+            prompt = formatter.format(signature, demos, inputs)
+        note(lm, build_request(lm, prompt, lm_kwargs), lm_kwargs.get("n") or lm.kwargs.get("n") or 1)
+        fields = signature.output_fields
+        return [{name: example.get(name, _made_up(field.annotation)) for name, field in fields.items()}]
 
-    # The made-up reply may well break the program. Only the count matters.
-    with dspy.context(adapter=adapter, callbacks=[Direct()], trace=[]), suppress(Exception, Stop):
-        metric(example, call(program, **inputs_of(example)))
+    def answer_request(lm: dspy.BaseLM, asked: PreparedCall) -> CallResult:
+        note(lm, asked.request, asked.n)
+        return CallResult.native(Response(None, lm.model, Message.assistant("1"), "stop", Usage()))
+
+    unseen = {"trace": [], "callbacks": [], "disable_history": True, "usage_tracker": None, PROBING: True}
+    # A made-up reply may well break the code that reads it. Only the calls until then matter.
+    with (
+        intercepting(answer_request),
+        dspy.context(adapter=answer_predictor, **unseen),
+        suppress(Exception, Stop),
+    ):
+        work()
     return calls
+
+
+def _made_up(annotation: Any) -> Any:
+    if annotation in (bool, int, float):
+        return annotation(1)
+    choices = [choice for choice in get_args(annotation) if isinstance(choice, str | int)]
+    return choices[0] if choices else "1"

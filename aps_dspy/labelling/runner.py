@@ -2,10 +2,10 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import dspy
 from dspy.utils.exceptions import LMError
@@ -16,20 +16,20 @@ from aps_dspy.dspy_internals import build_request, response_text
 from aps_dspy.inputs.groups import InputGroups
 from aps_dspy.inputs.text import input_id, inputs_of
 from aps_dspy.labelling.cell import Cell, Metric, run_cell
+from aps_dspy.labelling.metered_copy import metered_copy, refuse_originals, unmetered
 from aps_dspy.labelling.parallel import fill
-from aps_dspy.labelling.watch import refuse_originals, unwatched, watched
+from aps_dspy.labelling.score_check import ScoreCheck
 from aps_dspy.outcomes.outcome import NOT_RUN, Status, worst_score
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.spending.ledger import Stop
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.stopping import Stop
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.call import Scoring
 from aps_dspy.variants.variant import Variant
 
-Result = TypeVar("Result")
 Rows = Sequence[Sequence[Variant]]  # For each example, the variants to run on it.
 
 HOPELESS_RUNS = 20  # If the program raises on this many replies and reads none, it has a bug.
@@ -46,7 +46,9 @@ class Hosted(NamedTuple):
 class Runner:
     """Makes every LM call of a method, so that each is counted, capped and kept.
 
-    With `groups`, no input is shown itself or a near duplicate as a demo.
+    Attributes:
+        groups: If given, no input is shown itself or a near duplicate as a demo.
+        score_check: If given, a `run` ends early once it is clear that nothing scores.
     """
 
     meter: Meter
@@ -54,6 +56,17 @@ class Runner:
     reader: AnswerReader = AnswerReader()
     threads: int = 8
     groups: InputGroups | None = None
+    score_check: ScoreCheck | None = None
+
+    @property
+    def nothing_scored(self) -> str | None:
+        """A note for the user, once nothing has scored on so many inputs that more would be a waste."""
+        return self.nothing_scored_so_far if self._is_hopeless() else None
+
+    @property
+    def nothing_scored_so_far(self) -> str | None:
+        """The same note, however few inputs have run. It shows a request, its reply and the gold answer."""
+        return self.score_check.note if self.score_check else None
 
     @property
     def spend(self) -> Spend:
@@ -65,6 +78,11 @@ class Runner:
     def reserving(self, later: Stage) -> AbstractContextManager[None]:
         """Lowers the caps inside the block, so that they can still pay for a later stage."""
         return self.meter.ledger.saving(later)
+
+    def leave_resumable(self, has_work_left: bool) -> None:
+        """Let the folder's next run resume this one, if work is left or a failure may pass."""
+        if self.meter.journal and (has_work_left or self.meter.worth_resuming):
+            self.meter.journal.interrupted = True
 
     def metered(self, lm: Any) -> Any:
         """A copy of an LM whose calls count. Anything else is returned as it is."""
@@ -113,8 +131,8 @@ class Runner:
         title: str = "Labelling",
     ) -> list[list[Cell]]:
         """Run each example under its variants, for as many as fit. `keep` keeps predictions and traces."""
-        copy = watched(bindings, self.meter)
-        self.meter.before_call = refuse_originals(copy.student, self.meter)
+        copy = metered_copy(bindings, self.meter)
+        self.meter.before_call = refuse_originals(copy.student)
         seen: Counter[str] = Counter()
         read: list[bool] = []
 
@@ -123,10 +141,14 @@ class Runner:
             scoring = self.groups and Scoring(tuple(inputs_of(example)), self.groups.twins(example))
             with dspy.context(aps_run=run, trace=[]):
                 result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
-            read.append(not isinstance(result.error, ValueError))
+            if self.score_check:
+                self.score_check.see(example, result)
+            read.append(bool(result.token_limit) or not isinstance(result.error, ValueError))
             if len(read) == HOPELESS_RUNS and result.error and not any(read):
                 raise result.error
-            return result if keep or result.outcome.score is None else Cell(variant, result.outcome)
+            if keep:
+                return result
+            return Cell(variant, result.outcome, error=result.error, token_limit=result.token_limit)
 
         def row(example: dspy.Example, variants: Sequence[Variant]) -> list[Callable[[], Cell]]:
             seen[name := input_id(example)] += 1
@@ -134,36 +156,39 @@ class Runner:
 
         rows = [row(example, variants) for example, variants in zip(examples, asked, strict=True)]
         first = [len(bindings.lms_of(variant)) for variants in asked[:1] for variant in variants]
-        cells = self._fill(rows, sum(first) / max(len(first), 1), title)
+        # A method that goes on after the note may be trying something new.
+        give_up = (lambda: False) if self._is_hopeless() else self._is_hopeless
+        with self._metering():
+            cells = fill(rows, self.meter, self.threads, sum(first) / max(len(first), 1), title, give_up)
         self._count([cell for row in cells for cell in row])
         worst = worst_score(cell.outcome for row in cells for cell in row)
-        return [[replace(cell, outcome=cell.outcome.floored(worst)) for cell in row] for row in cells]
+        return [[_floored(cell, worst) for cell in row] for row in cells]
 
     def ask(self, lm: dspy.BaseLM, texts: Sequence[str], draw: int = 0, **options: Any) -> list[str]:
         """The replies to plain requests, "" where one failed. Each text and `draw` is a fresh sample."""
-        metered = self.meter.wrap(lm)
 
         def reply(index: int, text: str) -> str:
             with dspy.context(aps_run=Run(f"request {draw}-{index}")):
                 try:
-                    response = metered(build_request(metered, text, options), rollout_id=f"{draw}-{index}")
+                    response = lm(build_request(lm, text, options), rollout_id=f"{draw}-{index}")
                 except LMError:
                     return ""
             return response_text(response) or ""
 
         rows = [[functools.partial(reply, index, text)] for index, text in enumerate(texts)]
-        return [row[0] for row in self._fill(rows, 1, "Writing prompts")]
+        with self._metering():
+            return [row[0] for row in fill(rows, self.meter, self.threads, 1, "Writing prompts")]
 
     def host(self, bindings: Bindings, optimize: Callable[[Bindings], dspy.Module]) -> Hosted:
         """Let another optimizer work on metered copies of the programs, under this runner's caps."""
         meter, result = self.meter, None
         try:
-            with meter.watching():
-                result = unwatched(optimize(watched(bindings, meter, strict=False)))
+            with self._metering():
+                result = unmetered(optimize(metered_copy(bindings, meter, hosted=True)))
         except Stop:
             pass
-        if meter.cause:
-            raise meter.explained(meter.cause)
+        if meter.halt.cause:
+            raise meter.explained(meter.halt.cause)
         return Hosted(result, meter.failures)
 
     def _count(self, cells: list[Cell]) -> None:
@@ -171,11 +196,23 @@ class Runner:
         self.spend.failed += statuses[Status.FAILED]
         self.spend.bad_format += statuses[Status.BAD_FORMAT]
         self.spend.cut_off += statuses[Status.CUT_OFF]
+        limits = [self.spend.token_limit, *(cell.token_limit for cell in cells)]
+        self.spend.token_limit = min(filter(None, limits), default=None)
         if cells and statuses[Status.FAILED] == len(cells) and (error := cells[-1].error):
             raise self.meter.explained(error)
 
-    def _fill(
-        self, rows: Sequence[Sequence[Callable[[], Result]]], calls_each: float, title: str
-    ) -> list[list[Result]]:
-        with self.meter.watching():
-            return fill(rows, self.meter, self.threads, calls_each, title)
+    def _is_hopeless(self) -> bool:
+        return self.score_check is not None and self.score_check.is_hopeless
+
+    @contextmanager
+    def _metering(self) -> Iterator[None]:
+        # Programs run on threads here, where DSPy would refuse an async tool.
+        with self.meter.metering(), dspy.context(allow_tool_async_sync_conversion=True):
+            yield
+
+
+def _floored(cell: Cell, worst: float) -> Cell:
+    """A reply that could not be read must not outscore a poor one where the metric goes below zero."""
+    if cell.error is None or cell.outcome.score is None:
+        return cell
+    return replace(cell, outcome=replace(cell.outcome, score=worst))

@@ -30,8 +30,13 @@ def evaluate(
     num_threads: int | None = None,
     max_dollars: float | None = None,
     prices: Prices | None = None,
+    afresh: bool = False,
 ) -> tuple[list[Cell], Spend]:
-    """One cell for each example, or for as many as `max_dollars` pays for. A failed request has no score."""
+    """One cell for each example, or for as many as `max_dollars` pays for. A failed request has no score.
+
+    With `afresh`, the replies in `run_dir` resume a run that was interrupted, capped or hit by an outage.
+    What a finished run asked is asked again.
+    """
     reader = AnswerReader(extractor=getattr(metric, "extractor", None))
     if isinstance(program, PromptSelector):
         reader = program.selection.reader
@@ -42,9 +47,12 @@ def evaluate(
         prices=_with_saved_prices(program, prices),
         run_dir=run_dir,
         num_threads=num_threads,
+        afresh=afresh,
+        needs_scores=False,
     ) as runner:
         bindings = Bindings(prepare_as_it_is(program))
         rows = runner.run(bindings, examples, [[ORIGINAL]] * len(examples), title="Answering")
+        runner.leave_resumable(has_work_left=len(rows) < len(examples))
     return [row[0] for row in rows], runner.spend
 
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
+from dspy.lm15 import Message, Request, Response, Usage
 from dspy.utils.callback import BaseCallback
 
 from aps_dspy.program.streaming import HeldStream
-from aps_dspy.spending.prices import Prices, parts_text, price_of, request_text, rough_tokens
+from aps_dspy.spending.endpoint import bill
+from aps_dspy.spending.prices import Prices, Tariff
 from aps_dspy.variants.variant import Variant
 
 
@@ -39,8 +41,7 @@ class Attempt(BaseCallback):
         if outputs is None:  # A failed request is not billed.
             return
         lm, request = self._requests[call_id]
-        usage, price = getattr(outputs, "usage", None), price_of(lm, self.prices)
-        read = (usage and usage.input_tokens) or rough_tokens(request_text(request))
-        text = parts_text(outputs.message) if usage else str(outputs)
-        written = (usage and usage.output_tokens) or rough_tokens(text)
-        self._costs.append(price.of(read, written) if price else None)
+        if not isinstance(outputs, Response):  # The LM was called with plain text, and gave only text back.
+            request = Request(model=lm.model, messages=(Message.user(request or " "),))
+            outputs = Response(None, lm.model, Message.assistant(str(outputs)), "stop", Usage())
+        self._costs.append(bill(lm.model, Tariff.of(lm, self.prices), request or None, outputs).dollars)

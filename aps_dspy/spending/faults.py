@@ -1,72 +1,139 @@
-"""Tell a passing fault from one bad input, and both from a fault that lasts."""
+"""What a failed request means: by its HTTP status first, then by its type, and by its wording last.
+
+DSPy's own types often come from the wording. It raises a 429 whose text holds "token" and "limit" as a
+context error, and a 403 for one flagged input as a wrong key.
+"""
 
 import os
 import re
-import threading
 from collections.abc import Iterable
+from enum import Enum, auto
 from typing import Any
 
 import dspy
 from dspy.lm15 import Response
-from dspy.utils.exceptions import LMError, LMInvalidRequestError, LMTransportError, LMUnsupportedModelError
+from dspy.utils.exceptions import (
+    ContextWindowExceededError,
+    LMAuthError,
+    LMBillingError,
+    LMError,
+    LMInvalidRequestError,
+    LMProviderError,
+    LMRateLimitError,
+    LMServerError,
+    LMUnsupportedModelError,
+    is_retryable_lm_error,
+)
 
 from aps_dspy.spending.prices import parts_text, rough_tokens
 
-FLAWED_ATTEMPTS = 5
-LASTING_INPUTS = 5
+NO_CREDIT = re.compile(
+    r"credit balance|insufficient[ _](credit|balance|funds|quota)"
+    r"|usage limits|billing.hard.limit|key limit exceeded",
+    re.IGNORECASE,
+)
+FLAGGED = re.compile(r"flagged|moderation|content[ _](filter|policy|management)|blocked: ", re.IGNORECASE)
+# "Please retry in 38.2s" (Gemini), "try again in 1m2.5s" (OpenAI, Groq), "retry after 6 seconds" (Azure).
+STATED_WAIT = re.compile(
+    r"(?:retry|try again)(?: in | after |Delay\W+)((?:\d[\d.]* ?(?:ms|h|m|s)[a-z]* ?)+)", re.IGNORECASE
+)
+SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+# DSPy reports these endings as "stop". They are OpenRouter's, vLLM's, DeepSeek's and the Responses API's.
+BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource", "failed", "cancelled")
 SECRET_NAME = re.compile(r"key|token$|secret|password|authorization", re.IGNORECASE)
 
 
-class Health:
-    """What has happened since the last call that succeeded."""
+class Fault(Enum):
+    """What to do about a failed request."""
 
-    def __init__(self) -> None:
-        self.ever_succeeded = False
-        self.failures: list[tuple[str | None, LMError]] = []  # Each attempt, with its key.
-        self.down = False  # A request has used up its attempts.
-        self._lost_inputs: set[str] = set()
-        self._flaws = {"passed": 0, "stayed": 0}
-        self._lock = threading.Lock()
+    THROTTLED = auto()  # The server asks for patience: slow down and send it again.
+    PASSING = auto()  # Send it again.
+    BAD_INPUT = auto()  # It is too long, or was flagged. It would fail again, and others will not.
+    REFUSED = auto()  # It would fail again. Only other requests can tell whether they will too.
+    FATAL = auto()  # Every request to this model will fail.
 
-    def succeeded(self) -> None:
-        with self._lock:
-            self.ever_succeeded, self.down = True, False
-            self.failures.clear()
-            self._lost_inputs.clear()
 
-    def lasts(self, error: LMError, input_id: str, started_down: bool) -> bool:
-        """Note a request that was given up. True if the fault is not down to single inputs."""
-        with self._lock:
-            if about_the_request(error) and self.ever_succeeded:
-                return False
-            self.down = True
-            if started_down or about_the_request(error):
-                self._lost_inputs.add(input_id)
-            unreachable = isinstance(error, LMTransportError) and not self.ever_succeeded
-            return unreachable or len(self._lost_inputs) >= LASTING_INPUTS
+def fault_of(error: LMError) -> Fault:
+    status = _status(error)
+    if status in (401, 402) or isinstance(error, LMBillingError | LMUnsupportedModelError):
+        return Fault.FATAL  # OpenAI sends "no credit" as a 429, which DSPy tells by its error code.
+    if status in (429, 529) or isinstance(error, LMRateLimitError):
+        return Fault.THROTTLED
+    if status in (408, 409, 425) or status >= 500 or (status < 400 and is_retryable_lm_error(error)):
+        return Fault.THROTTLED if error.retry_after else Fault.PASSING
+    if status >= 400 or isinstance(error, LMInvalidRequestError):
+        if NO_CREDIT.search(error.message) or (status == 400 and isinstance(error, LMAuthError)):
+            return Fault.FATAL
+        too_long = status == 413 or isinstance(error, ContextWindowExceededError)
+        return Fault.BAD_INPUT if too_long or FLAGGED.search(error.message) else Fault.REFUSED
+    # What is left with a status is a 200 that could not be read, such as a proxy's page of HTML.
+    return Fault.PASSING if status or type(error) is LMProviderError else Fault.FATAL
 
-    def worth_asking_again(self, flawed: bool, attempt: int) -> bool:
-        """Flawed replies are retried, until that has shown them to be the model's own doing."""
-        if flawed and attempt + 1 < FLAWED_ATTEMPTS and self._flaws["stayed"] <= self._flaws["passed"]:
-            return True
-        if attempt:
-            self._flaws["stayed" if flawed else "passed"] += 1
+
+def is_fatal(error: BaseException) -> bool:
+    """Whether no other prompt on the same model can escape this error, so that trying one is pointless.
+
+    That holds for a wrong or missing key, no credit, no access, and an unknown model or address.
+    """
+    if not isinstance(error, LMError):
         return False
+    fault = fault_of(error)
+    if fault is Fault.REFUSED:
+        return _status(error) in (403, 404)
+    return fault is Fault.FATAL and not isinstance(error, dspy.LMUnexpectedError)
 
 
 def about_the_request(error: LMError) -> bool:
-    """Too long, or refused by a content filter: the same request would fail again, and others may not."""
-    return isinstance(error, LMInvalidRequestError) and not isinstance(error, LMUnsupportedModelError)
+    """Whether the same request would fail again, while another might not."""
+    return fault_of(error) in (Fault.BAD_INPUT, Fault.REFUSED) and not is_fatal(error)
+
+
+def retyped(error: LMError) -> LMError:
+    """The error under the type that its status calls for, since programs such as ReAct act on the type."""
+    fault, kind = fault_of(error), None
+    if isinstance(error, ContextWindowExceededError) and fault is not Fault.BAD_INPUT:
+        kind = {Fault.FATAL: LMProviderError, Fault.PASSING: LMServerError}.get(fault, LMRateLimitError)
+    elif isinstance(error, LMAuthError) and fault is Fault.BAD_INPUT:
+        kind = LMInvalidRequestError
+    if kind is None:
+        return error
+    details = {name: getattr(error, name) for name in ("model", "provider", "status", "retry_after")}
+    return kind(error.message.partition("\n\n")[0], **details)  # DSPy's advice follows a blank line.
+
+
+def stated_wait(error: LMError) -> float:
+    """The seconds that the server asks for, in a header or else in its message. Zero if it names none."""
+    if error.retry_after is not None:
+        return error.retry_after
+    match = STATED_WAIT.search(error.message)
+    amounts = (
+        re.findall(r"(\d+(?:\.\d+)?) ?(ms|h|m|s)", match[1].lower().replace("milli", "m")) if match else []
+    )
+    return sum(float(amount) * SECONDS_IN[unit] for amount, unit in amounts)
+
+
+def error_in(response: Response) -> LMError | None:
+    """The failure that a 200 may carry in place of an answer."""
+    if response.finish_reason == "content_filter":
+        return LMInvalidRequestError("The provider's content filter stopped the reply.", model=response.model)
+    body = response.provider_data or {}
+    choices = body.get("choices")
+    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+    for ending in (response.finish_reason, choice.get("finish_reason"), body.get("status")):
+        if ending in BROKEN_ENDINGS:
+            return LMServerError(f"The reply ended with finish_reason {ending!r}.", model=response.model)
+    is_empty = not (choice or response.usage.output_tokens or _has_content(response))
+    if is_empty and response.provider_data is not None and response.finish_reason == "stop":
+        return LMServerError("The server sent a 200 with no reply in it.", model=response.model)
+    return None
 
 
 def flawed(response: Response, limit: int | None) -> bool:
-    """Null content, or a reply that was cut well short of the token limit."""
-    text = parts_text(response.message)
+    """Null content, or a reply that was cut well short of the token limit. The model may be the cause."""
     if response.finish_reason == "length":
-        written = max(response.usage.output_tokens or 0, rough_tokens(text))
+        written = max(response.usage.output_tokens or 0, rough_tokens(parts_text(response.message)))
         return written < min(limit or 200, 200) / 2
-    has_content = text or any(part.type != "text" for part in response.message.parts)
-    return not has_content and response.finish_reason != "content_filter"
+    return not _has_content(response) and response.finish_reason != "content_filter"
 
 
 def without_secrets(text: str, lms: Iterable[dspy.BaseLM] = ()) -> str:
@@ -79,3 +146,15 @@ def without_secrets(text: str, lms: Iterable[dspy.BaseLM] = ()) -> str:
         if SECRET_NAME.search(name) and isinstance(value, str) and len(value) >= 8:
             text = text.replace(value.removeprefix("Bearer "), "[hidden]")
     return re.sub(r"(?<=://)[^/\s@]+@", "[hidden]@", text)
+
+
+def _status(error: LMError) -> int:
+    """Zero if there is none. OpenRouter may send a 200 whose body holds the real status as its code."""
+    code = error.provider_code or ""
+    if (error.status or 200) == 200 and re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    return error.status or 0
+
+
+def _has_content(response: Response) -> bool:
+    return any(part.type != "text" or part.text for part in response.message.parts)

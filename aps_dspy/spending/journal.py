@@ -1,83 +1,146 @@
-"""The run folder's journal: every paid reply, appended as it arrives.
+"""The run folder's journal: every paid reply and tool result, appended as it arrives.
 
-A rerun runs the program again and takes each reply from here. Entries are keyed by the request itself,
-so a change to the model, program or data can't be answered with a stale one.
+A rerun runs the program again and takes each reply from here. The file is JSON Lines: a header, and then
+`[key, value]` pairs, of which the last for a key stands. A run that finishes adds the pair
+`["finished", keys]`, which lists the entries that were only there to resume it.
 """
 
 import json
 import threading
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from dspy.lm15 import Response
 from filelock import FileLock, Timeout
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath, check_format, write_text
-from aps_dspy.dspy_internals import response_from_dict, response_to_dict
-from aps_dspy.spending.ledger import Charge
 
-FORMAT, VERSION = "aps-journal", 1
+FORMAT, VERSION = "aps-journal", 2
+FINISHED = "finished"
 
 
 class Journal:
-    """Holds the folder against other processes until it is closed."""
+    """A map from keys to JSON values that survives a crash. It holds its folder against other processes.
 
-    def __init__(self, folder: StrPath) -> None:
+    Attributes:
+        afresh: Whether replies only serve to resume an interrupted run. Tool results always do.
+        interrupted: Set it if the run ends without an error but has work left, so that the next resumes it.
+    """
+
+    def __init__(self, folder: StrPath, afresh: bool = False) -> None:
         self.folder = Path(folder)
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.afresh = afresh
+        self.interrupted = False
+        self._entries: dict[str, Any] = {}
+        self._finished: set[str] = set()
+        self._for_resuming: set[str] = set()
         self._writing = threading.Lock()
-        self._holding = FileLock(self.folder / "lock", blocking=False, thread_local=False)
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._holding = FileLock(self.folder / "journal.lock", blocking=False, thread_local=False)
         try:
             self._holding.acquire()
         except Timeout:
             raise APSError(f"Another run is using {folder}. Wait for it, or choose another folder.") from None
         try:
             path = self.folder / "journal.jsonl"
-            self._entries = _read(path)
+            for key, value in _read(path):
+                self._take_in(key, value)
             self._file = path.open("ab", buffering=0)
         except BaseException:
             self._holding.release()
             raise
 
-    def get(self, key: str) -> Any:
+    def get(self, key: str, only_to_resume: bool = False) -> Any:
+        """None if there is no entry. `only_to_resume` passes over one whose run has finished."""
+        if only_to_resume:
+            self._for_resuming.add(key)
+            if key in self._finished:
+                return None
         return self._entries.get(key)
 
     def put(self, key: str, value: Any) -> None:
-        # The newline comes first, so that a line torn by a crash or a full disk can't swallow the next.
-        line = b"\n" + json.dumps([key, value], separators=(",", ":")).encode()
+        line = _line(key, value).encode()
         with self._writing:
             while line:
                 line = line[self._file.write(line) :]
-            self._entries[key] = value
+            self._take_in(key, value)
 
-    def get_reply(self, key: str) -> tuple[Response, Charge] | None:
-        entry = self.get(key)
-        return entry and (response_from_dict(entry["response"]), Charge(*entry["charge"]))
-
-    def put_reply(self, key: str, response: Response, charge: Charge) -> None:
-        self.put(key, {"response": response_to_dict(response), "charge": list(charge)})
+    def finish(self) -> None:
+        if keys := (self._for_resuming & self._entries.keys()) - self._finished:
+            self.put(FINISHED, sorted(keys))
 
     def close(self) -> None:
         self._file.close()
         self._holding.release()
 
+    def _take_in(self, key: str, value: Any) -> None:
+        if key != FINISHED:
+            self._entries[key] = value
+            self._finished.discard(key)
+        elif isinstance(value, list):
+            self._finished.update(map(str, value))
 
-def journal_in(run_dir: StrPath | None) -> AbstractContextManager[Journal | None]:
-    return nullcontext() if run_dir is None else closing(Journal(run_dir))
+
+@contextmanager
+def journal_in(run_dir: StrPath | None, afresh: bool = False) -> Iterator[Journal | None]:
+    """The folder's journal for the length of one run, which has finished if the block raises nothing."""
+    if run_dir is None:
+        yield None
+        return
+    journal = Journal(run_dir, afresh)
+    try:
+        yield journal
+        if not journal.interrupted:
+            journal.finish()
+    finally:
+        journal.close()
 
 
-def _read(path: Path) -> dict[str, Any]:
+def timestamp(moment: datetime) -> str:
+    """A time that people can read, and that sorts as text."""
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _read(path: Path) -> list[list[Any]]:
+    header = json.dumps({"format": FORMAT, "version": VERSION})
     if not path.exists() or not path.stat().st_size:
-        write_text(path, json.dumps({"format": FORMAT, "version": VERSION}))
+        write_text(path, header)
     with path.open("rb") as file:
-        check_format(_parsed(file.readline()), FORMAT, VERSION, path)
-        return {line[0]: line[1] for line in map(_parsed, file) if isinstance(line, list) and len(line) == 2}
+        check_format(stored := _parsed(file.readline()), FORMAT, VERSION, path)
+        pairs = [pair for pair in map(_parsed, file) if _is_pair(pair)]
+    if stored["version"] == 1:
+        pairs = _from_version_1(pairs, path)
+        write_text(path, header + "".join(_line(*pair) for pair in pairs))
+    return pairs
+
+
+def _from_version_1(pairs: list[list[Any]], path: Path) -> list[list[Any]]:
+    """Version 1 noted neither when a reply came nor whether its run finished."""
+    received = timestamp(datetime.fromtimestamp(path.stat().st_mtime, UTC))
+    compile_finished = path.with_name("outcomes.json").exists()
+    finished = []
+    for key, value in pairs:
+        if is_reply := isinstance(value, dict) and "response" in value:
+            value["received"] = received
+        if is_reply or compile_finished:
+            finished.append(key)
+    return [*pairs, [FINISHED, finished]]
+
+
+def _line(key: str, value: Any) -> str:
+    # The newline comes first, so that a line torn by a crash or a full disk can't swallow the next.
+    return "\n" + json.dumps([key, value], separators=(",", ":"))
+
+
+def _is_pair(line: Any) -> bool:
+    return isinstance(line, list) and len(line) == 2 and isinstance(line[0], str)
 
 
 def _parsed(line: bytes) -> Any:
     try:
         return json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None  # A torn line: its call is made again.

@@ -1,23 +1,24 @@
 """The caps on calls and dollars, and the account of what was spent under them."""
 
+import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from typing import NamedTuple
+
+import dspy
 
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.stopping import CapReached, SharedCapReached
 
-
-class Stop(BaseException):
-    """Ends a run of the user's program. It is no `Exception`, so that the program can't swallow it."""
-
-
-class CapReached(Stop):
-    pass
+SHARED_LEDGER = "aps_shared_ledger"
 
 
 class Charge(NamedTuple):
+    """The bill for one reply. `dollars` is None where the model's price is unknown."""
+
     input_tokens: int
     output_tokens: int
     dollars: float | None
@@ -25,43 +26,95 @@ class Charge(NamedTuple):
 
 
 class Ledger:
-    """Reused replies are charged like paid ones, so a resumed run stops where a clean run would."""
+    """Admits a call only if the caps can pay for the worst that it and every call in flight can cost.
+
+    A caller `admit`s a call, sends it, `charge`s the reply and `release`s what was held. Reused replies are
+    charged like paid ones, so that a resumed run stops where a clean run would.
+
+    Attributes:
+        spend: The account so far.
+        shared: The ledger of an enclosing `shared_dollar_cap`. It is charged for paid calls only.
+    """
 
     def __init__(self, max_calls: int | None, max_dollars: float | None = None) -> None:
         self.max_calls = max_calls
         self.max_dollars = max_dollars
         self.spend = Spend(dollars=0, paid_dollars=0)
+        self.shared: Ledger | None = dspy.settings.get(SHARED_LEDGER)
         self._held: list[float] = []  # The most that each call in flight can cost.
+        self._set_aside = 0.0
         self._changed = threading.Condition()
+
+    @property
+    def caps_dollars(self) -> bool:
+        return self.max_dollars is not None or self.shared is not None
+
+    @property
+    def dollars_left(self) -> float:
+        """Under the tighter of the dollar caps, before the calls in flight. Infinite if there is none."""
+        return min(self._left, self.shared.dollars_left) if self.shared else self._left
 
     def affords(self, calls: float, dollars: float = 0) -> bool:
         if self.max_calls is not None and self.spend.calls + calls > self.max_calls + 1e-9:
             return False
-        return self.max_dollars is None or (self.spend.dollars or 0) + dollars <= self.max_dollars
+        return dollars <= self._left
 
-    def admit(self, most_dollars: float = 0) -> None:
-        """Count a call and hold its worst cost until `release`, or raise if either would pass a cap."""
+    def admit(self, most: float = 0, least: float | None = None) -> float:
+        """Count a call, and hold dollars for it until `release`. Returns the dollars held.
+
+        It waits for calls in flight until `most` fits. If that never will, it holds all that is left,
+        provided that this is `least` or more. Otherwise it raises `CapReached`.
+        """
+        least = most if least is None else least
+        held = self._hold(most, least)
+        if self.shared:
+            try:
+                shared = self.shared._hold(held, least)
+            except CapReached:
+                self._let_go(held)
+                raise SharedCapReached from None
+            with self._changed:
+                self._held[self._held.index(held)] = held = shared
+        return held
+
+    def release(self, held: float) -> None:
+        self._let_go(held)
+        if self.shared:
+            self.shared._let_go(held)
+
+    def charge(self, charge: Charge) -> None:
+        """Add a reply that was paid for."""
         with self._changed:
-            while self._held and self.affords(1, most_dollars) and not self._affords_too(most_dollars):
-                self._changed.wait()
-            if not self._affords_too(most_dollars):
-                raise CapReached
+            self._add(charge, paid=True)
+        if self.shared:
+            self.shared.charge(charge)
+
+    def reuse(self, charge: Charge, received: str) -> None:
+        """Count and add a kept reply, which first arrived at the time `received`."""
+        held = self._hold(charge.dollars or 0, charge.dollars or 0)
+        with self._changed:
+            self._add(charge, paid=False)
+            self.spend.reused_calls += 1
+            self.spend.reused_since = min(self.spend.reused_since or received, received)
+            self._let_go(held)
+
+    def count(self) -> None:
+        """Count a call that was admitted as part of a batch."""
+        with self._changed:
             self.spend.calls += 1
-            self._held.append(most_dollars)
 
-    def release(self, most_dollars: float = 0) -> None:
+    def draft(self) -> "Ledger":
+        """A copy, on which to count kept replies without changing this account."""
+        draft = copy(self)
+        draft.spend = copy(self.spend)
+        return draft
+
+    def set_aside(self, dollars: float) -> None:
+        """Keep dollars out of reach for a request whose reply was lost, and which may be billed."""
         with self._changed:
-            self._held.remove(most_dollars)
-            if self.max_dollars is not None:
-                self._changed.notify_all()
-
-    @contextmanager
-    def calling(self, most_dollars: float = 0) -> Iterator[None]:
-        self.admit(most_dollars)
-        try:
-            yield
-        finally:
-            self.release(most_dollars)
+            self._set_aside += dollars
+        if self.shared:
+            self.shared.set_aside(dollars)
 
     @contextmanager
     def saving(self, later: Stage) -> Iterator[None]:
@@ -74,17 +127,42 @@ class Ledger:
         finally:
             self.max_calls, self.max_dollars = caps
 
-    def charge(self, charge: Charge, reused: bool = False) -> None:
-        with self._changed:
-            spend = self.spend
-            spend.input_tokens += charge.input_tokens
-            spend.output_tokens += charge.output_tokens
-            spend.reused_calls += reused
-            if charge.dollars is None or spend.dollars is None or spend.paid_dollars is None:
-                spend.dollars = spend.paid_dollars = None
-            else:
-                spend.dollars += charge.dollars
-                spend.paid_dollars += 0 if reused else charge.dollars
+    @property
+    def _left(self) -> float:
+        if self.max_dollars is None:
+            return math.inf
+        return self.max_dollars - (self.spend.dollars or 0) - self._set_aside
 
-    def _affords_too(self, dollars: float) -> bool:
-        return self.affords(1, dollars + sum(self._held))
+    def _hold(self, most: float, least: float) -> float:
+        with self._changed:
+            while self._held and self.affords(1, least) and not self.affords(1, most + sum(self._held)):
+                self._changed.wait()
+            if not self.affords(1, least):
+                raise CapReached
+            held = min(most, self._left)
+            self.spend.calls += 1
+            self._held.append(held)
+            return held
+
+    def _let_go(self, held: float) -> None:
+        with self._changed:
+            self._held.remove(held)
+            if self.max_dollars is not None:
+                self._changed.notify_all()
+
+    def _add(self, charge: Charge, paid: bool) -> None:
+        spend = self.spend
+        spend.input_tokens += charge.input_tokens
+        spend.output_tokens += charge.output_tokens
+        if charge.dollars is None or spend.dollars is None or spend.paid_dollars is None:
+            spend.dollars = spend.paid_dollars = None
+        else:
+            spend.dollars += charge.dollars
+            spend.paid_dollars += charge.dollars if paid else 0
+
+
+def shared_dollar_cap(max_dollars: float | None) -> AbstractContextManager[None]:
+    """One cap on all that the compiles and evaluations in this block pay, beside the caps of each."""
+    if max_dollars is None:
+        return dspy.context()
+    return dspy.context(**{SHARED_LEDGER: Ledger(None, max_dollars)})

@@ -1,124 +1,119 @@
-"""One LM call of a compile: reused from the journal, or else counted under the caps and recorded."""
+"""Every LM call of a compile: reused if a reply was kept, or else sent under the caps and kept."""
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple, NoReturn
 
 import dspy
-from dspy.lm15 import Request, Response
+from dspy.lm15 import Response
 from dspy.utils.exceptions import ContextWindowExceededError, LMError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.dspy_internals import request_to_dict
-from aps_dspy.spending.faults import without_secrets
+from aps_dspy.base.storage import digest
+from aps_dspy.dspy_internals import CallResult, PreparedCall, combine, request_to_dict
+from aps_dspy.spending.endpoint import Endpoint
+from aps_dspy.spending.faults import error_in, without_secrets
+from aps_dspy.spending.interception import HANDLER, bound, intercepting
 from aps_dspy.spending.journal import Journal
-from aps_dspy.spending.ledger import CapReached, Charge, Ledger, Stop
-from aps_dspy.spending.metered import Metered, OtherCalls, metered
-from aps_dspy.spending.prices import Prices, parts_text, price_of, request_text, rough_tokens
+from aps_dspy.spending.ledger import Charge, Ledger
+from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.reuse import KeptReplies, KeptReply, Keys
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.sender import Reply, Sender
+from aps_dspy.spending.stopping import Halt, SharedCapReached, Stop
 
-ASSUMED_REPLY_LIMIT = 4096  # Tokens held under the dollar cap for a request that sets no limit.
+Defer = Callable[[PreparedCall, str], NoReturn]  # Takes a call and its key in the journal.
+
+
+class Connection(NamedTuple):
+    """The two sources of one endpoint's replies."""
+
+    endpoint: Endpoint
+    kept: KeptReplies
+    sender: Sender
 
 
 class Meter:
+    """Stands between a program and all of its LMs, for one compile or evaluation.
+
+        meter = Meter(Ledger(max_calls=100, max_dollars=1.0))
+        with meter.metering():
+            program(question="...")
+        print(meter.ledger.spend)
+
+    A call that the caps can't pay for raises `CapReached`. A fault that lasts sets `halt` and raises `Stop`.
+
+    Attributes:
+        failures: Requests that got no reply, even after retries.
+        before_call: A check that may raise `APSError`, which halts the run.
+    """
+
     def __init__(self, ledger: Ledger, journal: Journal | None = None, prices: Prices | None = None) -> None:
         self.ledger, self.journal, self.prices = ledger, journal, prices
-        self.stopped = threading.Event()
-        self.cause: BaseException | None = None
-        self.failures = 0  # Requests that got no reply, even after retries.
-        self.defer: Callable[[str, Metered, Request], NoReturn] | None = None  # Takes calls for a batch.
+        self.halt = Halt()
+        self.failures = 0
         self.before_call: Callable[[], None] = lambda: None
-        self._sender, self._other_calls = Sender(self), OtherCalls(self)
+        self.defer: Defer | None = None
+        self._prepaid: set[str] = set()
         self._outside_runs = Run()
-        self.purse: Ledger | None = dspy.settings.get("aps_purse")  # Shared by a whole comparison.
-        self._copies: dict[int, tuple[dspy.BaseLM, Metered]] = {}
+        self._connections: dict[tuple[Any, ...], Connection] = {}
+        self._connecting = threading.Lock()
+        self._bound: dict[int, tuple[dspy.BaseLM, dspy.BaseLM]] = {}
 
     @property
     def run(self) -> Run:
+        """The run of the program that the current call belongs to."""
         return dspy.settings.get("aps_run") or self._outside_runs
 
+    @property
+    def worth_resuming(self) -> bool:
+        """Whether a request failed that another run may get a reply to."""
+        return any(connection.sender.worth_resuming for connection in self._connections.values())
+
+    def metering(self) -> AbstractContextManager[None]:
+        """Meter the calls of every LM in this block."""
+        return intercepting(self)
+
     def wrap(self, lm: Any) -> Any:
-        """The metered copy of an LM. Anything else is returned as it is."""
-        if not isinstance(lm, dspy.BaseLM) or getattr(lm, "meter", None) is self:
+        """A copy of an LM that is metered even on a thread without DSPy's context. Else `lm` itself."""
+        if not isinstance(lm, dspy.BaseLM) or vars(lm).get(HANDLER) is self:
             return lm
-        if id(lm) not in self._copies:
-            self._copies[id(lm)] = lm, metered(lm, self)  # Holding `lm` keeps its id from being reused.
-        return self._copies[id(lm)][1]
+        if id(lm) not in self._bound:
+            self._bound[id(lm)] = lm, bound(lm, self)  # Holding `lm` keeps its id from being reused.
+        return self._bound[id(lm)][1]
 
-    def watching(self) -> AbstractContextManager[None]:
-        callbacks = [*dspy.settings.callbacks, self._other_calls]
-        return dspy.context(lm=self.wrap(dspy.settings.lm), callbacks=callbacks)
+    def connection(self, lm: dspy.BaseLM, options: dict[str, Any]) -> Connection:
+        key = Endpoint.key(lm, options)
+        if key not in self._connections:
+            with self._connecting:
+                if key not in self._connections:
+                    endpoint = Endpoint(lm, options, self.prices)
+                    sender = Sender(endpoint, self.ledger, self.halt, self.journal)
+                    self._connections[key] = Connection(endpoint, KeptReplies(endpoint, self.journal), sender)
+        return self._connections[key]
 
-    def call(self, lm: Metered, request: Request, options: dict[str, Any]) -> Response:
-        run = self.run
-        self.before_call()
+    @contextmanager
+    def deferring(self, defer: Defer, ledger: Ledger | None = None) -> Iterator[None]:
+        """In this block `defer` takes each call that has no kept reply, and `ledger` counts the others."""
+        real = self.ledger
+        self.defer, self.ledger = defer, ledger or real
         try:
-            response, charge = self._reply(lm, request, options)
-        except (LMError, Stop) as error:
-            self.failures += isinstance(error, LMError)
-            if not isinstance(error, ContextWindowExceededError):  # A program may go on by sending less.
-                run.failure = error
-            raise
-        run.add(charge, cut_off=response.finish_reason == "length")
-        return response
+            yield
+        finally:
+            self.defer, self.ledger = None, real
 
-    def admit(self, lm: dspy.BaseLM, request: Request | str) -> float:
-        """Count a call. Returns the dollars held for it until `settle`."""
-        if self.stopped.is_set():
-            raise Stop
-        held = self.most_dollars(lm, request)
-        self.ledger.admit(held)
-        try:
-            if self.purse:
-                self.purse.admit(held)
-        except CapReached:
-            self.ledger.release(held)
-            self.stop(APSError("The comparison reached max_dollars. Raise it and run again to resume."))
-        return held
-
-    def settle(self, held: float, charge: Charge | None, reused: bool = False) -> None:
-        """`charge` is None if the request failed."""
+    def prepay(self, key: str, charge: Charge | None) -> None:
+        """Count a request that a batch sent, so that its kept reply isn't counted again as reused."""
+        self.ledger.count()
         if charge:
-            self.ledger.charge(charge, reused)
-        self.ledger.release(held)
-        if self.purse:
-            if charge and not reused:
-                self.purse.charge(charge)
-            self.purse.release(held)
-
-    def most_dollars(self, lm: dspy.BaseLM, request: Request | str) -> float:
-        if self.ledger.max_dollars is None and not self.purse:
-            return 0
-        if not (price := price_of(lm, self.prices)):
-            self.stop(
-                APSError(f"max_dollars needs a price for {lm.model}. Give one with `prices` or --price.")
-            )
-        limit = request.config.max_tokens if isinstance(request, Request) else lm.kwargs.get("max_tokens")
-        # No tokenizer makes more than one token of a byte. The constant covers the chat template.
-        return price.of(len(request_text(request).encode()) + 50, limit or ASSUMED_REPLY_LIMIT)
-
-    def bill(self, lm: dspy.BaseLM, request: Request | str, reply: Any) -> Charge:
-        """The server's token counts, or a guess from the length of the text where it gives none."""
-        usage = getattr(reply, "usage", None)
-        read = (usage and usage.input_tokens) or rough_tokens(request_text(request))
-        written = (usage and usage.output_tokens) or rough_tokens(
-            parts_text(reply.message) if usage else str(reply)
-        )
-        price = price_of(lm, self.prices)
-        return Charge(read, written, price.of(read, written) if price else None, lm.model)
-
-    def stop(self, cause: BaseException) -> NoReturn:
-        """End every run. The runner raises `cause` once the calls in flight are recorded."""
-        self.cause = self.cause or cause
-        self.stopped.set()
-        raise Stop
+            self.ledger.charge(charge)
+        self._prepaid.add(key)
 
     def explained(self, error: BaseException) -> BaseException:
         """The same error, with no key in it and with how to resume."""
         if isinstance(error, LMError):
-            lms = [lm for lm, _ in self._copies.values()]
+            lms = [connection.endpoint.lm for connection in self._connections.values()]
             hint = "run again" if self.journal else "run again with a run_dir, which keeps what was paid for"
             where = f" to resume from {self.journal.folder}" if self.journal else ""
             error.message = without_secrets(error.message, lms)
@@ -126,36 +121,108 @@ class Meter:
             error.__cause__ = error.__context__ = None
         return error
 
+    def __call__(self, lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
+        """Answer one LM call, which may ask for several samples."""
+        if call.n == 1:
+            return self._answer(lm, call, sample=0)
+        results = [self._answer(lm, each, sample) for sample, each in enumerate(call.candidates())]
+        return combine(results, model_type=lm.model_type)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
         return self
 
-    def _reply(self, lm: Metered, request: Request, options: dict[str, Any]) -> Reply:
-        if not self.journal:
-            return self._sender.send(lm, request, options)
-        key = self.run.key(_identity(lm, options), request_to_dict(request))
-        if kept := self.journal.get_reply(key):
-            response, charge = kept[0], kept[1]._replace(model=lm.model)
-            if charge.dollars is None:  # The price may have been given since.
-                self.most_dollars(lm, request)
-                charge = self.bill(lm, request, response)
-            with self.ledger.calling(charge.dollars or 0):
-                self.ledger.charge(charge, reused=True)
-            self._sender.health.ever_succeeded = True
-            return response, charge
-        if self.defer:
-            self.defer(key, lm, request)
-        reply = self._sender.send(lm, request, options, key)
+    def _answer(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> CallResult:
+        run = self.run
         try:
-            self.journal.put_reply(key, *reply)
+            reply = self._reply_or_halt(lm, call, sample)
+            if error := error_in(reply.response):
+                raise error
+        except (LMError, Stop) as error:
+            self.failures += isinstance(error, LMError)
+            if not isinstance(error, ContextWindowExceededError):  # A program may go on by sending less.
+                run.failure = error
+            raise
+        run.add(call.request, reply.response, reply.charge)
+        return reply.result
+
+    def _reply_or_halt(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> Reply:
+        """Our own errors halt the run, because the user's program might swallow them."""
+        try:
+            self.before_call()
+            return self._reply(lm, call, sample)
+        except APSError as error:
+            self.halt.stop(error)
+        except SharedCapReached:
+            self.halt.stop(APSError("The comparison reached max_dollars. Raise it and run again to resume."))
         except OSError as error:
-            self.stop(APSError(f"{self.journal.folder} can't be written: {error}. Run again to resume."))
+            if not self.journal:
+                raise
+            self.halt.stop(APSError(f"{self.journal.folder} can't be written: {error}. Run again to resume."))
+
+    def _reply(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> Reply:
+        connection = self.connection(lm, call.options)
+        if not (self.journal or call.cache):
+            return connection.sender.send(lm, call, self.run.input_id, None)
+        keys = self._keys(connection, lm, call, sample)
+        if kept := connection.kept.find(keys):
+            if connection.kept.needs_check(kept) and (reply := self._check(connection, lm, call, keys, kept)):
+                return reply
+            if connection.kept.is_current(kept):
+                return self._reuse(connection, lm, call, keys, kept)
+        if self.defer and keys.journal:
+            self.defer(call, keys.journal)
+        reply = connection.sender.send(lm, call, self.run.input_id, keys.journal)
+        connection.kept.keep(keys, reply.response, reply.charge)
         return reply
 
+    def _keys(self, connection: Connection, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> Keys:
+        """The journal keeps a reply for one step of one run. DSPy's cache gives it to every equal request."""
+        settings, request = {**lm.kwargs, **call.options}, request_to_dict(call.request)
+        route = [lm.model_type, settings.get("api_base"), settings.get("base_url"), call.rollout_id]
+        source = [connection.kept.engine, *route]
+        cache = digest(source, request, sample) if call.cache else None
+        if not self.journal:
+            return Keys(None, cache)
+        earlier = getattr(lm.engine, "version_1_identity", None)
+        version_1 = None if earlier is None else self.run.key([earlier, *route], request)
+        return Keys(self.run.key(source, request), cache, version_1)
 
-def _identity(lm: dspy.BaseLM, options: dict[str, Any]) -> list[Any]:
-    """What decides a reply besides the request. DSPy's own cache leaves out the server and the engine."""
-    settings = {**lm.kwargs, **options}
-    engine = (
-        lm.engine if isinstance(lm.engine, str) else getattr(lm.engine, "identity", type(lm.engine).__name__)
-    )
-    return [engine, lm.model_type, *(settings.get(name) for name in ("api_base", "base_url", "rollout_id"))]
+    def _check(
+        self, connection: Connection, lm: dspy.BaseLM, call: PreparedCall, keys: Keys, kept: KeptReply
+    ) -> Reply | None:
+        """Send one kept request again, to hear which model answers now. None if it wasn't sent."""
+        with connection.kept.checking:
+            if connection.kept.checked:
+                return None
+            connection.sender.note_good(lm, call, kept.charge)
+            if not (fresh := connection.sender.try_briefly(lm, call)):
+                connection.kept.checked = True
+                return None
+            connection.kept.observe(fresh.response)
+        if self.defer and keys.journal:  # A batch runs the program several times.
+            self._prepaid.add(keys.journal)
+        if connection.kept.is_current(kept):
+            # Later requests may quote the kept reply, so a fresh sample would lose their kept replies.
+            return _as_reply(lm, call, kept.response, connection.endpoint.bill(call.request, kept.response))
+        connection.kept.keep(keys, fresh.response, fresh.charge)
+        return fresh
+
+    def _reuse(
+        self, connection: Connection, lm: dspy.BaseLM, call: PreparedCall, keys: Keys, kept: KeptReply
+    ) -> Reply:
+        """The ledger gets what was paid, perhaps in a batch. The outcome gets today's list price."""
+        listed = connection.endpoint.bill(call.request, kept.response)
+        if kept.charge.dollars is None and self.ledger.caps_dollars:
+            connection.endpoint.required_tariff()
+        if keys.journal not in self._prepaid:
+            self.ledger.reuse(listed if kept.charge.dollars is None else kept.charge, kept.received)
+        connection.kept.note_reused(kept)
+        connection.sender.note_good(lm, call, listed)
+        return _as_reply(lm, call, kept.response, listed)
+
+
+def _as_reply(lm: dspy.BaseLM, call: PreparedCall, kept: Response, charge: Charge) -> Reply:
+    logprobs = call.request.config.logprobs is not None
+    result = CallResult.native(kept, model_type=lm.model_type, logprobs=logprobs)
+    result.cache_hit, result.usage = True, {}  # As DSPy marks a reply from its own cache.
+    return Reply(result, charge)

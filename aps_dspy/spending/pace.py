@@ -1,46 +1,63 @@
-"""Fewer calls at once while the server throttles, and more again as it recovers."""
+"""Fewer calls at once while a server throttles, and more again as it recovers."""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dspy.utils.exceptions import LMRateLimitError
-
-LONGEST_PAUSE = 120.0
+# With a first wait of 0.1 s these pauses add up to 81 s, which outlasts a quota by the minute.
+PAUSES = 10
+LONGEST_BACKOFF = 300  # In first waits.
+LONGEST_WAIT = 300.0  # Seconds. A server that asks for more, as for a daily quota, is not waited for.
 
 
 class Pace:
-    def __init__(self) -> None:
+    """Additive increase and multiplicative decrease of the calls in flight, as in TCP's congestion control.
+
+    Throttling also pauses every call to the endpoint: for as long as the server asks, or else for a time
+    that doubles until a call succeeds.
+    """
+
+    def __init__(self, first_wait: float) -> None:
+        self._first_wait = first_wait
         self._limit = float("inf")
         self._in_flight = 0
         self._slowed_at = 0.0
         self._resume_at = 0.0
+        self._pauses: list[float] = []  # Since the last call that succeeded.
         self._changed = threading.Condition()
 
+    @property
+    def out_of_patience(self) -> bool:
+        return len(self._pauses) > PAUSES or sum(self._pauses) > LONGEST_WAIT
+
     @contextmanager
-    def turn(self, stopped: threading.Event) -> Iterator[None]:
+    def turn(self, halt: threading.Event) -> Iterator[float]:
+        """Wait until a call may start. Gives the time at which it does."""
         with self._changed:
             self._changed.wait_for(lambda: self._in_flight < self._limit)
             self._in_flight += 1
         try:
-            if (pause := self._resume_at - time.monotonic()) > 0:
-                stopped.wait(pause)
-            started = time.monotonic()
-            yield
-            self._limit += 1 / self._limit
-        except LMRateLimitError as error:
-            self._slow_down(started, error.retry_after or 0)
-            raise
+            while (pause := self._resume_at - time.monotonic()) > 0 and not halt.is_set():
+                halt.wait(pause)
+            yield time.monotonic()
         finally:
             with self._changed:
                 self._in_flight -= 1
-                self._changed.notify(2)
+                self._changed.notify(2)  # One for the free place, and one in case the limit has grown.
 
-    def _slow_down(self, started: float, retry_after: float) -> None:
+    def speed_up(self) -> None:
+        self._limit += 1 / self._limit
+        self._pauses = []
+
+    def slow_down(self, started: float, stated_wait: float) -> None:
+        """The call that began at the time `started` was throttled."""
         with self._changed:
-            now = time.monotonic()
-            self._resume_at = max(self._resume_at, now + min(retry_after, LONGEST_PAUSE))
+            now, pause = time.monotonic(), stated_wait
             if started > self._slowed_at:  # Calls sent before the last slowdown are old news.
                 self._limit = max(1, min(self._limit, self._in_flight) / 2)
                 self._slowed_at = now
+                pause = max(pause, self._first_wait * min(2 ** len(self._pauses), LONGEST_BACKOFF))
+                self._pauses.append(pause)
+            if not self.out_of_patience:
+                self._resume_at = max(self._resume_at, now + min(pause, LONGEST_WAIT))

@@ -1,8 +1,10 @@
-"""The calls of one run of the user's program."""
+"""The LM calls of one run of the user's program."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
+
+from dspy.lm15 import Request, Response
 
 from aps_dspy.base.storage import digest
 from aps_dspy.spending.ledger import Charge
@@ -11,11 +13,21 @@ from aps_dspy.variants.call import current_call
 
 @dataclass
 class Run:
+    """The meter fills this in while one input runs under one variant.
+
+    Attributes:
+        charges: One for each reply that the program or the metric was given, at list price.
+        last_exchange: The latest of those replies, after its request.
+        cut_off_at: The token limit that a reply hit, if one did.
+        failure: What a call raised. It is kept here because the program may swallow it.
+    """
+
     input_id: str = ""
     variant_key: str = ""
     charges: list[Charge] = field(default_factory=list)
-    cut_off: bool = False
-    failure: BaseException | None = None  # Kept here because the program may swallow it.
+    last_exchange: tuple[Request, Response] | None = None
+    cut_off_at: int | None = None
+    failure: BaseException | None = None
     _asked: Counter[str] = field(default_factory=Counter)
 
     def key(self, *question: Any) -> str:
@@ -25,9 +37,11 @@ class Run:
         self._asked[key] += 1
         return f"{key}-{self._asked[key]}"
 
-    def add(self, charge: Charge, cut_off: bool = False) -> None:
+    def add(self, request: Request, response: Response, charge: Charge) -> None:
         self.charges.append(charge)
-        self.cut_off |= cut_off
+        self.last_exchange = request, response
+        if response.finish_reason == "length":
+            self.cut_off_at = request.config.max_tokens or charge.output_tokens
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Run":
         return self

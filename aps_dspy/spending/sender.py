@@ -1,81 +1,224 @@
-"""Get one reply from a server, at its pace and with counted retries, or give up."""
+"""Get one reply from an endpoint: under the caps, at the server's pace, and with every retry counted."""
 
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+import threading
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import dspy
-from dspy.lm15 import Request, Response
-from dspy.utils.exceptions import LMError, is_retryable_lm_error
+from dspy.lm15 import Response
+from dspy.utils.exceptions import LMError, LMServerError, LMTimeoutError, LMTransportError, LMUnexpectedError
 
-from aps_dspy.spending.faults import Health, about_the_request, flawed
-from aps_dspy.spending.ledger import CapReached, Charge
-from aps_dspy.spending.metered import Metered
-from aps_dspy.spending.pace import Pace
+from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import CallResult, PreparedCall
+from aps_dspy.spending.endpoint import Endpoint
+from aps_dspy.spending.faults import Fault, error_in, fault_of, flawed, retyped, stated_wait
+from aps_dspy.spending.health import Health
+from aps_dspy.spending.interception import send_once
+from aps_dspy.spending.journal import Journal
+from aps_dspy.spending.ledger import Charge, Ledger
+from aps_dspy.spending.pace import LONGEST_WAIT, PAUSES, Pace
+from aps_dspy.spending.spend import money
+from aps_dspy.spending.stopping import CapReached, Halt, Stop
+from aps_dspy.spending.token_bounds import parts_of
+from aps_dspy.spending.worst_case import Tries, WorstCase, cut_by, refuses_limit, with_limit
 
-if TYPE_CHECKING:
-    from aps_dspy.spending.meter import Meter
+FIRST_WAIT = 0.1  # Seconds. It doubles, so that the attempts after a passing fault span about 13 seconds.
+ATTEMPTS = {Fault.THROTTLED: PAUSES + 1, Fault.PASSING: 8}  # Other faults get one.
+BRIEF_ATTEMPTS = 2
 
-ATTEMPTS = 8
-FIRST_WAIT = 0.1  # Seconds. It doubles, so that the attempts span about 13 seconds.
 
-Reply = tuple[Response, Charge]
+class Reply(NamedTuple):
+    """DSPy's result for one request, and the bill for it."""
+
+    result: CallResult
+    charge: Charge
+
+    @property
+    def response(self) -> Response:
+        return self.result.responses[0]
 
 
 class Sender:
-    def __init__(self, meter: "Meter") -> None:
-        self.meter, self.health, self.pace = meter, Health(), Pace()
+    """Sends the requests for one endpoint. Each endpoint has its own pace and health.
 
-    def send(self, lm: Metered, request: Request, options: dict[str, Any], key: str | None = None) -> Reply:
-        meter, health = self.meter, self.health
+    A request that keeps failing raises its `LMError`, and its outcome is missing. A fault that would hit
+    every request halts the whole run.
+
+    Attributes:
+        worth_resuming: Whether a request was given up for the first time, and might succeed in another run.
+    """
+
+    def __init__(self, endpoint: Endpoint, ledger: Ledger, halt: Halt, journal: Journal | None) -> None:
+        self.endpoint, self.ledger, self.halt, self.journal = endpoint, ledger, halt, journal
+        self.health, self.pace, self.worst_case = Health(), Pace(FIRST_WAIT), WorstCase(endpoint)
+        self.worth_resuming = False
+        self._last_good: tuple[dspy.BaseLM, PreparedCall, Charge] | None = None
+        self._billed_kinds: set[frozenset[str]] = set()
+        self._first_bill, self._testing = threading.Lock(), threading.Lock()
+
+    def send(self, lm: dspy.BaseLM, call: PreparedCall, input_id: str, key: str | None) -> Reply:
+        """`key` is the journal's for this request."""
+        health = self.health
         # A request that an earlier run gave up on says nothing about the server today.
-        known_bad = bool(meter.journal and meter.journal.get(f"{key} failed"))
+        known_bad = bool(self.journal and self.journal.get(f"{key} failed"))
         started_down, failures, flaws = health.down, 0, 0
         while True:
             try:
-                response, charge = self._attempt(lm, request, options)
-            except LMError as error:
-                if not is_retryable_lm_error(error) and not about_the_request(error):
-                    meter.stop(error)
-                if not known_bad:
-                    health.failures.append((key, error))
-                failures += 1
-                if failures >= (2 if known_bad or started_down else ATTEMPTS) or about_the_request(error):
-                    self._give_up(key)
-                    if not known_bad and health.lasts(error, meter.run.input_id, started_down):
-                        meter.stop(error)
-                    raise
-                meter.stopped.wait(FIRST_WAIT * 2 ** (failures - 1))
-            else:
-                if not health.worth_asking_again(flawed(response, request.config.max_tokens), flaws):
-                    return response, charge
-                flaws, options = flaws + 1, {**options, "cache": False}
-
-    def _attempt(self, lm: Metered, request: Request, options: dict[str, Any]) -> Reply:
-        meter, charge, from_cache = self.meter, None, False
-        with self.pace.turn(meter.stopped):
-            try:
-                held = meter.admit(lm, request)
+                reply = self._attempt(lm, call)
             except CapReached:
                 self._stop_if_failures_ate_the_cap()
                 raise
-            try:
-                # A cache hit keeps its token counts, but is not reported to a usage tracker.
-                with dspy.track_usage() if lm.cache else nullcontext() as tracker:
-                    response = lm.send(request, **options)
-                charge = meter.bill(lm, request, response)
-                from_cache = bool(tracker and not tracker.usage_data and response.usage.input_tokens)
-            finally:
-                meter.settle(held, charge, reused=from_cache)
-        if not from_cache:
-            self.health.succeeded()
-        return response, charge
+            except LMError as error:
+                fault, failures = fault_of(error), failures + 1
+                if fault is Fault.FATAL or (fault is Fault.THROTTLED and stated_wait(error) > LONGEST_WAIT):
+                    self.halt.stop(error)
+                if not known_bad and (fault is not Fault.BAD_INPUT or not health.ever_succeeded):
+                    health.failures.append((key, error))
+                if failures < self._attempts(fault, brief=known_bad or started_down):
+                    if fault is Fault.PASSING:  # After throttling, the pace does the waiting.
+                        self.halt.wait(FIRST_WAIT * 2 ** (failures - 1))
+                    continue
+                self._note_failed(key)
+                if not known_bad:
+                    self.worth_resuming |= fault in ATTEMPTS
+                    if (
+                        health.seems_lasting(error, fault, input_id, started_down)
+                        and not self._still_answers()
+                    ):
+                        self.halt.stop(error)
+                raise
+            filtered = error_in(reply.response)
+            if filtered and health.seems_lasting(filtered, Fault.BAD_INPUT, input_id, started_down):
+                self.halt.stop(filtered)
+            if not health.worth_asking_again(flawed(reply.response, call.request.config.max_tokens), flaws):
+                return reply
+            flaws += 1
 
-    def _give_up(self, key: str | None) -> None:
-        if self.meter.journal:
-            self.meter.journal.put(f"{key} failed", True)
+    def try_briefly(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply | None:
+        """For a request that the run can do without. None if it fails, or if the caps can't pay for it."""
+        with suppress(CapReached):
+            for _ in range(BRIEF_ATTEMPTS):
+                try:
+                    return self._attempt(lm, call)
+                except LMError as error:
+                    if fault_of(error) not in ATTEMPTS or stated_wait(error) > LONGEST_WAIT:
+                        break
+        return None
+
+    def note_good(self, lm: dspy.BaseLM, call: PreparedCall, charge: Charge) -> None:
+        """This request has had a good reply, in this run or an earlier one."""
+        self.health.ever_succeeded = True
+        self._last_good = lm, call, charge
+
+    def _attempts(self, fault: Fault, brief: bool) -> int:
+        if fault is Fault.THROTTLED and self.pace.out_of_patience:
+            return 1
+        return min(ATTEMPTS.get(fault, 1), BRIEF_ATTEMPTS) if brief else ATTEMPTS.get(fault, 1)
+
+    def _still_answers(self) -> bool:
+        """Whether a request that succeeded before still does. If so, the others failed on their inputs."""
+        with self._testing:
+            if self._last_good is None:
+                return False
+            if not self.health.failures:  # Another thread has had a good reply since.
+                return True
+            lm, call, _ = self._last_good
+            return self.try_briefly(lm, call) is not None
+
+    def _attempt(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
+        with self.pace.turn(self.halt) as started:
+            try:
+                reply = self._within_caps(lm, call)
+                # A filtered reply was paid for and would be filtered again, so the meter keeps it.
+                filtered = reply.response.finish_reason == "content_filter"
+                if not filtered and (error := error_in(reply.response)):
+                    raise error
+            except LMError as error:
+                if fault_of(error) is Fault.THROTTLED:
+                    self.pace.slow_down(started, stated_wait(error))
+                raise
+            self.pace.speed_up()
+        if not filtered:
+            self.health.succeeded()
+            self.note_good(lm, call, reply.charge)
+        return reply
+
+    def _within_caps(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
+        if not self.ledger.caps_dollars:
+            held = self._admit(0, 0)
+            try:
+                return self._request(lm, call)
+            finally:
+                self.ledger.release(held)
+        # The first request of each kind goes alone, so that its bill can correct the bound for the others.
+        kind = frozenset(part.type for part in parts_of(call.request))
+        with self._first_bill if kind not in self._billed_kinds else nullcontext():
+            if kind not in self._billed_kinds:
+                reply = self._bounded(lm, call)
+                self._billed_kinds.add(kind)
+                return reply
+        return self._bounded(lm, call)
+
+    def _bounded(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
+        """Send a request with its worst case held, and again if a limit that we added got in the way."""
+        tries = Tries()
+        while True:
+            quote = self.worst_case.quote(call.request, self.ledger.dollars_left, tries)
+            if not (self.health.ever_succeeded or tries.cut_at):
+                self._require_cap_above(quote.dollars(quote.least))
+            held = self._admit(quote.dollars(quote.most), quote.dollars(quote.least))
+            limit = quote.limit_within(held)
+            try:
+                reply = self._request(lm, replace(call, request=with_limit(call.request, limit)))
+                self.worst_case.learn(quote, held, reply.charge, tries)
+            except LMError as error:
+                if limit is None or call.request.config.max_tokens or not refuses_limit(error):
+                    raise
+                tries.refused_limit = limit
+                continue
+            finally:
+                self.ledger.release(held)
+            if not cut_by(limit, quote, reply.response, reply.charge):
+                return reply
+            tries.cut_at = limit or 0
+
+    def _admit(self, most: float, least: float) -> float:
+        if self.halt.is_set():
+            raise Stop
+        return self.ledger.admit(most, least)
+
+    def _require_cap_above(self, one_call: float) -> None:
+        if self.ledger.max_dollars is not None and one_call > self.ledger.max_dollars:
+            raise APSError(
+                f"max_dollars is too small: one call to {self.endpoint.lm.model} may cost {money(one_call)}, "
+                "with any attachments and thinking budget. Raise it."
+            )
+
+    def _request(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
+        """One request on the wire, and its entry in the ledger."""
+        try:
+            result = send_once(lm, call)
+        except LMError as error:
+            if isinstance(partial := getattr(error, "partial", None), Response):
+                self.ledger.charge(self.endpoint.bill(call.request, partial))
+            elif isinstance(error, LMTimeoutError | LMTransportError) and self._last_good:
+                self.ledger.set_aside(self._last_good[2].dollars or 0)
+            # From a custom engine this is a bug. From DSPy's own, it is a body of the wrong shape.
+            if type(error) is LMUnexpectedError and isinstance(lm.engine, str):
+                raise LMServerError(f"The reply could not be read: {error.message}", model=lm.model) from None
+            raise retyped(error) from error.__cause__
+        charge = self.endpoint.bill(call.request, result.responses[0])
+        self.ledger.charge(charge)
+        return Reply(result, charge)
+
+    def _note_failed(self, key: str | None) -> None:
+        if self.journal:
+            self.journal.put(f"{key} failed", True)
 
     def _stop_if_failures_ate_the_cap(self) -> None:
-        if len(failures := list(self.health.failures)) >= 2 * ATTEMPTS:
+        """An outage that uses up the cap must not pass for a finished run."""
+        if len(failures := list(self.health.failures)) >= 2 * ATTEMPTS[Fault.PASSING]:
             for key in {key for key, _ in failures}:
-                self._give_up(key)
-            self.meter.stop(failures[-1][1])
+                self._note_failed(key)
+            self.halt.stop(failures[-1][1])

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 
 @dataclass(kw_only=True)
 class Spend:
-    """Totals include reused calls, which came from the run folder or DSPy's cache; `paid_dollars` doesn't.
+    """The account of one compile or evaluation. Print it for a summary.
 
-    Dollars are at list price, and None where a model's price is unknown.
+    Attributes:
+        calls, input_tokens, output_tokens: Totals, with retries and with reused replies.
+        dollars: Their cost at list price, or None where a model's price is unknown.
+        reused_calls: Replies that came from the run folder or DSPy's cache.
+        reused_since: When the oldest of those arrived, as in "2026-03-01 14:05:09 UTC".
+        paid_dollars: `dollars` without the reused replies.
+        failed: Outcomes that are missing because a request failed.
+        bad_format: Outcomes whose reply could not be read. They count as wrong.
+        cut_off: Outcomes with a reply that hit the token limit.
+        token_limit: The lowest limit that such a reply hit.
     """
 
     calls: int = 0
@@ -15,10 +24,12 @@ class Spend:
     output_tokens: int = 0
     dollars: float | None = None
     reused_calls: int = 0
+    reused_since: str | None = None
     paid_dollars: float | None = None
     failed: int = 0
     bad_format: int = 0
     cut_off: int = 0
+    token_limit: int | None = None
 
     def __str__(self) -> str:
         lines = [
@@ -28,10 +39,13 @@ class Spend:
         if self.reused_calls:
             paid = "" if self.paid_dollars is None else f", so this run paid {money(self.paid_dollars)}"
             lines.append(f"{self.reused_calls:,} of the calls were reused{paid}.")
+        if self.reused_since:
+            lines[-1] += f" The result rests on those replies, the oldest from {self.reused_since}."
         if self.failed or self.bad_format or self.cut_off:
+            limit = f" of {self.token_limit} (max_tokens)" if self.cut_off and self.token_limit else ""
             lines.append(
                 f"Outcomes: {self.failed:,} failed (left out), {self.bad_format:,} in the wrong format "
-                f"(counted as wrong), {self.cut_off:,} cut off at the token limit."
+                f"(counted as wrong), {self.cut_off:,} cut off at the token limit{limit}."
             )
         return "\n".join(lines)
 

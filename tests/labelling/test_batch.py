@@ -6,7 +6,9 @@ import dspy
 import pytest
 
 from aps_dspy import APSError
+from tests import provider_errors
 from tests.fakes import aps, exact, examples, rankings, student
+from tests.server import Server
 from tests.spending.test_faults import compile_on
 from tests.student.test_drop_in import TwoSteps
 
@@ -57,7 +59,7 @@ def test_a_request_that_always_fails_is_missing(server):
 
 def test_a_failed_batch_is_named_and_can_be_sent_again(server):
     server.batch_status = lambda number: "completed" if number else "failed"
-    with pytest.raises(APSError, match="Enqueued token limit"):
+    with pytest.raises(APSError, match="Line 1 is wrong"):
         in_batches(server)
     assert in_batches(server).report.calls == 120
 
@@ -98,3 +100,62 @@ def test_more_than_one_call_is_refused(server, build, metric):
     with dspy.context(lm=server.lm()), pytest.raises(APSError, match="one LM call"):
         aps(metric=metric, batch_api=True, run_dir="run").compile(build(), trainset=examples())
     assert not server.bodies
+
+
+def test_a_queue_limit_makes_smaller_batches(server):
+    server.queue_limit = 4000
+    report = in_batches(server).report
+    assert (report.calls, len(server.answered), report.spend.failed) == (120, 120, 0)
+    assert [batch["status"] for batch in server.batches].count("failed") == 1
+
+
+def test_the_address_is_the_one_that_dspy_would_use(server, monkeypatch):
+    with Server() as other:
+        monkeypatch.setenv("OPENAI_API_BASE", server.url)
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)  # The SDK's own choice.
+        in_batches(server, lm={"api_base": None})
+    assert sizes(server) == [120] and not other.keys
+
+
+def test_the_error_file_gives_the_cause(server):
+    server.fault = lambda text: provider_errors.openai(400, "unsupported_value", "No such temperature.")
+    with pytest.raises(dspy.LMError, match="No such temperature"):
+        in_batches(server)
+    assert sizes(server) == [120]
+
+
+def test_an_output_file_that_has_expired_is_asked_for_again(server):
+    server.lose_creation = True
+    with pytest.raises(APSError):
+        in_batches(server)
+    server.lose_creation = False
+    del server.files["out-0"]
+    assert in_batches(server).report.spend.failed == 0 and sizes(server) == [120, 120]
+
+
+def test_a_new_batch_that_is_not_listed_yet_is_not_submitted_again(server):
+    server.lists_batches = False
+    assert in_batches(server, max_calls=120).report.calls == 120 and sizes(server) == [120]
+
+
+def test_replies_with_no_token_limit_keep_to_the_cap_and_are_not_cut(server):
+    server.thinking = lambda text: 6000 if "sum of 1" in text else 0
+    spend = in_batches(server, lm={"name": "openai/gpt-4o"}, max_dollars=1).report.spend
+    assert spend.dollars == pytest.approx(server.billed(1.25, 5)) and spend.dollars <= 1
+    assert spend.cut_off == spend.bad_format == 0 and len(set(server.answered)) == 120
+
+
+def test_a_rerun_checks_the_model_with_one_call(server):
+    server.served = "gpt-4o-mini-2024-07-18"
+    in_batches(server)
+    spend = in_batches(server).report.spend
+    assert (spend.calls, spend.reused_calls, len(server.bodies)) == (120, 119, 121)
+
+
+def test_what_it_cannot_run_is_refused(server):
+    with pytest.raises(APSError, match="Responses API"):
+        in_batches(server, lm={"name": "openai/gpt-5-pro"})
+    for extra in ({"models": {"big": server.lm("openai/gpt-4o")}}, {"programs": {"other": student()}}):
+        with pytest.raises(APSError, match="one model and one program"):
+            in_batches(server, **extra)
+    assert not server.bodies and not server.batches

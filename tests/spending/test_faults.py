@@ -101,7 +101,7 @@ def test_a_reasoning_model_is_sent_no_temperature(server):
     lm = server.lm("openai/gpt-5")
     before = dict(lm.kwargs), lm.num_retries, list(lm.callbacks)
     with dspy.context(lm=lm):
-        aps(prompts=None, max_calls=100).compile(student(), trainset=examples())
+        aps(prompts=None, demos=False, max_calls=100).compile(student(), trainset=examples())
     assert not any("temperature" in body for body in server.bodies)
     assert (lm.kwargs, lm.num_retries, lm.callbacks) == before
 

@@ -1,0 +1,79 @@
+"""Bring every LM call in a block to a handler, wherever the LM is held.
+
+An LM may sit in a global or a closure, or be built inside a metric, so it can't be swapped for a stand-in.
+A DSPy callback would see its calls, but can't supply a kept reply or see a retry, and it doubles DSPy's own
+time for a call. So this wraps `execute`, the one function through which DSPy sends every request. Callbacks,
+history and usage tracking lie outside that function, and work as usual. Where no handler is set, the
+wrapper only passes the call on.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import replace
+
+import dspy
+
+from aps_dspy.dspy_internals import CallResult, PreparedCall, execution
+
+Handler = Callable[[dspy.BaseLM, PreparedCall], CallResult]
+
+HANDLER = "aps_lm_handler"  # The name of a setting in `dspy.context`, and of an attribute of a bound LM.
+
+_execute, _aexecute = execution.execute, execution.aexecute
+_sending = ContextVar("sending", default=False)
+
+
+def intercepting(handler: Handler) -> AbstractContextManager[None]:
+    """In this block, and in the threads and tasks that inherit its context, `handler` answers LM calls."""
+    _install()
+    return dspy.context(**{HANDLER: handler})
+
+
+def bound(lm: dspy.BaseLM, handler: Handler) -> dspy.BaseLM:
+    """A copy of `lm` that `handler` answers for, even on a thread that has lost the context."""
+    _install()
+    twin = lm.copy()
+    setattr(twin, HANDLER, handler)
+    return twin
+
+
+def unbound(lm: dspy.BaseLM) -> dspy.BaseLM:
+    """`lm` without its handler, if it has one."""
+    if HANDLER not in vars(lm):
+        return lm
+    twin = lm.copy()
+    delattr(twin, HANDLER)
+    return twin
+
+
+def send_once(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
+    """Send exactly one request: DSPy neither retries it nor answers it from its cache."""
+    once = copy(lm)
+    once.num_retries = 0
+    call = replace(call, cache=False, n=1)
+    token = _sending.set(True)  # An engine that calls other LMs counts as one call.
+    try:
+        return asyncio.run(_aexecute(once, call)) if lm.engine is None else _execute(once, call)
+    finally:
+        _sending.reset(token)
+
+
+def _install() -> None:
+    execution.execute, execution.aexecute = _intercept, _aintercept
+
+
+def _handler(lm: dspy.BaseLM) -> Handler | None:
+    return None if _sending.get() else dspy.settings.get(HANDLER) or vars(lm).get(HANDLER)
+
+
+def _intercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
+    return (_handler(lm) or _execute)(lm, call)
+
+
+async def _aintercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
+    if handler := _handler(lm):
+        return await asyncio.to_thread(handler, lm, call)
+    return await _aexecute(lm, call)

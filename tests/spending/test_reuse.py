@@ -1,0 +1,165 @@
+"""Kept replies are never paid for twice, and never stand in for another model."""
+
+import json
+import random
+import re
+import shutil
+import time
+from itertools import count
+from pathlib import Path
+
+import dspy
+import pytest
+
+from aps_dspy import PlainAdapter
+from aps_dspy.program.answering import evaluate
+from tests.fakes import aps, exact, examples, formatted, student
+from tests.server import Server
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+MINE = "hosted_vllm/mine"
+
+
+def ask(server, lm=None, rows=20, **settings):
+    """The distinct answers, the requests that it took, and the spend."""
+    before = len(server.bodies)
+    with dspy.context(lm=server.lm(**{"name": MINE} | (lm or {}))):
+        cells, spend = evaluate(student(), examples(rows), exact, **{"run_dir": "run"} | settings)
+    return {cell.outcome.answer for cell in cells}, len(server.bodies) - before, spend
+
+
+def serve(server, answer, sign):
+    """Serve the model that always gives this answer, and show it only by one sign."""
+    server.reply = lambda text: formatted(text, str(answer))
+    if sign == "vllm":
+        server.listing = [{"id": "mine", "root": f"/models/{answer}", "created": random.randrange(10**9)}]
+    elif sign == "llama.cpp":
+        server.listing = [{"id": f"{answer}.gguf", "object": "model", "created": int(time.time())}]
+    elif sign == "ollama":
+        server.listing = [{"id": "mine:latest", "owned_by": "library", "created": 10**9 + answer}]
+    elif sign == "name":
+        server.served = f"checkpoint-{answer}"
+    elif sign == "fingerprint":
+        server.fingerprint = lambda: f"fp_{answer}"
+
+
+@pytest.fixture
+def dspy_cache():
+    before = dspy.cache
+    dspy.configure_cache(enable_disk_cache=False)
+    yield
+    dspy.cache = before
+
+
+@pytest.mark.parametrize("store", [{}, {"run_dir": None, "lm": {"cache": True}}])
+@pytest.mark.parametrize("sign", ["vllm", "llama.cpp", "ollama", "name", "fingerprint"])
+def test_another_model_under_the_same_name_is_asked(server, dspy_cache, sign, store):
+    for answer, requests in [(1, 20), (1, 1), (2, 20), (2, 1), (1, 20)]:
+        serve(server, answer, sign)
+        assert ask(server, **store)[:2] == ({str(answer)}, requests)
+
+
+def test_a_swap_in_the_middle_of_a_run_keeps_only_the_new_models_replies(server):
+    serve(server, 1, "name")
+    server.fault = lambda text: serve(server, 2, "name") if len(server.bodies) == 11 else None
+    assert ask(server, num_threads=1)[0] == {"1", "2"}
+    assert ask(server, num_threads=1)[:2] == ({"2"}, 10)
+
+
+def test_a_server_that_only_now_names_its_model_stops_a_resumed_run(server):
+    serve(server, 1, None)
+    ask(server, rows=10)
+    serve(server, 2, "name")
+    with pytest.raises(ValueError, match="another model"):
+        ask(server, num_threads=1)
+    assert ask(server)[0] == {"2"}
+
+
+def test_a_fingerprint_that_varies_by_itself_costs_nothing(server):
+    numbers = count()
+    server.fingerprint = lambda: f"fp_{next(numbers)}"
+    assert [ask(server)[1] for _ in range(3)] == [20, 1, 1]
+
+
+def test_a_dated_snapshot_on_new_machines_costs_nothing(server):
+    server.served = "gpt-4o-mini-2024-07-18"
+    for answer, requests in [(1, 20), (2, 1)]:
+        serve(server, answer, "fingerprint")
+        assert ask(server)[:2] == ({"1"}, requests)
+
+
+def test_the_check_stays_within_the_cap_and_loses_no_later_reply(server):
+    server.served = "checkpoint"
+    with dspy.context(lm=server.lm()):
+        first, again = (
+            aps(prompts=None, demos=False, max_calls=100, run_dir="run").compile(
+                student(), trainset=examples()
+            )
+            for _ in range(2)
+        )
+    assert again.variants == first.variants and len(server.bodies) == first.report.calls + 1
+    assert again.report.calls == first.report.calls == again.report.spend.reused_calls + 1
+
+
+def test_a_server_that_is_down_leaves_kept_replies_usable(server):
+    serve(server, 1, "name")
+    ask(server)
+    server.fault = lambda text: "drop"
+    answers, _, spend = ask(server)
+    assert answers == {"1"} and spend.reused_calls == 20
+    assert re.search(r"20 of the calls were reused.* from 20\d\d-\d\d-\d\d [\d:]{8} UTC", str(spend))
+
+
+@pytest.mark.parametrize("run_dirs", [("a", "b"), (None, None)])
+def test_dspys_cache_never_answers_for_a_second_server(server, dspy_cache, run_dirs):
+    with Server() as other:
+        for answer, (host, run_dir) in enumerate(zip([server, other], run_dirs, strict=True)):
+            serve(host, answer, None)
+            assert ask(host, {"cache": True}, run_dir=run_dir)[0] == {str(answer)}
+
+
+def test_an_address_in_the_environment_counts(server, monkeypatch):
+    with Server() as other:
+        for answer, host in enumerate([server, other]):
+            serve(host, answer, None)
+            monkeypatch.setenv("OPENAI_API_BASE", host.url)
+            assert ask(host, {"name": "openai/gpt-4o-mini", "api_base": None})[0] == {str(answer)}
+
+
+def test_afresh_resumes_an_interrupted_run_and_repeats_a_finished_one(server):
+    settings = {"afresh": True, "prices": {MINE: (10, 10)}}
+    capped = ask(server, {"max_tokens": 20}, max_dollars=0.015, **settings)[1]
+    assert 0 < capped < 20
+    assert [ask(server, {"max_tokens": 20}, **settings)[1] for _ in range(2)] == [20 - capped, 20]
+
+
+def test_afresh_resumes_once_after_a_failure(server):
+    server.fault = lambda text: 500 if "sum of 4 and" in text else None
+    assert [ask(server, afresh=True)[2].reused_calls for _ in range(3)] == [0, 19, 0]
+
+
+@pytest.mark.parametrize(
+    "field", ["response", "charge", "message", "parts", "role", "received", "finish_reason"]
+)
+def test_a_damaged_line_costs_at_most_its_call(server, field):
+    ask(server)
+    journal = Path("run/journal.jsonl")
+    journal.write_text(journal.read_text().replace(f'"{field}"', '"damaged"', 1) + '\n[[],1]\n["finished",3]')
+    assert [ask(server)[1] for _ in range(2)] == [1, 0]
+
+
+def test_the_journal_holds_no_key_or_address(server):
+    serve(server, 1, "vllm")
+    ask(server)
+    assert not re.search("sk-test|127.0.0.1|/models/", Path("run/journal.jsonl").read_text())
+
+
+@pytest.mark.parametrize("folder", ["v1/run", "v2"])
+def test_a_journal_of_each_version_is_found(engine, folder):
+    Path("run").mkdir()
+    shutil.copy(FIXTURES / folder / "journal.jsonl", "run")
+    with dspy.context(adapter=PlainAdapter()):
+        for _ in range(2):
+            spend = aps(run_dir="run").compile(student(), trainset=examples(12)).report.spend
+            assert spend.reused_calls == 36 and spend.reused_since and not engine.requests
+    assert json.loads(Path("run/journal.jsonl").read_text().splitlines()[0])["version"] == 2
