@@ -70,7 +70,7 @@ def compares_on_a_csv_file_and_draws_the_report(server):
     with Path("data.csv").open("w", newline="") as file:
         csv.writer(file).writerows([ROWS[0].keys(), *(row.values() for row in ROWS)])
     command("compare", "data.csv", "--prompts", "prompts.txt", "-o", "compared", *model_flags(server))
-    assert "<svg" in Path("compared/report.html").read_text()
+    assert "image/svg+xml" in Path("compared/report.html").read_text()
 
 
 def lists_its_tasks_from_the_installed_script(server):
