@@ -1,9 +1,21 @@
 """Automatic Prompt Selection for DSPy: a program that picks its prompt for each input."""
 
-from aps_dspy.answers import choice_match, extract_choice, extract_number, number_match, text_match
+from aps_dspy.answers import (
+    choice_match,
+    extract_choice,
+    extract_label,
+    extract_math,
+    extract_number,
+    extract_text,
+    label_match,
+    math_match,
+    number_match,
+    text_match,
+    without_thoughts,
+)
 from aps_dspy.base.errors import APSError
 from aps_dspy.comparison import Comparison, Results
-from aps_dspy.evaluators import LinearEvaluator, TransformerEvaluator
+from aps_dspy.evaluators import Evaluator, LinearEvaluator, Scorer, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
 from aps_dspy.optimizer.aps import APS
@@ -18,18 +30,26 @@ __all__ = [
     "APSError",
     "Comparison",
     "Database",
+    "Evaluator",
     "LinearEvaluator",
     "Outcome",
     "OutcomeTable",
     "PlainAdapter",
     "PromptSelector",
     "Results",
+    "Scorer",
     "TransformerEvaluator",
     "Variant",
     "choice_match",
     "extract_choice",
+    "extract_label",
+    "extract_math",
     "extract_number",
+    "extract_text",
+    "label_match",
     "local_lm",
+    "math_match",
     "number_match",
     "text_match",
+    "without_thoughts",
 ]

@@ -8,6 +8,7 @@ from aps_dspy.baselines.fixed_prompt import FixedPrompt
 from aps_dspy.baselines.gepa import GEPA
 from aps_dspy.baselines.miprov2 import MIPROv2
 from aps_dspy.baselines.naive_prompt import NaivePrompt
+from aps_dspy.baselines.nearest import KNNFewShot, NearestAnswer, NearestExamples
 from aps_dspy.baselines.no_prompt import NoPrompt
 from aps_dspy.baselines.opro import OPRO
 from aps_dspy.baselines.peer import Peer
@@ -20,8 +21,11 @@ __all__ = [
     "AutoCoT",
     "FixedPrompt",
     "FixedVoting",
+    "KNNFewShot",
     "MIPROv2",
     "NaivePrompt",
+    "NearestAnswer",
+    "NearestExamples",
     "NoPrompt",
     "Original",
     "Peer",

@@ -15,7 +15,7 @@ from aps_dspy.proposers.meta_prompts import meta_prompt
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
+from aps_dspy.variants.variant import ORIGINAL, Variant
 
 VOTERS = 5
 
@@ -40,20 +40,17 @@ class APE(Method):
         # Demonstrations come from the end of the training set, and scoring starts at its other end.
         rng, pool = random.Random(self.seed), task.trainset[-min(100, len(task.trainset) // 2 + 1) :]
         draws = [rng.sample(pool, min(self.demonstrations, len(pool))) for _ in range(self._count(task))]
-        orders = [PromptRequest(meta_prompt(draw, task.description)) for draw in draws]
+        requests = [PromptRequest(meta_prompt(draw, task.description)) for draw in draws]
         spare_calls = self.max_calls - len(draws) - MIN_INPUTS * (len(draws) + 1) * task.costs.calls_per_run
         ask = task.writer.asking(runner, temperature=0.9)
-        prompts = ["", *generate(ask, orders, self.encoder, spare_calls)]
+        written = generate(ask, requests, self.encoder, spare_calls)
 
-        table = runner.label(task.bindings, task.trainset, list(map(as_variant, prompts)))
-        strategy = Strategy(FixedEvaluator(), self.k, voting="majority", seed=self.seed)
+        table = runner.label(task.bindings, task.trainset, [ORIGINAL, *written.variants])
+        strategy = Strategy(FixedEvaluator(), k=self.k, voting="majority", seed=self.seed)
         policy = strategy.fit(table)
         shown = {task.groups.group_id(example) for draw in draws for example in draw}
         assessment = assess(strategy, policy, table, unscored=table.rows_of(shown))
-        note = (
-            f"The generator gave {len(prompts) - 1} distinct, usable prompts of the {len(draws)} asked for."
-        )
-        return Optimized(policy, assessment, [note] * (len(prompts) <= len(draws)))
+        return Optimized(policy, assessment, written.notes)
 
     def dearest_variants(self, task: Task) -> Sequence[Variant]:
         return [ORIGINAL] * self.k

@@ -8,5 +8,8 @@ from aps_dspy.optimizer.aps import APS
 
 @dataclass(kw_only=True, eq=False)
 class FixedPrompt(APS):
+    """Like the paper's other baselines, it shows no examples and runs every candidate on every input."""
+
     demos: bool | None = False
+    racing: bool = False
     evaluator: Evaluator = FixedEvaluator()

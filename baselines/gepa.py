@@ -2,36 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import dspy
 
-from aps_dspy.baselines.peer import TRIALS, Peer
+from aps_dspy.baselines.peer import MAX_VALIDATION, TRIALS, Peer
 from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from aps_dspy.dspy_internals import InstructionProposer
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.task import Task
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL
 
 SCALE_SAMPLE = 5  # Runs that show the metric's scale.
+REFLECTION_RUNS = 10  # An iteration runs a few examples before and after it reflects, with room to spare.
 
 
 @dataclass(kw_only=True, eq=False)
 class GEPA(Peer):
     """It reflects on the metric's feedback, or else on the right output."""
 
+    takes_teacher: ClassVar[bool] = False
+
     def stages(self, task: Task) -> Sequence[Stage]:
         self.require_trials(task, setup_calls=0)
         return super().stages(task)
 
-    def run_optimizer(self, metered: Bindings, task: Task, runner: Runner) -> dspy.Module:
+    def run_optimizer(
+        self, student: dspy.Module, teacher: dspy.Module | None, task: Task, runner: Runner
+    ) -> dspy.Module:
         trainset, valset = self.split(
-            task, min(self.max_calls // task.costs.calls_per_run // (2 * TRIALS), 200)
+            task, min(self.max_calls // task.costs.calls_per_run // (2 * TRIALS), MAX_VALIDATION)
         )
-        step = (len(valset) + 10) * task.costs.calls_per_run  # The most that one more iteration should take.
+        step = (len(valset) + REFLECTION_RUNS) * task.costs.calls_per_run  # The most that an iteration takes.
 
         def metric(
             gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
@@ -48,10 +52,10 @@ class GEPA(Peer):
             instruction_proposer=InstructionProposer(adapter=ProposerAdapter()) if plain else None,
             metric=metric,
             max_metric_calls=self.max_calls,
-            reflection_lm=self.metered_writer(task, runner),
+            reflection_lm=runner.metered(self.writer(task)),
             num_threads=runner.threads,
             seed=self.seed,
             skip_perfect_score=not (sample > 1).any(),
             gepa_kwargs={"stop_callbacks": [lambda state: not runner.affords(step)]},
         )
-        return optimizer.compile(metered.student, trainset=trainset, valset=valset)
+        return optimizer.compile(student, trainset=trainset, valset=valset)

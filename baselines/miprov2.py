@@ -7,13 +7,18 @@ from dataclasses import dataclass
 import dspy
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.baselines.peer import TRIALS, Peer
+from aps_dspy.baselines.peer import MAX_VALIDATION, TRIALS, Peer
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import MIN_INPUTS
 from aps_dspy.optimizer.task import Task
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL
+
+SUMMARY_CALLS = 12  # The most that MIPROv2 spends on summarising the data.
+INSTRUCTION_CALLS = 3  # For one instruction: it describes the program, then the predictor, then writes.
+MIN_DEMO_RUNS = 9  # The fewest runs from which one candidate's demos are drawn.
+SETUP_SHARE = 0.25  # Of the cap. The rest scores the candidates.
+PROGRAM_AWARE_CALLS = 1000  # A smaller cap needs the calls that describe the program for trials.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -28,16 +33,18 @@ class MIPROv2(Peer):
         self.require_trials(task, self._setup_calls(task))
         return super().stages(task)
 
-    def run_optimizer(self, metered: Bindings, task: Task, runner: Runner) -> dspy.Module:
+    def run_optimizer(
+        self, student: dspy.Module, teacher: dspy.Module | None, task: Task, runner: Runner
+    ) -> dspy.Module:
         runs = (self.max_calls - self._setup_calls(task)) // task.costs.calls_per_run
-        trainset, valset = self.split(task, max(min(runs // (TRIALS + 1), 200), MIN_INPUTS))
-        # Each set of demos may take a run of every training example, and each instruction three calls.
-        trainset = trainset[
-            : (self._setup_calls(task) // task.costs.calls_per_run - 12) // self.candidates - 3
-        ]
+        trainset, valset = self.split(task, max(min(runs // (TRIALS + 1), MAX_VALIDATION), MIN_INPUTS))
+        # Each candidate's demos may take a run of every training example.
+        setup_runs = self._setup_calls(task) // task.costs.calls_per_run
+        each_candidate = (setup_runs - SUMMARY_CALLS) // self.candidates
+        trainset = trainset[: each_candidate - INSTRUCTION_CALLS]
         optimizer = dspy.MIPROv2(
             metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction, trace)),
-            prompt_model=self.metered_writer(task, runner),
+            prompt_model=runner.metered(self.writer(task)),
             task_model=runner.metered(task.bindings.lms_of(ORIGINAL)[-1]),
             auto=None,
             num_candidates=self.candidates,
@@ -46,14 +53,16 @@ class MIPROv2(Peer):
             seed=self.seed,
         )
         return optimizer.compile(
-            metered.student,
+            student,
+            teacher=teacher,
             trainset=trainset,
             valset=valset,
             num_trials=runs // len(valset) - 1,
             minibatch=False,
-            program_aware_proposer=self.max_calls >= 1000,  # A small cap needs these calls for trials.
+            program_aware_proposer=self.max_calls >= PROGRAM_AWARE_CALLS,
         )
 
     def _setup_calls(self, task: Task) -> int:
         """An allowance for bootstrapping demos and proposing instructions."""
-        return max(self.max_calls // 4, (12 + 12 * self.candidates) * task.costs.calls_per_run)
+        least = SUMMARY_CALLS + self.candidates * (INSTRUCTION_CALLS + MIN_DEMO_RUNS)
+        return max(int(SETUP_SHARE * self.max_calls), least * task.costs.calls_per_run)

@@ -1,10 +1,11 @@
 """Any DSPy optimizer, under the same caps and run folder as APS."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import dspy
 from dspy.teleprompt import Teleprompter
@@ -17,23 +18,41 @@ from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.task import Task
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.student.signatures import own_instructions
+from aps_dspy.student.signatures import program_digest
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.variant import ORIGINAL
+from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.variant import ORIGINAL, Variant
 
 TRIALS = 5  # The fewest candidates that a cap must let a peer score.
 WRITER_TOKENS = 1000  # Peers ask for summaries and long instructions.
+MAX_VALIDATION = 200
+TEACHER = "teacher"
 
 
 @dataclass(kw_only=True, eq=False)
 class Peer(Method):
-    """If the optimizer passes a cap it is stopped, and the student is returned unchanged."""
+    """Runs another optimizer with every call counted, capped and kept, so that it can be compared with APS.
+
+    The optimizer is given the training set, and the `valset` and `teacher` where its `compile` takes them.
+    If it passes a cap it is stopped, and the student is returned unchanged.
+
+    Args:
+        optimizer: Any DSPy optimizer that needs no fine-tuning.
+        options: Further arguments for its `compile`, such as `{"max_demos": 4}`.
+
+    Example:
+        >>> peer = Peer(optimizer=dspy.BootstrapFewShot(metric=metric), metric=metric, max_calls=300)
+        >>> program = peer.compile(student, trainset=trainset)
+    """
+
+    takes_teacher: ClassVar[bool] = True
 
     optimizer: Teleprompter | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if type(self) is Peer and self.optimizer is None:
+        if type(self) is Peer and not hasattr(self.optimizer, "compile"):
             raise APSError(
                 "Peer needs the optimizer to run, as in Peer(optimizer=dspy.COPRO(...), metric=...)."
             )
@@ -41,43 +60,80 @@ class Peer(Method):
     def stages(self, task: Task) -> Sequence[Stage]:
         if self.batch_api:
             raise APSError("A peer optimizer makes its own calls, so it can't use the Batch API.")
+        if self.optimizer:
+            self._arguments(task, task.student, task.teacher)
         return [task.costs.runs("optimize, at most", self.max_calls // task.costs.calls_per_run)]
 
-    def run_optimizer(self, metered: Bindings, task: Task, runner: Runner) -> dspy.Module:
+    def run_optimizer(
+        self, student: dspy.Module, teacher: dspy.Module | None, task: Task, runner: Runner
+    ) -> dspy.Module:
         assert self.optimizer
-        optimizer = copy.copy(self.optimizer)
+        optimizer = copy.copy(self.optimizer)  # Optimizers keep the state of a run on themselves.
         vars(optimizer).update({name: runner.metered(value) for name, value in vars(optimizer).items()})
-        return optimizer.compile(metered.student, trainset=task.trainset)
+        arguments = self._arguments(task, student, teacher)
+        return optimizer.compile(*arguments.args, **arguments.kwargs)
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
-        adapter, before, notes = dspy.settings.adapter, _told(task.student), []
+        bindings = replace(task.bindings, programs={TEACHER: task.teacher} if task.teacher else {})
+        adapter, before, notes = dspy.settings.adapter, program_digest(task.student), []
         with dspy.context(adapter=ProposerAdapter() if type(adapter) is PlainAdapter else adapter):
-            program, failed = runner.host(
-                task.bindings, partial(self.run_optimizer, task=task, runner=runner)
-            )
+            program, failed = runner.host(bindings, partial(self._hosted, task=task, runner=runner))
+        if failed:
+            notes.append(f"{failed} requests failed in compile. The optimizer may have scored them 0.")
         if program is None:
             program = task.student
             notes.append("The optimizer did not finish within the cap.")
-        if failed:
-            notes.append(f"{failed} requests failed in compile. The optimizer may have scored them 0.")
-        if _told(program) == before:
+        if not _is_plain_copy(program, task.student):
+            # Its work is in code and not in state, so a saved file can only refer to it by name.
+            name = type(self.optimizer or self).__name__
+            bindings = replace(task.bindings, programs={name: prepare_as_it_is(program)})
+            return Optimized(Policy.fixed([Variant(program=name)]), notes=notes, bindings=bindings)
+        if program_digest(program) == before:
             notes.append("The program is returned unchanged.")
-        return Optimized(
-            Policy.fixed([ORIGINAL]), notes=notes, bindings=replace(task.bindings, student=program)
-        )
+        bindings = replace(task.bindings, student=program)
+        return Optimized(Policy.fixed([ORIGINAL]), notes=notes, bindings=bindings)
 
     def require_trials(self, task: Task, setup_calls: int) -> None:
         """Refuse caps that are too small to score a few candidates."""
         self.caps.inputs(task.costs, Stage("", setup_calls), [ORIGINAL] * (TRIALS + 1), len(task.trainset))
 
     def split(self, task: Task, runs: int) -> tuple[list[dspy.Example], list[dspy.Example]]:
-        """A training set, and a validation set of at most `runs` examples."""
+        """A training set, and a validation set of at most `runs` examples: the user's, or else a part."""
+        if task.valset:
+            return task.trainset, task.valset[:runs]
         size = max(min(runs, len(task.trainset) * 2 // 3), 1)
         return task.trainset[size:] or task.trainset, task.trainset[:size]
 
-    def metered_writer(self, task: Task, runner: Runner) -> Any:
-        return runner.metered(task.writer.copy(temperature=1.0, tokens=WRITER_TOKENS))
+    def writer(self, task: Task) -> dspy.BaseLM:
+        return task.writer.copy(temperature=1.0, tokens=WRITER_TOKENS)
+
+    def _hosted(self, hosted: Bindings, task: Task, runner: Runner) -> dspy.Module:
+        return self.run_optimizer(hosted.student, hosted.programs.get(TEACHER), task, runner)
+
+    def _arguments(self, task: Task, student: dspy.Module, teacher: Any) -> inspect.BoundArguments:
+        """What the optimizer's `compile` is called with. It raises if that can't work."""
+        assert self.optimizer
+        signature, kind = inspect.signature(self.optimizer.compile), type(self.optimizer).__name__
+        first, *names = signature.parameters
+        takes_any = any(p.kind == p.VAR_KEYWORD for p in signature.parameters.values())
+        given = {"valset": task.valset or None, "teacher": teacher}
+        given = {name: value for name, value in given.items() if value is not None}
+        if unused := [name for name in given if name not in names and not takes_any]:
+            raise APSError(f"{kind} has no use for a {unused[0]}. Leave it out.")
+        if "trainset" in names or takes_any:
+            given["trainset"] = task.trainset
+        given |= self.options
+        # Ensemble takes a list of programs where the others take a student.
+        subject = given.pop(first, [student] if first == "programs" else student)
+        try:
+            return signature.bind(subject, **given)
+        except TypeError as error:
+            raise APSError(f"{kind}.compile can't be called: {error}. Use Peer(options={{...}}).") from None
 
 
-def _told(program: dspy.Module) -> list[Any]:
-    return [(own_instructions(p.signature), list(p.demos), p.lm and p.lm.model) for p in program.predictors()]
+def _is_plain_copy(program: dspy.Module, student: dspy.Module) -> bool:
+    """Whether loading `program`'s state into the student would give the same program."""
+    same_code = type(program) is type(student) and ("forward" in vars(program)) == (
+        "forward" in vars(student)
+    )
+    return same_code and getattr(program, "aps_id", None) == student.aps_id

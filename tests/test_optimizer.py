@@ -27,14 +27,14 @@ def test_the_defaults_write_prompts_and_learn_which_suits_each_input(engine):
     estimate = optimizer.estimate(student(), trainset=examples(100))
     assert not engine.requests
     program = optimizer.compile(student(), trainset=examples(100))
-    assert estimate.calls == program.report.calls == len(engine.requests) <= 300
+    assert 285 < program.report.calls == len(engine.requests) <= estimate.calls <= 300
     assert accuracy(program, examples(20, start=200)) == 1
-    assert "beats the best fixed prompt" in program.report.verdict
+    assert "beats the best single variant" in program.report.verdict
 
 
 def test_given_prompts_are_kept_beside_the_original(engine):
     given = [ADD, "add with care", MULTIPLY]
-    program = aps(prompts=given).compile(student(), trainset=examples())
+    program = aps(prompts=given, racing=False).compile(student(), trainset=examples())
     assert program.prompts == ("", *given)
     assert len(engine.requests) == 4 * 40
 

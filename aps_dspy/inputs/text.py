@@ -42,7 +42,13 @@ def _contents(value: Any, depth: int = OBJECT_DEPTH) -> Any:
 
 def input_text(inputs: Mapping[str, Any]) -> str:
     """The readable values in the order of their names, so that the order of arguments doesn't matter."""
-    return as_text([inputs[name] for name in sorted(inputs) if name not in CALL_OPTIONS])
+    names = [name for name in sorted(inputs) if name not in CALL_OPTIONS]
+    return as_text([inputs[name] for name in names if not is_label_set(name, inputs[name])])
+
+
+def is_label_set(name: str, value: Any) -> bool:
+    """A classifier's input `labels` lists the answers to choose from. It is the same for every input."""
+    return name == "labels" and isinstance(value, list | tuple)
 
 
 def as_text(value: Any) -> str:

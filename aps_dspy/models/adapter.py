@@ -7,22 +7,35 @@ import dspy
 from dspy.adapters import Prompt
 from dspy.lm15 import Message, TextPart
 from dspy.utils.exceptions import AdapterParseError
+from pydantic import BaseModel
+from pydantic_core import to_json
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import parse_value, user_message
-from aps_dspy.inputs.text import as_text
+from aps_dspy.inputs.text import as_text, is_label_set
 from aps_dspy.student.signatures import own_instructions
 
 
 class PlainAdapter(dspy.Adapter):
-    """Sends the instructions and the inputs as one message. The whole reply is the one output field."""
+    """Sends the instructions and the inputs as one message. The whole reply is the one output field.
+
+    It suits small models, which can't follow DSPy's field markers. With demos the instructions go once, in
+    the system message, and each demo is a turn of the conversation.
+    """
 
     def format(self, signature: Any, demos: list[Any], inputs: dict[str, Any]) -> Prompt:
-        output, messages = _output_field(signature), []
-        for demo in demos:
-            if output in demo:
-                messages += [_request(signature, demo), Message.assistant(as_text(demo[output]) or " ")]
-        return Prompt(messages=(*messages, _request(signature, inputs)))
+        output, instructions = _output_field(signature), own_instructions(signature)
+        if not (answered := [demo for demo in demos if output in demo]):
+            return Prompt(messages=(_request(instructions, _inputs(signature, inputs)),))
+        fields, turns = _inputs(signature, inputs), []
+        labels = {name: value for name, value in fields.items() if is_label_set(name, value)}
+
+        def request(values: Any) -> Message:
+            return _request("", {n: v for n, v in _inputs(signature, values).items() if n not in labels})
+
+        for demo in answered:
+            turns += [request(demo), Message.assistant(_reply(demo[output]))]
+        return Prompt(messages=(*turns, request(inputs)), system=plain_request(instructions, labels) or None)
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
         name = _output_field(signature)
@@ -40,16 +53,30 @@ def _output_field(signature: Any) -> str:
 
 def plain_request(instructions: str, inputs: Mapping[str, Any]) -> str:
     """The instructions, the first input, and any other input under its name."""
-    texts = {name: text for name, value in inputs.items() if (text := as_text(value))}
+    labels = [value for name, value in inputs.items() if is_label_set(name, value)]
+    texts = {
+        n: text for n, value in inputs.items() if not is_label_set(n, value) and (text := as_text(value))
+    }
     named = [
         f"{name.capitalize()}:\n{text}" if place else text for place, (name, text) in enumerate(texts.items())
     ]
-    return "\n\n".join(filter(None, [instructions, *named]))
+    choices = [f"Answer with one of: {', '.join(map(as_text, choice))}" for choice in labels]
+    return "\n\n".join(filter(None, [instructions, *named, *choices]))
 
 
-def _request(signature: Any, inputs: Any) -> Message:
-    values = {name: inputs[name] for name in signature.input_fields if name in inputs}
-    text = plain_request(own_instructions(signature), values)
+def _inputs(signature: Any, given: Any) -> dict[str, Any]:
+    return {name: given[name] for name in signature.input_fields if name in given}
+
+
+def _reply(value: Any) -> str:
+    """A demo's output, in the form that `parse` reads."""
+    if isinstance(value, list | dict | BaseModel):
+        return to_json(value).decode()
+    return as_text(value) or " "
+
+
+def _request(instructions: str, values: Mapping[str, Any]) -> Message:
+    text = plain_request(instructions, values)
     # Only real attachments are expanded: text that imitates DSPy's markers stays text.
     items = [item for value in values.values() for item in (value if isinstance(value, list) else [value])]
     media = [item for item in items if isinstance(item, dspy.Type) and not as_text(item)]

@@ -1,60 +1,112 @@
 """Automatic Prompt Selection."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import dspy
 
 from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.base.storage import StrPath
-from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
+from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator, check_evaluator
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.plan import Plan, plan_for
+from aps_dspy.optimizer.candidates import Proposer
+from aps_dspy.optimizer.method import Method, Optimized, require_prices
+from aps_dspy.optimizer.notes import example_notes, labelling_notes, validation_notes
+from aps_dspy.optimizer.plan import Plan
+from aps_dspy.optimizer.refitting import check_describes, metric_digest, wanted_variants
+from aps_dspy.optimizer.rounds import label_in_rounds
 from aps_dspy.optimizer.task import Task
 from aps_dspy.optimizer.validation import validate
 from aps_dspy.outcomes.stored import FILE_NAME, StoredOutcomes
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
-from aps_dspy.proposers.generate import generate
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings, Models, Programs, check_bound
 from aps_dspy.variants.origin import Origin
-from aps_dspy.variants.preparing import prepare
-from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
+from aps_dspy.variants.preparing import prepare, prompted
+from aps_dspy.variants.variant import Variant
 
 
 @dataclass(kw_only=True, eq=False)
 class APS(Method):
-    """Compiles a program into one that picks its prompt for each input. `Method` has the shared settings."""
+    """Compiles a program into one that picks, for each input, its prompt, examples and model.
 
-    prompts: Sequence[str] | None = None  # Your own candidates; None has them written for each cluster.
+    It proposes variants of the program, runs them on training inputs, and learns which suits which input.
+    The result is a `PromptSelector`, whose `report` says whether that helped on inputs that it did not
+    learn from. `estimate` gives the cost first, and `APS.paper` has the settings of Do et al. (2024).
+
+    Args:
+        metric: Any DSPy metric: a function of an example and a prediction. Higher is better.
+        prompts: Your own candidate instructions. None has them written, and [] adds none.
+        demos: Whether training examples may be shown to the model, and saved in the selector's file. By
+            default they may, unless `prompts` is given.
+        models: Other LMs that may answer beside the student's own, as in {"big": dspy.LM(...)}.
+        programs: Other programs with the student's inputs and outputs, by name. Each runs as it is. One
+            that calls no LM, such as a rule, is free.
+        budget: 0.5 spends half of what the best single variant would, all calls together.
+        output_budget: The same, counting only output tokens.
+        k: The most variants that may be asked for one input. Above 1 they vote, or escalate under a budget.
+        select_on: The input fields that selection reads. All by default.
+        max_calls: The cap on LM calls in a compile, with retries and the metric's own.
+        max_dollars: A cap in dollars, beside it.
+        prices: For a model with no list price: its name, or its key in `models`, to dollars for a million
+            input and output tokens.
+        run_dir: A folder that keeps every reply, so that the same call resumes and `fit` can use it.
+        batch_api: Label at half price through OpenAI's Batch API.
+        num_threads: Runs in flight at once. DSPy's setting by default.
+        seed: For sampling, clustering and folds.
+        prompt_model: The LM that writes prompts. The student's by default.
+        task_model: Answers in place of the student's LMs, during compile only.
+        predictors: The names of the predictors, or modules, that get prompts and examples. All by default.
+        vote_field: The output that votes. By default `answer`, or else the labelled outputs.
+        extractor: Reads a vote out of that output. The ready metrics bring their own.
+        repeatable: The program's tools are safe to run several times on one input, so `k` may pass 1.
+        database: How prompts are written.
+        evaluator: What learns which variant suits an input.
+        voting: "learned" weighs the votes and stops when another isn't worth its cost. "majority" is the
+            paper's count.
+        racing: Drop hopeless candidates after the first inputs, and propose new ones from what those showed.
+
+    Example:
+        >>> optimizer = APS(metric=text_match, max_calls=1000, run_dir="aps-runs/tickets")
+        >>> program = optimizer.compile(dspy.Predict("ticket -> answer"), trainset=trainset)
+        >>> print(program.report)
+        >>> program(ticket="I was charged twice.").aps.variant.name
+        '4 nearest examples'
+    """
+
+    takes_teacher: ClassVar[bool] = True
+
+    prompts: Sequence[str] | None = None
     demos: bool | None = None
     models: Models | None = None
     programs: Programs | None = None
-    select_on: Sequence[str] | None = None
     budget: float | None = None
-    k: int = 1  # The most prompts that may vote on one input.
-    output_budget: float | None = None  # 0.5 aims at half the output tokens of the best fixed prompt.
+    output_budget: float | None = None
+    k: int = 1
+    select_on: Sequence[str] | None = None
     database: Database = Database()
     evaluator: Evaluator = LinearEvaluator()
     voting: Literal["learned", "majority"] = "learned"
+    racing: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("k", self.k)
-        if self.prompts is not None:
-            self.prompts = self.prompts if isinstance(self.prompts, str) else tuple(self.prompts)
-            if isinstance(self.prompts, str) or not all(isinstance(prompt, str) for prompt in self.prompts):
-                raise APSError("prompts must be a list of strings.")
+        self.prompts = _texts("prompts", self.prompts)
+        self.select_on = _texts(
+            "select_on", [self.select_on] if isinstance(self.select_on, str) else self.select_on
+        )
+        if self.demos not in (None, True, False):
+            raise APSError("demos must be True or False. The examples come from the training set.")
         check_bound(self.models, self.programs)
         self.strategy.check()
 
@@ -73,83 +125,79 @@ class APS(Method):
             field.name: settings.pop(field.name) for field in fields(Database) if field.name in settings
         }
         database = replace(settings.pop("database", database), **changes)
-        written = (
-            0 if settings.get("prompts") is not None else database.clusters * database.prompts_per_cluster
-        )
-        inputs = database.clusters * (database.inputs_per_cluster or 10)
-        calls = written + inputs * (1 + (written or len(settings["prompts"])))
-        paper = {"k": 5, "voting": "majority", "evaluator": TransformerEvaluator(), "max_calls": calls}
-        return cls(metric, **paper | settings, database=database)
+        given, clusters = settings.get("prompts"), database.clusters or 10
+        written = clusters * (database.prompts_per_cluster or 3) if given is None else 0
+        calls = written + clusters * (database.inputs_per_cluster or 10) * (1 + written + len(given or ()))
+        paper = {"k": 5, "voting": "majority", "demos": False, "racing": False, "max_calls": calls}
+        return cls(metric, **paper | {"evaluator": TransformerEvaluator()} | settings, database=database)
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         plan = self._plan(task)
-        self.evaluator.check()
-        if self.run_dir is not None:
-            StoredOutcomes.check_replaceable(Path(self.run_dir) / FILE_NAME)
+        check_evaluator(self.evaluator, plan.given)
 
-        # 1. The prompt database.
-        layout = self.database.lay_out(
-            task.trainset, plan.clusters, plan.written, task.description, self.seed
-        )
-        written = []
-        if self.prompts is None:
-            written = generate(
-                task.writer.asking(runner), layout.orders, self.database.encoder, plan.spare_calls
-            )
-        variants = [*self._given(task.bindings), *map(as_variant, written)]
+        # 1. The candidates: the paper's prompt database, examples, and the user's models and programs.
+        proposer = Proposer(plan, runner, self.seed, task.bindings)
+        layout = proposer.lay_out()
+        variants = proposer.first_round(layout)
         if len(variants) == 1:
-            note = "There is no prompt to choose besides the original, so nothing was labelled."
-            return Optimized(Policy.fixed(variants), notes=[*plan.notes(0, None), note])
+            note = "There is no candidate besides the original, so nothing was labelled."
+            return Optimized(Policy.fixed(variants), notes=[*proposer.notes, note])
 
-        # 2. What each variant does on each input, and an evaluator that learns from it.
+        # 2. What each does on each input.
+        calls_before = runner.spend.calls
         with runner.reserving(plan.validation):
-            table = runner.label(task.bindings, layout.to_label, variants)
-        unscored = table.rows_of(set(map(task.groups.group_id, layout.shown)))
-        if self.run_dir is not None:
-            StoredOutcomes.of(
-                table,
-                unscored=unscored,
-                labelled_fields=task.reader.labelled,
-                view=task.bindings.view,
-                origin=Origin.of(task.bindings),
-            ).save_in(self.run_dir)
-        policy = self.strategy.fit(table)
+            race = label_in_rounds(proposer, variants, layout.to_label)
+        notes = [*proposer.notes, *labelling_notes(plan, race, runner.spend.calls - calls_before)]
+        table, bindings = race.table, race.bindings.keeping_demos_of(race.table.variants)
+        unscored = table.rows_of({task.groups.group_id(example) for example in proposer.shown})
+        self._store(table, unscored, task, bindings)
 
         # 3. The ranking and the vote, scored on inputs that they did not learn from.
-        validation = validate(runner, task.bindings, plan.valset, policy, table)
+        policy = self.strategy.fit(table)
+        validation = validate(runner, bindings, plan.valset, policy, table)
         assessment = assess(self.strategy, policy, table, unscored=unscored, validation=validation)
-        return Optimized(policy, assessment, plan.notes(len(written), validation))
+        notes += [*validation_notes(plan, validation), *example_notes(bindings)]
+        return Optimized(policy, assessment, notes, bindings)
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
-        """A selector from recorded outcomes, or from the run folder of a compile, with no LM call."""
+        """A selector from your own outcomes, or from the run folder of a compile, with no LM call.
+
+        Use it to try another `k`, budget or price. `prompts`, `models`, `programs` and `demos` may leave
+        out candidates that were run. Outcomes of another program or metric are refused.
+        """
         bindings = self._bind(prepare(student, self.predictors))
         bindings.refuse_unsafe_votes(self.k, self.repeatable)
-        stored = (
-            StoredOutcomes.of(outcomes, view=bindings.view)
-            if isinstance(outcomes, OutcomeTable)
-            else StoredOutcomes.from_run(outcomes)
-        )
-        table = stored.table.priced(self._prices(bindings))
-        bindings.require(table.variants, "This table", "Give that to APS.")
+        if isinstance(outcomes, OutcomeTable):
+            stored = StoredOutcomes.of(outcomes, view=bindings.view)
+        else:
+            stored = StoredOutcomes.from_run(outcomes)
+        check_describes(stored, bindings, self.metric)
+        variants = wanted_variants(stored.variants, bindings, self.prompts, self.demos)
+        table = stored.table.with_variants(variants).priced(self._prices(bindings))
+        bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)
-        found = Optimized(policy, assess(self.strategy, policy, table, unscored=stored.unscored))
-        bindings = replace(bindings, view=stored.view, demos=stored.demos)
-        return self._selector(
-            found, bindings, self._reader(stored.labelled_fields), stored.origin, Spend(dollars=0)
-        )
+        assessment = assess(self.strategy, policy, table, unscored=stored.unscored)
+        found = Optimized(policy, assessment, list(example_notes(bindings)))
+        reader = self._reader(stored.labelled_fields)
+        return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
 
     def stages(self, task: Task) -> Sequence[Stage]:
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
+        if self.budget and len(task.bindings.model_names) > 1:
+            require_prices(task.bindings, task.costs.prices, "A budget over several models")
+        if self.run_dir is not None:
+            StoredOutcomes.check_replaceable(Path(self.run_dir) / FILE_NAME)
         return self._plan(task).stages
 
     def dearest_variants(self, task: Task) -> Sequence[Variant]:
-        return [ORIGINAL] * self.k
+        return self._plan(task).dearest(self.k)
 
     @property
     def strategy(self) -> Strategy:
+        """The settings that turn outcomes into a policy."""
         return Strategy(
             self.evaluator,
-            self.k,
+            k=self.k,
             budget=self.budget,
             output_budget=self.output_budget,
             voting=self.voting,
@@ -162,10 +210,45 @@ class APS(Method):
             Bindings.of(student, self.models, self.programs), view=view, task_model=self.task_model
         )
 
-    def _given(self, bindings: Bindings) -> list[Variant]:
-        return list(dict.fromkeys([*bindings.as_given, *map(as_variant, self.prompts or ())]))
-
     def _plan(self, task: Task) -> Plan:
-        return plan_for(
-            task, self.caps, self.database, self._given(task.bindings), self.prompts is None, self.k
+        takes_prompts = bool(prompted(task.student))
+        shows_examples = self.prompts is None if self.demos is None else self.demos
+        if not takes_prompts and (any(self.prompts or ()) or not (self.models or self.programs)):
+            raise APSError("The student has no predictor to give a prompt to.")
+        if task.teacher and not shows_examples:
+            raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
+        given = [*task.bindings.as_given, *(Variant(prompt=prompt) for prompt in self.prompts or ())]
+        return Plan(
+            task,
+            self.caps,
+            self.database,
+            given=list(dict.fromkeys(given)),
+            k=self.k,
+            writes=takes_prompts and self.prompts is None,
+            shows_examples=takes_prompts and shows_examples,
+            has_budget=bool(self.budget or self.output_budget),
+            in_rounds=self.racing and not self.batch_api,  # Each round of a batch may take a day.
         )
+
+    def _store(self, table: OutcomeTable, unscored: list[int], task: Task, bindings: Bindings) -> None:
+        if self.run_dir is not None:
+            StoredOutcomes.of(
+                table,
+                unscored=unscored,
+                labelled_fields=task.reader.labelled,
+                view=bindings.view,
+                demos=dict(bindings.demos),
+                origin=Origin.of(bindings),
+                prompted=tuple(prompted(bindings.student)),
+                metric=metric_digest(self.metric),
+            ).save_in(self.run_dir)
+
+
+def _texts(name: str, given: Any) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
+        texts = tuple(given)
+        if all(isinstance(text, str) for text in texts):
+            return texts
+    raise APSError(f"{name} must be a list of strings, not {given!r:.60}.")

@@ -12,13 +12,14 @@ from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.storage import StrPath
 from aps_dspy.inputs.groups import InputGroups
+from aps_dspy.inputs.text import inputs_of
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import Caps
-from aps_dspy.optimizer.task import Examples, Task, checked, shuffled, warn_of_flaws
+from aps_dspy.optimizer.task import Examples, Task, checked, prepared_teacher, shuffled, warn_of_flaws
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.program.state import Selection
 from aps_dspy.proposers.writer import Writer
@@ -135,11 +136,13 @@ class Method(Teleprompter, ABC):
     ) -> Task:
         """Check and prepare all that a compile works on."""
         bindings = self._bind(prepare(student, self.predictors))
-        train, validation = checked(trainset, "trainset"), checked(valset or [], "valset")
+        train = checked(trainset, "trainset", student)
+        validation = [] if valset is None else checked(valset, "valset", student)
         if not train:
             raise APSError("The training set is empty.")
         if teacher is not None and not self.takes_teacher:
             raise APSError(f"{type(self).__name__} has no use for a teacher. Leave it out.")
+        bindings = replace(bindings, view=bindings.view.settled(list(map(inputs_of, train))))
         groups = InputGroups(train + validation)
         warn_of_flaws(train, groups)
         train = groups.distinct_first(shuffled(train, self.seed))
@@ -150,11 +153,13 @@ class Method(Teleprompter, ABC):
         )
         reader = self._reader(sorted({name for example in train[:100] for name in example.labels()}))
         if self.max_dollars:
-            _require_prices(bindings, costs.prices)
+            require_prices(bindings, costs.prices, "max_dollars")
         if self.batch_api:
             check_batch(bindings, train[0], adapted(self.metric), self.run_dir is not None)
         writer = Writer(lm, chosen=self.prompt_model is not None)
-        return Task(bindings, train, validation, groups, reader, writer, costs, teacher)
+        return Task(
+            bindings, train, validation, groups, reader, writer, costs, prepared_teacher(teacher, student)
+        )
 
     @property
     def caps(self) -> Caps:
@@ -183,10 +188,10 @@ class Method(Teleprompter, ABC):
         return PromptSelector.of(selection)
 
 
-def _require_prices(bindings: Bindings, prices: Prices | None) -> None:
+def require_prices(bindings: Bindings, prices: Prices | None, needed_by: str) -> None:
     for variant in bindings.as_given:
         for lm in filter(None, bindings.lms_of(variant)):
             if not price_of(lm, prices):
                 raise APSError(
-                    f"max_dollars needs a price for {lm.model}. Give one with `prices` or --price."
+                    f"{needed_by} needs a price for {lm.model}. Give one with `prices` or --price."
                 )

@@ -1,16 +1,15 @@
 """What a selector has learned, as a DSPy parameter, so that a parent module saves and loads it too."""
 
+import pkgutil
 import warnings
 from dataclasses import replace
 from typing import Any
 
 import dspy
 
-from aps_dspy.answers import extract_choice, extract_number
-from aps_dspy.answers.metrics import folded_text
+from aps_dspy.answers import EXTRACTORS
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError
-from aps_dspy.data.synthetic import named_answer
 from aps_dspy.dspy_internals import Parameter
 from aps_dspy.program.file import SavedPredictor, SavedSelector
 from aps_dspy.report import Report
@@ -20,9 +19,9 @@ from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.origin import Origin
 from aps_dspy.variants.preparing import prompted, set_prompted
 
-EXTRACTORS: dict[str, Extractor] = {
-    f.__name__: f for f in (extract_number, extract_choice, folded_text, named_answer)
-}
+ON_DEMAND = {
+    "named_answer": "aps_dspy.data.synthetic:named_answer"
+}  # Imported only for a file that names it.
 
 
 class Selection(Parameter):
@@ -66,7 +65,7 @@ class Selection(Parameter):
 
     def load_state(self, state: dict[str, Any] | SavedSelector) -> None:
         saved = state if isinstance(state, SavedSelector) else SavedSelector.from_json(state, "The selector")
-        extractor = self.reader.extractor or EXTRACTORS.get(saved.extractor or "")
+        extractor = self.reader.extractor or _extractor_named(saved.extractor or "")
         self._check(saved, extractor)
         set_prompted(self.bindings.student, [name for name, p in saved.predictors.items() if p.prompted])
         self.bindings = replace(self.bindings, view=saved.view, demos=saved.demos)
@@ -93,7 +92,11 @@ class Selection(Parameter):
 
 def _name_of(extractor: Extractor) -> str:
     name = getattr(extractor, "__name__", "extractor")
-    return name if EXTRACTORS.get(name) is extractor else f"the user's {name}"
+    return name if _extractor_named(name) is extractor else f"the user's {name}"
+
+
+def _extractor_named(name: str) -> Extractor | None:
+    return pkgutil.resolve_name(ON_DEMAND[name]) if name in ON_DEMAND else EXTRACTORS.get(name)
 
 
 def _check_same(saved: dict[str, SavedPredictor], predictors: dict[str, dspy.Predict]) -> None:

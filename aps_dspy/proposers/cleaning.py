@@ -1,16 +1,16 @@
-"""From a generator's reply to a usable prompt, and which prompts say the same thing."""
+"""From the writer's reply to a usable prompt, and which prompts say the same thing."""
 
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from aps_dspy.answers import without_thoughts
 from aps_dspy.inputs.encoder import embed
 
 MAX_PROMPT_CHARACTERS = 1000
 SAME_WORDS = 0.85
 SAME_MEANING = 0.96
 
-THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.DOTALL)
 # "<instruction> and </instruction>" is an echo of the request.
 TAGGED = re.compile(r"<(instruction|prompt)>(?! and </)(.*?)</\1>", re.DOTALL | re.IGNORECASE)
 MARKERS = re.compile(r"\[\[ ## \w+ ## \]\]|```\w*|\*\*|</?[Ii]nstruction>")
@@ -36,7 +36,7 @@ def instruction_in(reply: str) -> str:
 
 
 def without_chatter(reply: str) -> str:
-    text = THINKING.sub("", reply[: 20 * MAX_PROMPT_CHARACTERS] if "<think>" not in reply else reply)
+    text = without_thoughts(reply)[: 20 * MAX_PROMPT_CHARACTERS]
     if tagged := TAGGED.search(text):
         text = tagged[2]
     return PREAMBLE.sub("", MARKERS.sub("", text).strip())

@@ -1,76 +1,66 @@
 """The requests that ask an LM for an instruction. They are plain text, so that a small model can answer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dspy
 
 from aps_dspy.inputs.encoder import clip
-from aps_dspy.inputs.text import as_text, inputs_of
-from aps_dspy.student.signatures import own_instructions, signatures
-from aps_dspy.variants.preparing import prompted
+from aps_dspy.proposers.description import MAX_FIELD_CHARACTERS, TaskDescription, describe_fields
+from aps_dspy.student.signatures import own_instructions
 
-MAX_FIELD_CHARACTERS = 600
-MAX_TASK_CHARACTERS = 1500
-
-
-class Style(NamedTuple):
-    """`wish` steers the generator. `ending` is added to what it writes, since it may ignore the wish."""
-
-    wish: str = ""
-    ending: str = ""
+# Asked for "an instruction", a small model writes about instructions. Given the first words, it can't.
+OPENING = 'that starts with "Your task is to"'
 
 
-PLAIN = Style()
+class Mistake(NamedTuple):
+    """An input that the best candidate so far got wrong."""
 
-# Prompts must differ in approach and in the length of reply, or there is nothing to select, vote on or save.
-STYLES = (
-    Style("", "Give only the answer, with no explanation."),
-    Style("Then say in one more sentence how to go about it.", "Work step by step, then state the answer."),
-    Style("Use as few words as you can.", "Keep any working to one or two short lines."),
-    Style("Then warn of the likeliest mistake in one more sentence.", "Check your result before you answer."),
-    Style(
-        "Then say in one more sentence which details matter.", "First list the facts, then answer from them."
-    ),
-    Style("Then name an expert's method in one more sentence.", "Break it into smaller questions first."),
-)
+    example: dspy.Example
+    reply: str
+    feedback: str | None
 
 
-class TaskDescription(NamedTuple):
-    """What the generator is told about the program."""
-
-    instructions: str  # The user's own, which the prompt will follow.
-    outputs: frozenset[str]
-
-    @classmethod
-    def of(cls, student: dspy.Module) -> "TaskDescription":
-        predictors = dict(student.named_predictors())
-        texts = (own_instructions(predictors[name].signature) for name in prompted(student))
-        outputs = {name for signature in signatures(student) for name in signature.output_fields}
-        return cls("\n".join(dict.fromkeys(filter(None, texts))), frozenset(outputs))
-
-    def show(self, example: dspy.Example) -> str:
-        """Labels that the program doesn't produce, such as a rationale, are left out."""
-        labels = dict(example.labels().items())
-        produced = {name: value for name, value in labels.items() if name in self.outputs}
-        return f"Input: {_fields(inputs_of(example))}\nOutput: {_fields(produced or labels)}"
-
-    @property
-    def reminder(self) -> str:
-        told = clip(self.instructions, MAX_TASK_CHARACTERS)
-        return f"The assistant has already been told: {told}" if told else ""
+def meta_prompt(demonstrations: Sequence[dspy.Example], task: TaskDescription) -> str:
+    """APE's request, as `APS.paper` uses it: infer the task from examples alone."""
+    return paragraphs(*_examples(demonstrations, task), task.reminder, _DESCRIBE)
 
 
-def meta_prompt(
-    demonstrations: Sequence[dspy.Example], description: TaskDescription, style: Style = PLAIN
+def detailed_meta_prompt(
+    demonstrations: Sequence[dspy.Example], task: TaskDescription, wish: str = ""
 ) -> str:
-    # Asked for "an instruction", a small model writes about instructions. Given the first words, it can't.
-    request = 'Describe the task that they all share in one sentence that starts with "Your task is to".'
+    """The same with what the signature says of its fields, and a wish for the instruction."""
+    request = f"{_DESCRIBE} {wish}".strip()
+    return paragraphs(*_examples(demonstrations, task), describe_fields(task.final), task.reminder, request)
+
+
+def step_meta_prompt(demonstrations: Sequence[dspy.Example], task: TaskDescription, step: Any) -> str:
+    """For a predictor, with the signature `step`, whose output only leads toward the answer."""
+    told = own_instructions(step)
     return paragraphs(
-        "Here are inputs with their correct outputs.",
-        *map(description.show, demonstrations),
-        description.reminder,
-        f"{request} {style.wish}".strip(),
+        *_examples(demonstrations, task),
+        f"A program answers these in steps. One step reads {', '.join(step.input_fields)} and writes "
+        f"{', '.join(step.output_fields)}, which a later step uses. It does not give the final output.",
+        describe_fields(step),
+        f"That step has already been told: {clip(told, MAX_FIELD_CHARACTERS)}" if told else "",
+        f"Tell that step how to do its own job well, in one sentence {OPENING}.",
+    )
+
+
+def revising_meta_prompt(mistakes: Sequence[Mistake], task: TaskDescription, prompt: str) -> str:
+    shown = [
+        f"{task.show(example)}\nWrong reply: {clip(reply, MAX_FIELD_CHARACTERS) or '(unreadable)'}"
+        + (f"\nFeedback: {clip(str(feedback), MAX_FIELD_CHARACTERS)}" if feedback else "")
+        for example, reply, feedback in mistakes
+    ]
+    return paragraphs(
+        "An assistant got these inputs wrong.",
+        *shown,
+        describe_fields(task.final),
+        task.reminder,
+        f"It was also told: {prompt}" if prompt else "",
+        f"Write a better instruction of one or two sentences {OPENING}. It must prevent such mistakes on "
+        "other inputs, so don't mention these.",
     )
 
 
@@ -78,8 +68,12 @@ def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-def _fields(fields: dict[str, object]) -> str:
-    texts = {
-        name: clip(text, MAX_FIELD_CHARACTERS) for name, value in fields.items() if (text := as_text(value))
-    }
-    return "\n".join(text if len(texts) == 1 else f"{name}: {text}" for name, text in texts.items())
+_DESCRIBE = f"Describe the task that they all share in one sentence {OPENING}."
+
+
+def _examples(demonstrations: Sequence[dspy.Example], task: TaskDescription) -> list[str]:
+    labelled = any(map(task.gold, demonstrations))
+    heading = (
+        "Here are inputs with their correct outputs." if labelled else "Here are inputs to an assistant."
+    )
+    return [heading, *map(task.show, demonstrations)]

@@ -49,6 +49,10 @@ class Bindings(HoldsPrograms):
         models = [Variant(model=key) for key in self.models]
         return [ORIGINAL, *models, *(Variant(program=key) for key in self.programs)]
 
+    @property
+    def model_names(self) -> set[str]:
+        return {lm.model for variant in self.as_given for lm in self.lms_of(variant) if lm}
+
     def program_of(self, variant: Variant) -> dspy.Module:
         return self.student if variant.program is None else self.programs[variant.program]
 
@@ -87,6 +91,11 @@ class Bindings(HoldsPrograms):
         # A program may also call the configured LM itself, without a predictor.
         with dspy.context(**{CONTEXT_KEY: call}, **({"lm": call.lm} if variant.model else {})):
             yield program
+
+    def keeping_demos_of(self, variants: Iterable[Variant]) -> Self:
+        """Without the examples that none of `variants` shows, so that they stay out of every file."""
+        sources = {variant.demos.source for variant in variants if variant.demos}
+        return replace(self, demos={source: pool for source, pool in self.demos.items() if source in sources})
 
     def with_demos(self, source: DemoSource, pool: DemoPool) -> Self:
         return replace(self, demos={**self.demos, source: pool})

@@ -31,6 +31,10 @@ class Origin(Frozen):
                 which = "The student" if name == ORIGINAL.name else repr(name)
                 yield f"{which} was compiled on {', '.join(then)}, and now has {', '.join(now)}."
 
+    def other_student(self, bindings: Bindings) -> Iterator[str]:
+        if self.student and self.student != program_digest(bindings.student):
+            yield "The student has other predictors, instructions or demos than in compile."
+
     def other_programs(self, bindings: Bindings) -> Iterator[str]:
         for key, program in bindings.programs.items():
             if self.programs.get(key, now := program_digest(program)) != now:

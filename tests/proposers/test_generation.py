@@ -1,18 +1,23 @@
+from typing import Literal
+
 import dspy
 import pytest
 
-from aps_dspy import APS, Database, LinearEvaluator
-from tests.fakes import Engine, aps, exact, examples, lm_of, student
+from aps_dspy import APS, Database, LinearEvaluator, number_match, text_match
+from aps_dspy.data import synthetic_examples
+from tests.fakes import ADD, MULTIPLY, Engine, accuracy, aps, exact, examples, formatted, lm_of, student
+from tests.student.test_drop_in import TwoSteps
 
 
-def written(replies, rows=None, paper=True, program=None):
+def written(replies, rows=None, paper=True, program=None, **settings):
     """The prompts that come of a generator's replies, taken in turn, and the generator."""
     turns = iter(replies * 20)
     writer = Engine(lambda text: next(turns))
     database = Database(
         clusters=1, prompts_per_cluster=len(replies), meta_prompt="paper" if paper else "varied"
     )
-    optimizer = aps(prompts=None, prompt_model=lm_of(writer), database=database, num_threads=1)
+    settings |= {"prompt_model": lm_of(writer), "database": database, "num_threads": 1}
+    optimizer = aps(prompts=None, demos=False, racing=False, **settings)
     return optimizer.compile(program or student(), trainset=rows or examples(12)), writer
 
 
@@ -43,12 +48,77 @@ def test_duplicates_and_unusable_replies_are_dropped_and_the_true_count_reported
     assert "2 distinct, usable prompts of the 5" in str(program.report) and len(writer.requests) <= 15
 
 
-def test_default_prompts_differ_in_the_reply_they_invite_even_from_a_repetitive_generator(engine):
-    prompts = written(["Do the sum."] * 4, paper=False)[0].prompts
-    assert len(set(prompts)) == 5 and sum("Do the sum." in prompt for prompt in prompts) == 1
-    assert any("only the answer" in prompt for prompt in prompts) and any(
-        "step by step" in p for p in prompts
+@pytest.mark.parametrize(
+    ("settings", "answer_only", "step_by_step"),
+    [
+        ({"metric": number_match, "k": 5}, False, True),
+        ({"metric": number_match, "output_budget": 0.5}, True, True),
+        ({"metric": text_match}, True, False),
+    ],
+)
+def test_prompts_differ_in_ways_that_suit_the_settings(engine, settings, answer_only, step_by_step):
+    program, _ = written(["Do the sum."] * 4, paper=False, **settings)
+    text = " ".join(program.prompts)
+    assert len(program.prompts) >= 4 and text.count("Do the sum.") == 1
+    assert ("only the answer" in text, "step by step" in text) == (answer_only, step_by_step)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"), [("", "came back empty"), ("<think>Hmm, let me see", "held only thinking")]
+)
+def test_a_writer_that_gives_nothing_usable_is_reported_with_the_reason(engine, reply, reason):
+    report = str(written([reply] * 2, paper=False)[0].report)
+    assert "wrote nothing usable" in report and reason in report and "Stock instructions took 2" in report
+
+
+def test_the_writer_sees_field_descriptions_and_every_label(engine):
+    class Kind(dspy.Signature):
+        question: str = dspy.InputField(desc="A pupil's homework")
+        answer: Literal["rare", "usual"] = dspy.OutputField()
+
+    rows = [
+        row.copy(answer="usual" if i else "rare").with_inputs("question") for i, row in enumerate(examples())
+    ]
+    engine.reply = lambda text: formatted(text, "usual")
+    _, writer = written(["Sort it."], rows, paper=False, program=dspy.Predict(Kind))
+    assert all(
+        part in writer.texts[0] for part in ("A pupil's homework", "one of rare, usual", "Output: rare")
     )
+
+
+def test_each_predictor_gets_text_for_its_own_job(engine):
+    program, writer = written(["Do the sum.", "Jot down the numbers."], paper=False, program=TwoSteps())
+    assert any("One step reads question and writes notes" in text for text in writer.texts)
+    endings = ("Work step by step", "only the answer", "output alone")
+    drafts = [text for text in engine.texts if "<notes>" in text and "<answer>" not in text]
+    assert drafts and not any(ending in text for text in drafts for ending in endings)
+    assert all(dict(variant.step_prompts)["draft"] for variant in program.variants[1:])
+
+
+def test_examples_need_no_labels(engine):
+    rows = [dspy.Example(question=row.question).with_inputs("question") for row in examples(60)]
+    optimizer = aps(prompts=None, max_calls=300, metric=lambda _, prediction: prediction.answer != "0")
+    assert accuracy(optimizer.compile(student(), trainset=rows), examples(6, 99)) == 1
+    assert "Output:" not in engine.texts[0]
+
+
+def test_a_second_round_shows_the_writer_mistakes_and_the_metrics_feedback(engine):
+    def coach(gold, pred, trace=None):
+        return dspy.Prediction(score=exact(gold, pred), feedback="Mind the carry.")
+
+    writer = Engine(lambda text: f"{ADD} {MULTIPLY}" if "Mind the carry." in text else ADD)
+    optimizer = aps(prompts=None, demos=False, metric=coach, max_calls=300, prompt_model=lm_of(writer))
+    assert accuracy(optimizer.compile(student(), trainset=examples(80)), examples(6, 99)) == 1
+    assert "Wrong reply: 0" in writer.texts[-1]
+
+
+def test_there_is_a_cluster_for_each_kind_of_input(engine):
+    writer = Engine()
+    engine.reply = lambda text: formatted(text, "none")
+    optimizer = aps(prompts=None, demos=False, racing=False, max_calls=300, prompt_model=lm_of(writer))
+    optimizer.compile(student(), trainset=synthetic_examples())
+    shown = [[mark in text for mark in ("Input: 20", "@", "Input: This")] for text in writer.texts[:4]]
+    assert sorted(map(sum, shown)) == [0, 1, 1, 1]  # The fourth kind is cities.
 
 
 def test_a_cache_does_not_repeat_a_sample(engine):
@@ -77,7 +147,10 @@ def test_the_generator_sees_short_demonstrations_and_the_users_instruction(engin
 def test_each_cluster_gets_demonstrations_of_its_own_kind(engine):
     writer = Engine()
     aps(
-        prompts=None, prompt_model=lm_of(writer), database=Database(clusters=2, prompts_per_cluster=1)
+        prompts=None,
+        racing=False,
+        prompt_model=lm_of(writer),
+        database=Database(clusters=2, prompts_per_cluster=1),
     ).compile(student(), trainset=examples())
     assert sorted(("sum of" in text, "product of" in text) for text in writer.texts) == [
         (False, True),

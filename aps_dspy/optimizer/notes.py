@@ -1,0 +1,40 @@
+"""What the report says about how a compile went."""
+
+from collections.abc import Iterator
+
+from aps_dspy.labelling.racing import Race
+from aps_dspy.optimizer.plan import Plan
+from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.variants.bindings import Bindings
+
+PLAN_TOLERANCE = 0.9  # Labelling fewer than this share of the planned inputs is worth a word.
+
+
+def labelling_notes(plan: Plan, race: Race, calls: int) -> Iterator[str]:
+    """`calls` is what labelling took, the metric's own calls and retries included."""
+    if dropped := race.dropped:
+        yield f"Dropped as hopeless after their first inputs: {', '.join(v.name for v in dropped)}."
+    if race.rows < PLAN_TOLERANCE * plan.inputs and len(race.running) > 1:
+        planned = plan.labelling.calls / plan.inputs / len(plan.candidates)
+        taken = calls / race.table.was_run.sum()
+        reason = "Runs cost more than was planned"
+        if taken * PLAN_TOLERANCE > planned:
+            reason = f"A run took {taken:.1f} calls where {planned:.1f} were planned"
+        yield f"{reason}, so the cap paid for {race.rows} of the {plan.inputs} planned inputs."
+
+
+def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[str]:
+    used, given = len(validation.inputs) if validation else 0, len(plan.task.valset)
+    if used < given:
+        yield (
+            f"{used} of the {given} validation inputs were run. "
+            "The others are also in the training set, or did not fit the cap."
+        )
+
+
+def example_notes(bindings: Bindings) -> Iterator[str]:
+    if held := {demo.input_id for pool in bindings.demos.values() for demo in pool.demos}:
+        yield (
+            f"The selector's file holds {len(held):,} training examples, and a variant that shows examples "
+            "sends some of them to the model with each input. demos=False keeps them out."
+        )

@@ -1,0 +1,143 @@
+"""Training examples as demos: with their gold outputs, or as the program's own successful runs."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dspy
+from pydantic import BaseModel, JsonValue
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from aps_dspy.inputs.clusters import cluster, cluster_count
+from aps_dspy.inputs.text import input_id, inputs_of
+from aps_dspy.inputs.view import InputView
+from aps_dspy.labelling.cell import Cell
+from aps_dspy.outcomes.outcome import Status, worst_score
+from aps_dspy.proposers.description import one_answer, spread_over_labels
+from aps_dspy.variants.context_window import MAX_DEMO_CHARACTERS
+from aps_dspy.variants.demo_pool import Demo, DemoPool
+from aps_dspy.variants.preparing import prompted
+
+MAX_DEMOS = 10_000
+MAX_POOL_CHARACTERS = 10_000_000
+MIN_DEMOS = 2  # With one, the input that it came from would be scored with none.
+SUCCESS = 0.9  # A run is shown only if it scored this share of the way from the worst run to the best.
+
+Steps = dict[str, dict[str, Any]]
+
+
+class Showable(NamedTuple):
+    """An example, and the fields that each predictor would be shown for it."""
+
+    example: dspy.Example
+    steps: dict[str, dict[str, JsonValue]]
+
+
+def with_labels(
+    student: dspy.Module, examples: Sequence[dspy.Example], partly: bool = False
+) -> list[Showable]:
+    """The examples as they are, for a student of one predictor whose outputs they all give.
+
+    `partly` accepts examples that lack some outputs, such as the reasoning.
+    """
+    predictors = student.named_predictors()
+    if len(predictors) != 1 or not prompted(student):
+        return []
+    name, signature = predictors[0][0], predictors[0][1].signature
+
+    def steps(example: dspy.Example) -> Steps | None:
+        inputs, outputs = inputs_of(example), _gold_outputs(example, signature)
+        if not outputs or (len(outputs) < len(signature.output_fields) and not partly):
+            return None
+        # The program may change its inputs before the predictor sees them.
+        return {name: inputs | outputs} if inputs.keys() == signature.input_fields.keys() else None
+
+    return _within_limits((example, steps(example)) for example in examples)
+
+
+def from_runs(
+    student: dspy.Module,
+    program: dspy.Module,
+    examples: Sequence[dspy.Example],
+    cells: Sequence[Sequence[Cell]],
+) -> list[Showable]:
+    """Each example's best run of `program`, where it succeeded. That is the student or its teacher."""
+    scores = [cell.outcome.score for row in cells for cell in row if cell.outcome.score is not None]
+    worst = worst_score(cell.outcome for row in cells for cell in row)
+    enough = worst + SUCCESS * (max(scores, default=worst) - worst)
+
+    def steps(row: Sequence[Cell]) -> Steps | None:
+        whole = [cell for cell in row if cell.outcome.status is Status.OK and not cell.variant.program]
+        best = max(whole, key=lambda cell: cell.outcome.score or 0, default=None)
+        if best is None or (best.outcome.score or 0) <= worst or (best.outcome.score or 0) < enough:
+            return None
+        return _traced_steps(best.trace, program.aps_id, prompted(student))
+
+    return _within_limits(zip(examples, map(steps, cells), strict=False))
+
+
+def pool_of(
+    showable: Sequence[Showable], view: InputView, encoder: str, clusters: int, seed: int
+) -> DemoPool:
+    """Each cluster's demos come most central first, spread over the labels, so its first are a fair set."""
+    texts = [view.text(inputs_of(example)) for example, _ in showable]
+    demos, ordered_texts = [], []
+    for number, members in enumerate(cluster(texts, cluster_count(clusters, texts), encoder, seed)):
+        for i in spread_over_labels(members, [str(showable[i].example.labels()) for i in members]):
+            demos.append(
+                Demo(input_id=input_id(showable[i].example), steps=showable[i].steps, cluster=number)
+            )
+            ordered_texts.append(texts[i])
+    return DemoPool.of(demos, ordered_texts, encoder)
+
+
+def _gold_outputs(example: dspy.Example, signature: Any) -> dict[str, Any]:
+    labels, fields = dict(example.labels().items()), signature.output_fields
+    if len(labels) == 1 and not labels.keys() & fields.keys():  # The one label has another name.
+        labels = {list(fields)[-1]: next(iter(labels.values()))}
+    golds = {name: one_answer(labels.get(name), field.annotation) for name, field in fields.items()}
+    return {name: gold for name, gold in golds.items() if gold is not None and str(gold).strip()}
+
+
+def _traced_steps(trace: Sequence[Any], program_id: str, names: Sequence[str]) -> Steps:
+    """Each predictor's first call."""
+    steps: Steps = {}
+    for predictor, inputs, outputs in trace:
+        role = getattr(predictor, "aps_roles", {}).get(program_id)
+        if role and role.name in names:
+            fields = {**inputs, **dict(outputs.items())}
+            steps.setdefault(role.name, {n: fields[n] for n in predictor.signature.fields if n in fields})
+    return steps
+
+
+def _within_limits(candidates: Iterable[tuple[dspy.Example, Steps | None]]) -> list[Showable]:
+    kept, characters = [], 0
+    for example, steps in candidates:
+        plain = dict(_plain_steps(steps or {}))
+        if plain:
+            characters += len(json.dumps(plain, ensure_ascii=False))
+            if len(kept) == MAX_DEMOS or characters > MAX_POOL_CHARACTERS:
+                break
+            kept.append(Showable(example, plain))
+    return kept if len(kept) >= MIN_DEMOS else []
+
+
+def _plain_steps(steps: Steps) -> Iterator[tuple[str, dict[str, JsonValue]]]:
+    """The steps that JSON can hold and a request has room for."""
+    for name, fields in steps.items():
+        try:
+            plain = _plain(fields)
+        except (PydanticSerializationError, TypeError):
+            continue
+        if len(str(plain)) <= MAX_DEMO_CHARACTERS:
+            yield name, plain
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dspy.Reasoning | dspy.Code):
+        return str(value)
+    if isinstance(value, dspy.Type | dspy.History):
+        raise TypeError("Media, tools and conversations are not stored.")
+    if isinstance(value, Mapping | dspy.Example | BaseModel):
+        return {str(name): _plain(item) for name, item in dict(value).items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else to_jsonable_python(value)
