@@ -15,6 +15,7 @@ from dspy.lm15 import Config, ContextLengthError, InvalidRequestError, Message, 
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from aps_dspy import APSError, PlainAdapter, local_lm
+from aps_dspy.models.local import LocalEngine
 from tests.fakes import aps, examples, student
 from tests.models.tiny import ARCHITECTURES, TEMPLATE, tiny_model
 
@@ -210,15 +211,27 @@ def test_the_thread_ends_with_its_engine(passes):
     assert not thread.is_alive()
 
 
-def test_kept_replies_are_reused_until_the_weights_change():
-    def reused():
-        with dspy.context(lm=local_lm("model", max_tokens=2), adapter=PlainAdapter()):
-            program = aps(run_dir="run").compile(student(), trainset=examples(4))
-        return program.report.spend.reused_calls
+def reused():
+    """How many kept replies a compile on the folder "model" finds."""
+    with dspy.context(lm=local_lm("model", max_tokens=2), adapter=PlainAdapter()):
+        program = aps(run_dir="run").compile(student(), trainset=examples(4))
+    return program.report.spend.reused_calls
 
+
+def test_kept_replies_are_reused_until_the_weights_change():
     tiny_model("model")
     assert reused() == 0
     tiny_model("model")  # The same weights, saved again.
+    assert reused() > 0
+    tiny_model("model", seed=1)
+    assert reused() == 0
+
+
+def test_replies_under_the_keys_of_format_version_1_are_found(monkeypatch):
+    saved_at = Path(tiny_model("model"), "model.safetensors").stat().st_mtime_ns
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalEngine, "identity", f"[{saved_at}]")
+        assert reused() == 0
     assert reused() > 0
     tiny_model("model", seed=1)
     assert reused() == 0
