@@ -231,6 +231,7 @@ def test_replies_under_the_keys_of_format_version_1_are_found(monkeypatch):
     saved_at = Path(tiny_model("model"), "model.safetensors").stat().st_mtime_ns
     with monkeypatch.context() as patch:
         patch.setattr(LocalEngine, "identity", f"[{saved_at}]")
+        patch.delattr(LocalEngine, "version_1_identity")
         assert reused() == 0
     assert reused() > 0
     tiny_model("model", seed=1)
