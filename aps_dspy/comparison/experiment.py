@@ -4,6 +4,8 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import dspy
@@ -26,6 +28,7 @@ from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.journal import timestamp
 from aps_dspy.spending.ledger import shared_dollar_cap
 
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
@@ -90,6 +93,8 @@ class Comparison:
         for method in self.methods.values():
             if isinstance(method, APS):
                 check_evaluator(method.evaluator, ["", *(method.prompts or ())])
+        started = timestamp(datetime.now(UTC))
+        has_earlier_run = self.run_dir is not None and any(Path(self.run_dir).glob("*"))
         with (
             tempfile.TemporaryDirectory() as scratch,
             shared_dollar_cap(self.max_dollars),
@@ -111,6 +116,7 @@ class Comparison:
             overlap=sum(groups.group_id(example) in trained for example in test),
             items=_items(test, ids, groups),
             trials=_on_one_scale(trials),
+            notes=_reuse_notes(trials, started) if has_earlier_run else [],
         )
 
     def _trial(
@@ -129,7 +135,7 @@ class Comparison:
         if isinstance(method, APS) and method.run_dir and report.assessment:
             table = StoredOutcomes.from_run(method.run_dir).table
             by_cluster = heat_map(table, method.database.encoder, method.seed)
-        cells, _ = evaluate(
+        cells, answering = evaluate(
             program,
             test,
             self.metric,
@@ -141,6 +147,7 @@ class Comparison:
             method=name,
             seed=method.seed,
             compile=report.spend,
+            answering=answering,
             verdict=report.verdict if report.assessment else None,
             notes=list(report.notes),
             prompts=candidates_in_words(program, student),
@@ -179,6 +186,18 @@ def _on_one_scale(trials: list[Trial]) -> list[Trial]:
     """An unreadable reply gets the same score under every method."""
     worst = worst_score(outcome for trial in trials for outcome in trial.outcomes)
     return [t.model_copy(update={"outcomes": [o.floored(worst) for o in t.outcomes]}) for t in trials]
+
+
+def _reuse_notes(trials: list[Trial], started: str) -> list[str]:
+    """Methods also share replies within one run. Only those from before it could be out of date."""
+    spends = [spend for trial in trials for spend in (trial.compile, trial.answering) if spend]
+    earlier = [spend.reused_since for spend in spends if spend.reused_since and spend.reused_since <= started]
+    if not earlier:
+        return []
+    return [
+        f"These results rest on replies reused from an earlier run, the oldest from {min(earlier)}. "
+        "To ask afresh, use a new run folder."
+    ]
 
 
 def _items(test: list[dspy.Example], ids: Sequence[str] | None, groups: InputGroups) -> list[Item]:

@@ -28,6 +28,7 @@ class Trial(Frozen):
     method: str
     seed: int
     compile: Spend
+    answering: Spend | None = None  # For all the test items. Version 1 did not keep it.
     verdict: str | None = None
     notes: list[str] = []
     prompts: list[str] = []  # The candidates, in words.

@@ -48,7 +48,9 @@ def test_shared_replies_are_paid_once_and_charged_in_full(engine):
         and "better than original, fixed" in results.verdict
     )
     engine.texts.clear()
-    assert compare(seeds=(0, 1), run_dir="run").summaries == results.summaries and not engine.texts
+    again = compare(seeds=(0, 1), run_dir="run")
+    assert again.summaries == results.summaries and not engine.texts
+    assert "reused from an earlier run" in str(again.without_text()) and "reused" not in str(results)
 
 
 def test_five_wins_and_no_loss_is_not_significant():
@@ -255,6 +257,13 @@ def test_models_and_programs_are_compared_in_dollars(engine):
     assert "cost/1,000 inputs" in str(results) and "dollars" in Path("out/results.csv").read_text("utf-8")
     assert Results.load("out/results.json").summaries == results.summaries
     assert "cost/1,000" not in str(scored(a=[1, 0]))
+
+
+def test_results_of_version_2_open():
+    results = Results.load(Path(__file__).parents[1] / "fixtures" / "v2" / "results.json")
+    results.write("out")
+    assert (len(results.items), results.distinct_inputs, results.leader.method) == (8, 6, "APS")
+    assert results.leader.dollars > 0 and results.trials[1].prompts[1] == "big"
 
 
 def rule(question):
