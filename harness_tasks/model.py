@@ -6,6 +6,7 @@ import dspy
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM, CacheHook
 
+from aps_dspy.answers import without_thoughts
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
@@ -13,31 +14,69 @@ from aps_dspy.harness_tasks import TASKS, functions
 from aps_dspy.inputs.text import as_text
 from aps_dspy.program.answering import evaluate
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Spend
 from aps_dspy.student.signatures import input_names
 
 
 class ProgramLM(LM):
-    """The program keeps its own LM and generation settings. The same `run_dir` resumes."""
+    """Lets lm-eval score any DSPy program on a generative task.
+
+    The program keeps its own LMs and generation settings. A task's stop strings are applied to its answer.
+
+    Args:
+        program: It is given the task's text, and never the gold answer.
+        run_dir: Where replies are kept. The same folder resumes.
+        afresh: Kept replies only finish a run that was cut short, and a finished one is asked again.
+        num_threads: Calls in flight at once.
+        max_dollars: Stop before spending more.
+        prices: Dollars for a million input and output tokens, by model name, where no list price is known.
+
+    Attributes:
+        spend: What the last run cost, and how many of its replies were reused.
+    """
 
     def __init__(
-        self, program: dspy.Module, *, run_dir: StrPath | None = None, num_threads: int | None = None
+        self,
+        program: dspy.Module,
+        *,
+        run_dir: StrPath | None = None,
+        afresh: bool = False,
+        num_threads: int | None = None,
+        max_dollars: float | None = None,
+        prices: Prices | None = None,
     ) -> None:
         super().__init__()
         self.program, self.run_dir, self.num_threads = program, run_dir, num_threads
+        self.afresh, self.max_dollars, self.prices = afresh, max_dollars, prices
         self.names = input_names(program)
         self.reader = program.selection.reader if isinstance(program, PromptSelector) else AnswerReader()
+        self.spend: Spend | None = None
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
+        self._check_sampling(requests)
         examples = [dspy.Example(**self._inputs(request)).with_inputs(*self.names) for request in requests]
-        cells, spend = evaluate(self.program, examples, run_dir=self.run_dir, num_threads=self.num_threads)
-        if spend.failed:
-            hint = "Run again to retry just those." if self.run_dir else "Give a run_dir to keep the others."
-            raise APSError(f"{spend.failed} requests failed, and lm-eval would score them as wrong. {hint}")
-        replies = [as_text(self.reader.answer(cell.prediction)) for cell in cells]
+        cells, self.spend = evaluate(
+            self.program,
+            examples,
+            run_dir=self.run_dir,
+            afresh=self.afresh,
+            num_threads=self.num_threads,
+            max_dollars=self.max_dollars,
+            prices=self.prices,
+        )
+        if missing := len(requests) - len(cells) + self.spend.failed:
+            cause = "failed" if len(cells) == len(requests) else "did not fit the cap in dollars"
+            hint = "Run again to ask just those." if self.run_dir else "Give a run_dir to keep the others."
+            raise APSError(f"{missing} requests {cause}, and lm-eval would score them as wrong. {hint}")
         return [
-            _until(reply, request.args[1].get("until"))
-            for reply, request in zip(replies, requests, strict=True)
+            cut_at_stops(self.reader.answer(cell.prediction), request.args[1].get("until"))
+            for cell, request in zip(cells, requests, strict=True)
         ]
+
+    def get_model_info(self) -> dict[str, Any]:
+        """lm-eval adds this to its results, which would else not show that replies were reused."""
+        return {"aps_spend": str(self.spend)}
 
     def loglikelihood(self, requests: list[Instance]) -> NoReturn:
         raise APSError(
@@ -66,6 +105,20 @@ class ProgramLM(LM):
         cache.conn.execute('CREATE TEMPORARY TABLE "unshared" (key TEXT PRIMARY KEY, value BLOB)')
         self.run_dir = self.run_dir or f"{cache.filename}.aps"
 
+    def _check_sampling(self, requests: list[Instance]) -> None:
+        """lm-eval records the temperature that it asks for, so the program must really sample at it."""
+        asked = {request.args[1].get("temperature") for request in requests} - {None, 0}
+        own = {
+            predictor.config.get("temperature", lm.kwargs.get("temperature"))
+            for predictor in self.program.predictors()
+            if (lm := predictor.lm or dspy.settings.lm)
+        }
+        if unmet := [temperature for temperature in asked if own - {temperature}]:
+            raise APSError(
+                f"lm-eval asks for temperature {unmet[0]}, and a program keeps its own settings. Give its LM "
+                f"that temperature, or --temperature {unmet[0]} on the command line."
+            )
+
     def _inputs(self, request: Instance) -> dict[str, Any]:
         """The document holds the gold answer, so only named inputs of our own tasks are taken from it."""
         text, ours = request.args[0], request.task_name in TASKS
@@ -80,7 +133,9 @@ class ProgramLM(LM):
         return {first: text} | {name: fields[name] for name in others}
 
 
-def _until(reply: str, stops: str | list[str] | None) -> str:
-    for stop in [stops] if isinstance(stops, str) else filter(None, stops or ()):
-        reply = reply.split(stop)[0]
-    return reply
+def cut_at_stops(answer: Any, stops: str | list[str] | None) -> str:
+    """What lm-eval takes for the model's text: the answer without its thoughts, up to a stop string."""
+    text = without_thoughts(as_text(answer))
+    for stop in filter(None, [stops] if isinstance(stops, str) else stops or ()):
+        text = text.split(stop)[0]
+    return text

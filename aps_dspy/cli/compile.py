@@ -1,27 +1,37 @@
+"""`aps compile`."""
+
+import hashlib
 from pathlib import Path
 from typing import Annotated
 
-import dspy
 from cyclopts import Parameter
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.cli.harness_source import TaskFlags
 from aps_dspy.cli.methods import method_named
 from aps_dspy.cli.model import ModelFlags
-from aps_dspy.cli.recipe import Recipe
-from aps_dspy.cli.settings import OptimizerFlags, say
-from aps_dspy.cli.source import METRICS, DataFlags, fields_of, metric_named, plain_student
+from aps_dspy.cli.outputs import Output, Reads, check_output, keep_earlier, refusal
+from aps_dspy.cli.programs import beside_programs
+from aps_dspy.cli.recipe import Recipe, SavedModel
+from aps_dspy.cli.settings import OptimizerFlags
+from aps_dspy.cli.source import DataFlags
+from aps_dspy.cli.terminal import Switch, say
+from aps_dspy.program.file import SavedSelector
+from aps_dspy.program.selector import PromptSelector
 
 
 def compile_command(
     source: str,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o")] = Path("selector.json"),
+    output: Output = Path("selector.json"),
+    overwrite: Switch = False,
     method: str = "aps",
     k: Annotated[int | None, Parameter(name=["-k", "--k"])] = None,
     seed: int = 0,
     valset: str | None = None,
     data: DataFlags = DataFlags(),
+    task: TaskFlags = TaskFlags(),
     model: ModelFlags = ModelFlags(),
     flags: OptimizerFlags = OptimizerFlags(),
 ) -> None:
@@ -30,44 +40,82 @@ def compile_command(
     Parameters
     ----------
     source
-        gsm8k, multiarith, aqua, synthetic, or a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
+        gsm8k, multiarith, aqua, synthetic; a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file; or a
+        generative lm-eval task, by its name or its YAML file.
     output
         The JSON file to write.
+    overwrite
+        Replace the output even if it holds something else, such as a selector for other data.
     method
         aps, paper, or a baseline's name as in `aps compare`.
     k
-        The most prompts that may vote on one input.
+        The most variants that may be asked for one input.
     seed
         For sampling, clustering and folds.
     valset
         A file of examples that the report is scored on.
     """
-    if output.suffix != ".json" or output.is_dir() or output.resolve() == Path(source).resolve():
-        raise APSError(f"--output must be a .json file other than the data, not {output}.")
-    program = data.own_program()
-    trainset, columns = data.read(source, "train", program)
-    validation = data.read(valset, "validation", program).examples if valset else None
-    metric = data.metric_name(source, trainset)
-    student = program or plain_student(fields_of(trainset[0]), flags.instruction)
-    with model.context(own_program=bool(program)):
-        settings = flags.settings(metric_named(metric), model, output.stem)
-        optimizer = method_named(method, settings | {"seed": seed} | ({} if k is None else {"k": k}))
-        say(f"{len(trainset):,} training examples, scored by the {metric} metric.")
-        print(optimizer.estimate(student, trainset=trainset, valset=validation), end="\n\n", flush=True)
+    harness = task.load(source, data, flags.instruction)
+    if harness and valset:
+        raise APSError("An lm-eval task scores only its own documents, so it takes no --valset.")
+    train = harness.train if harness else data.load(source, "train", instruction=flags.instruction)
+    student, validation = train.student, None
+    if valset:
+        validation = data.load(valset, "validation", student=student, like=train.layout).examples
+    data_hash = _hash_of(source)
+    earlier = _replaced_selector(output, [source, valset, flags.prompts], data_hash, overwrite)
+
+    models = model.connect(bool(data.program), model.added(), flags.prompt_model)
+    settings = flags.settings(models, output.stem) | {"metric": train.metric, "seed": seed}
+    optimizer = method_named(method, settings | ({} if k is None else {"k": k}))
+    with (beside_programs(models, student) if flags.add_program else models).context():
+        say(train.preview())
+        print(optimizer.estimate(student, trainset=train.examples, valset=validation), end="\n\n", flush=True)
         if flags.dry_run:
             return
-        selector = optimizer.compile(student, trainset=trainset, valset=validation)
-        selector.selection.recipe = Recipe(
-            model=model.model or (None if program else dspy.settings.lm.model),
-            needs_address=bool(model.api_base),
-            temperature=model.temperature,
-            max_tokens=model.max_tokens,
-            adapter=model.adapter,
-            fields=() if program else tuple(fields_of(trainset[0])),
-            input_columns=columns.inputs,
-            answer_column=columns.answer,
-            metric=metric if metric in METRICS else None,
-        ).model_dump(mode="json")
+        selector = optimizer.compile(student, trainset=train.examples, valset=validation)
+
+    selector.selection.recipe = Recipe(
+        **train.layout.model_dump(),
+        model=model.model or (None if data.program else models.main.model),
+        needs_address=bool(model.api_base),
+        temperature=model.temperature,
+        max_tokens=model.max_tokens,
+        adapter=model.adapter,
+        added_models={name: SavedModel.of(spec, model.api_base) for name, spec in models.specs.items()},
+        data=data_hash,
+        division=harness.division if harness else None,
+    ).model_dump(mode="json")
+    if earlier and not _is_same(earlier, selector):
+        keep_earlier(output)
     selector.save(output)
     print(selector.report)
     say(f"\nSaved {output}. The replies are in {settings['run_dir']}.")
+
+
+def _hash_of(source: str) -> str:
+    """Of a file's content, or of a benchmark's name."""
+    content = Path(source).read_bytes() if Path(source).is_file() else source.encode()
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _replaced_selector(output: Path, reads: Reads, data_hash: str, overwrite: bool) -> SavedSelector | None:
+    """The earlier selector for the same data, if there is one. Any other file is refused."""
+    if output.suffix != ".json":
+        raise APSError(f"--output must be a .json file, not {output}.")
+    try:
+        earlier = SavedSelector.in_file(output)
+    except (APSError, OSError):
+        earlier = None
+    check_output(output, reads, lambda path: bool(earlier and earlier.recipe), overwrite)
+    if overwrite or not earlier:
+        return None
+    if Recipe.of(earlier, output).data not in (None, data_hash):
+        raise refusal(f"{output} was compiled on other data.")
+    return earlier
+
+
+def _is_same(earlier: SavedSelector, selector: PromptSelector) -> bool:
+    """A resumed compile learns the same again. Only its report differs, by the replies that it reused."""
+    now = selector.selection
+    return earlier.policy.model_dump() == now.require_policy().model_dump() and earlier.recipe == now.recipe

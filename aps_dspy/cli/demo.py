@@ -4,9 +4,9 @@ from typing import Any
 import dspy
 
 from aps_dspy.baselines import FixedPrompt, Original
-from aps_dspy.cli.settings import say
 from aps_dspy.cli.show import shown
 from aps_dspy.cli.source import plain_student
+from aps_dspy.cli.terminal import say
 from aps_dspy.comparison import Comparison
 from aps_dspy.data import synthetic_examples, synthetic_match
 from aps_dspy.models.adapter import PlainAdapter

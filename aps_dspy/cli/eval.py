@@ -1,14 +1,17 @@
+"""`aps eval`."""
+
 import importlib.util
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from aps_dspy.base.errors import APSError
+from aps_dspy.base.errors import APSError, check_dollar_cap
 from aps_dspy.cli.model import ModelFlags
 from aps_dspy.cli.recipe import load
 from aps_dspy.cli.settings import answers_folder
 from aps_dspy.cli.source import DataFlags
+from aps_dspy.cli.terminal import Repeated, say
 
 
 def eval_command(
@@ -16,7 +19,9 @@ def eval_command(
     /,
     *flags: Annotated[str, Parameter(allow_leading_hyphen=True)],
     program: str | None = None,
+    add_program: Repeated = (),
     run_dir: Path | None = None,
+    max_dollars: float | None = None,
     model: ModelFlags = ModelFlags(),
 ) -> None:
     """Score a saved selector or baseline with lm-eval.
@@ -29,19 +34,29 @@ def eval_command(
         Passed on to lm-eval, as in --tasks aps_gsm8k --limit 100 --output_path results --log_samples.
     program
         Your own DSPy program as module:name.
+    add_program
+        A program that the selector was compiled with, as NAME=module:name.
     run_dir
-        Where replies are kept. The same folder resumes.
+        Keep the replies in this folder, and reuse all that it has. By default, kept replies only finish a run
+        that was cut short.
+    max_dollars
+        Stop before spending more.
     """
     if not importlib.util.find_spec("lm_eval"):
         raise APSError("This needs lm-eval. Install aps-dspy[lm-eval].")
-    given = {flag.partition("=")[0] for flag in flags}
-    if given & {"--model_args", "-a", "-M"}:
-        raise APSError("lm-eval would write --model_args into its results. Use --model and --api-base.")
-    if not given & {"--tasks", "-t", "--config", "-C"}:
-        raise APSError("Name what to run, as in --tasks aps_multiarith.")
-    selector, model, _ = load(file, model, DataFlags(program=program))
+    check_dollar_cap(max_dollars)
+    selector, models, recipe = load(file, model, DataFlags(program=program), add_program)
 
-    from aps_dspy.harness_tasks.command import run_harness
+    from aps_dspy.harness_tasks.command import HarnessCommand
 
-    with model.context(own_program=bool(program)):
-        run_harness(selector, file.name, flags, run_dir or answers_folder(file))
+    command = HarnessCommand(flags, file.name, recipe.division)
+    with models.context():
+        spend = command.run(
+            program=selector,
+            run_dir=run_dir or answers_folder(file),
+            afresh=run_dir is None,
+            max_dollars=max_dollars,
+            prices=models.prices,
+        )
+    if spend:
+        say(spend)

@@ -29,6 +29,7 @@ METHODS: dict[str, Callable[..., Method]] = {
     "miprov2": baselines.MIPROv2,
     "gepa": baselines.GEPA,
 }
+FLAGS = {"models": "add-model", "programs": "add-program"}  # Those that are not named as their settings.
 
 
 def method_named(name: str, settings: dict[str, Any], lenient: bool = False) -> Method:
@@ -43,12 +44,15 @@ def method_named(name: str, settings: dict[str, Any], lenient: bool = False) -> 
             f"There is no method {name!r}. Choose from: {', '.join(METHODS)}, or give module:name."
         )
     known = {field.name for field in fields(build if isinstance(build, type) else APS)}
-    if lenient and name not in ("aps", "paper"):
-        known.discard("output_budget")  # The controls must stay what their names say.
+    if lenient and name not in ("aps", "paper"):  # The controls must stay what their names say.
+        known -= {"budget", "output_budget", "demos"}
+    if name == "self-consistency":
+        known -= {"models", "programs"}
     if k and not (k.isdecimal() and "k" in known):
         raise APSError(f"{name}@{k} is not a method. A number after @ sets k, as in aps@5.")
     if not lenient and (unknown := sorted(settings.keys() - known)):
-        raise APSError(f"The method {name} has no --{unknown[0].replace('_', '-')}.")
+        flag = FLAGS.get(unknown[0], unknown[0].replace("_", "-"))
+        raise APSError(f"The method {name} has no --{flag}.")
     given |= {key: settings[key] for key in settings.keys() & known}
     given |= {"k": int(k)} if k else {}
     return build(**given)

@@ -1,35 +1,59 @@
-"""From the model flags to a `dspy.LM` and an adapter."""
+"""From the model flags to LMs, their prices and an adapter."""
 
-import os
-import re
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import dspy
 from cyclopts import Parameter
-from dspy.lm15 import UnknownModelError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.dspy_internals import resolve
+from aps_dspy.cli import routes
+from aps_dspy.cli.model_spec import KEY_VARIABLE, ModelSpec, Temperature, key_variable_of
+from aps_dspy.cli.terminal import Repeated
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.models.local import DEFAULT_MAX_TOKENS, DEFAULT_MODEL, local_lm
+from aps_dspy.models.local import DEFAULT_MAX_TOKENS, DEFAULT_MODEL
 from aps_dspy.spending.prices import Prices
 
 AdapterName = Literal["plain", "xml", "chat", "json"]
 ADAPTERS = {"plain": PlainAdapter, "xml": dspy.XMLAdapter, "chat": dspy.ChatAdapter, "json": dspy.JSONAdapter}
+WRITER = "prompt-model"  # The name of the model that writes prompts, as its key's variable has it.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Models:
+    """The LMs of one command, ready to be called."""
+
+    main: dspy.BaseLM
+    added: dict[str, dspy.BaseLM]
+    writer: dspy.BaseLM | None
+    prices: Prices | None
+    adapter: dspy.Adapter | None
+    threads: int
+    specs: dict[str, ModelSpec] = field(repr=False)  # Of the added models.
+
+    def context(self) -> AbstractContextManager[None]:
+        """Makes them DSPy's settings."""
+        return dspy.context(lm=self.main, adapter=self.adapter, num_threads=self.threads)
 
 
 @Parameter(name="*", group="Model")
 @dataclass(frozen=True, kw_only=True)
 class ModelFlags:
+    """Which models answer, and how they are asked."""
+
     model: str | None = None
     """A hosted model (openai/gpt-4o-mini), one that --api-base serves, or a local Hugging Face one."""
     api_base: str | None = None
     """The address of an OpenAI-compatible server. Its key, if it needs one, goes in APS_API_KEY."""
-    temperature: float | None = None
-    """0 unless the model refuses it."""
+    price: tuple[float, float] | None = None
+    """Dollars for a million input tokens and a million output tokens, where the list price is unknown."""
+    add_model: Repeated = ()
+    """Another model that may answer, as big=openai/gpt-4o or big=MODEL,api-base=URL,price=0.5/2. The key for
+    that address goes in APS_API_KEY_BIG. Repeat it for more."""
+    temperature: Temperature | None = None
+    """0 unless the model refuses it. With default, none is sent."""
     max_tokens: int | None = None
     """The longest reply. 1,000 unless the model refuses it."""
     adapter: AdapterName | None = None
@@ -38,59 +62,112 @@ class ModelFlags:
     """Calls in flight at once."""
     timeout: float = 600
     """Seconds to wait for a server's reply."""
-    price: tuple[float, float] | None = None
-    """Dollars for a million input tokens and a million output tokens, where the list price is unknown."""
 
-    def lm(self, name: str | None = None) -> dspy.LM:
-        name = name or self.model or DEFAULT_MODEL
-        if "://" in name:
-            raise APSError(f"The model's name holds an address: {name!r}. Give addresses with --api-base.")
-        options: dict[str, Any] = {"temperature": self.temperature, "max_tokens": self.max_tokens}
-        paper: dict[str, Any] = {
-            "temperature": self.temperature or 0.0,
-            "max_tokens": self.max_tokens or DEFAULT_MAX_TOKENS,
-        }
-        if not self.api_base and (name.startswith("local/") or Path(name).is_dir() or not _is_hosted(name)):
-            return local_lm(name.removeprefix("local/"), batch_size=self.threads, **paper)
-        if (
-            "max_completion_tokens" not in dspy.LM(name).kwargs
-        ):  # Reasoning models refuse the paper's settings.
-            options = paper
-        if key := os.environ.get("APS_API_KEY"):
-            options["api_key"] = key
-        if self.api_base:
-            if not re.match(r"https?://", self.api_base):
-                raise APSError(
-                    "--api-base must start with http:// or https://, as in http://localhost:8000/v1."
-                )
-            if not self.model:
-                raise APSError("--api-base needs --model, with the name that the server gives the model.")
-            name = name if "/" in name and _is_hosted(name) else f"hosted_vllm/{name}"
-            options |= {"api_base": self.api_base, "model_type": "chat"}
-            if name.startswith("openai/") and not os.environ.get("OPENAI_API_KEY"):
-                options.setdefault("api_key", "none")  # This route insists on a key, even for localhost.
-        # DSPy's cache ignores the server's address, so the run folder takes its place.
-        return dspy.LM(name, cache=False, timeout=self.timeout, **options)
+    def added(self) -> dict[str, ModelSpec]:
+        """The models of --add-model by name, as they were typed."""
+        specs: dict[str, ModelSpec] = {}
+        for name, spec in map(_named, self.add_model):
+            if key_variable_of(name) in map(key_variable_of, [*specs, WRITER]):
+                raise APSError(f"Two models are named {name}. Name each, as in --add-model big=MODEL.")
+            specs[name] = spec
+        return specs
 
-    def context(self, own_program: bool = False) -> AbstractContextManager[None]:
-        """A user's own program keeps the LM and adapter that it configures, unless flags name others."""
-        settings: dict[str, Any] = {"num_threads": self.threads}
-        if self.threads < 1:
-            raise APSError("--threads must be at least 1.")
-        if self.model or not (own_program and dspy.settings.lm):
-            settings["lm"] = self.lm()
-        if self.adapter or not own_program:
-            settings["adapter"] = ADAPTERS[self.adapter or "plain"]()
-        return dspy.context(**settings)
+    def connect(
+        self, own_program: bool, others: Mapping[str, ModelSpec], prompt_model: str | None = None
+    ) -> Models:
+        """The LMs for --model and for `others`, such as those that are `added`.
+
+        A user's own program keeps the LM and adapter that it configures, unless flags name others.
+        """
+        if self.threads < 1 or not self.timeout > 0:
+            raise APSError("--threads and --timeout must be above zero.")
+        main = self._main(own_program)
+        specs = {name: self._completed(name, spec) for name, spec in others.items()}
+        added = {name: self._lm(spec) for name, spec in specs.items()}
+        priced = [(main, self.price), *((added[name], specs[name].price) for name in added)]
+        writer = None
+        if prompt_model:
+            spec = self._writer(prompt_model, specs)
+            writer = self._lm(spec)
+            priced.append((writer, spec.price))
+        keeps_adapter = own_program and not self.adapter
+        return Models(
+            main=main,
+            added=added,
+            writer=writer,
+            prices=_prices(priced),
+            adapter=dspy.settings.adapter if keeps_adapter else ADAPTERS[self.adapter or "plain"](),
+            threads=self.threads,
+            specs=specs,
+        )
 
     @property
-    def prices(self) -> Prices | None:
-        return {self.lm().model: self.price} if self.price else None
+    def _spec(self) -> ModelSpec:
+        name = self.model or DEFAULT_MODEL
+        return ModelSpec(name, self.api_base, KEY_VARIABLE, self.price, self.temperature, self.max_tokens)
+
+    def _lm(self, spec: ModelSpec) -> dspy.LM:
+        return spec.lm(self.threads, self.timeout)
+
+    def _main(self, own_program: bool) -> dspy.BaseLM:
+        if self.api_base and not self.model:
+            raise APSError("--api-base needs --model, with the name that the server gives the model.")
+        own: dspy.BaseLM | None = dspy.settings.lm if own_program else None
+        if self.model or not own:
+            return self._lm(self._spec)
+        changes: dict[str, Any] = {}
+        if self.temperature is not None:
+            changes["temperature"] = None if self.temperature == "default" else self.temperature
+        if self.max_tokens:
+            limit = "max_completion_tokens" if "max_completion_tokens" in own.kwargs else "max_tokens"
+            changes[limit] = self.max_tokens
+        return own.copy(**changes) if changes else own
+
+    def _writer(self, text: str, added: dict[str, ModelSpec]) -> ModelSpec:
+        spec = added.get(text) or self._completed(WRITER, ModelSpec.parse(text, "--prompt-model"))
+        # A limit that suits short answers would cut prompts short.
+        limit = spec.max_tokens
+        return replace(spec, max_tokens=limit and max(limit, DEFAULT_MAX_TOKENS))
+
+    def _completed(self, name: str, spec: ModelSpec) -> ModelSpec:
+        """A further model, with the address, key and settings that it shares with --model."""
+        if spec.api_base is None and self._is_on_main_server(spec.model):
+            spec = replace(spec, api_base=self.api_base)
+        spec = replace(spec, key_variable=key_variable_of(name))
+        if spec.is_at(self.api_base) and not spec.key:
+            spec = replace(spec, key_variable=KEY_VARIABLE)
+        if spec.temperature is None and self.temperature and routes.takes_temperature(spec.model):
+            spec = replace(spec, temperature=self.temperature)
+        if spec.max_tokens is None and not routes.is_reasoning_model(spec.model):
+            spec = replace(spec, max_tokens=self.max_tokens)
+        return spec
+
+    def _is_on_main_server(self, model: str) -> bool:
+        """All are at --api-base, but an embedded model, and a provider's that this server doesn't have."""
+        if not self.api_base or model.startswith("local/"):
+            return False
+        if not (provider := routes.provider_of(model)):
+            return True
+        if served := self._spec.served():
+            return model in served or routes.is_listed(model.partition("/")[2], served)
+        return provider == routes.provider_of(self._spec.model)
 
 
-def _is_hosted(name: str) -> bool:
-    try:
-        resolve(dspy.LM(name))
-    except UnknownModelError:
-        return False
-    return True
+def _named(text: str) -> tuple[str, ModelSpec]:
+    """`big=MODEL,...` is named big. Without that, a model goes by its own name."""
+    first, comma, options = text.partition(",")
+    name, _, model = (part.strip() for part in first.partition("="))
+    if not name or "://" in name:
+        raise APSError("--add-model starts with a name and a model, as in big=openai/gpt-4o.")
+    return name, ModelSpec.parse(f"{model or name}{comma}{options}", "--add-model")
+
+
+def _prices(priced: Iterable[tuple[dspy.BaseLM, tuple[float, float] | None]]) -> Prices | None:
+    prices: dict[str, tuple[float, float]] = {}
+    for lm, price in priced:
+        if price and prices.setdefault(lm.model, price) != price:
+            raise APSError(
+                f"{lm.model} is given two prices, and a price is kept under the model's name. "
+                "Serve the two models under different names."
+            )
+    return prices or None

@@ -1,82 +1,123 @@
-"""How `aps compile` built its student, saved in the selector so that the file loads by itself."""
+"""How `aps compile` built its student and its LMs, saved in the selector so that the file loads by itself."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from pydantic import ValidationError
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Frozen
-from aps_dspy.cli.model import AdapterName, ModelFlags
-from aps_dspy.cli.source import METRICS, DataFlags, plain_student
-from aps_dspy.data import Columns
+from aps_dspy.cli.layout import Layout, plain_student
+from aps_dspy.cli.model import AdapterName, ModelFlags, Models
+from aps_dspy.cli.model_spec import ModelSpec, Temperature
+from aps_dspy.cli.programs import added_programs, beside_programs
+from aps_dspy.cli.source import DataFlags
+from aps_dspy.harness_tasks import Division
 from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
 
 
-class Recipe(Frozen):
+class SavedModel(Frozen):
+    """A model from --add-model. `server` says whether it had one, and whether that was --api-base."""
+
+    model: str
+    server: Literal["none", "shared", "own"] = "none"
+    temperature: Temperature | None = None
+    max_tokens: int | None = None
+
+    @classmethod
+    def of(cls, spec: ModelSpec, api_base: str | None) -> Self:
+        return cls(
+            model=spec.model,
+            server="shared" if spec.is_at(api_base) else "own" if spec.api_base else "none",
+            temperature=spec.temperature,
+            max_tokens=spec.max_tokens,
+        )
+
+    def under(self, typed: ModelSpec | None, api_base: str | None) -> ModelSpec:
+        """What the user has `typed` for this model now, with the rest as it was."""
+        address = {"none": "", "shared": api_base, "own": None}[self.server]
+        saved = ModelSpec(self.model, address, temperature=self.temperature, max_tokens=self.max_tokens)
+        changes = {name: value for name, value in vars(typed or saved).items() if value is not None}
+        return replace(saved, **changes | {"model": self.model})
+
+
+class Recipe(Layout):
     """It holds no address, no key and nothing to import."""
 
     model: str | None = None
     needs_address: bool = False
-    temperature: float | None = None
+    temperature: Temperature | None = None
     max_tokens: int | None = None
     adapter: AdapterName | None = None
-    fields: tuple[str, ...] = ()  # Empty when the student is the user's own program.
-    input_columns: tuple[str, ...] = ()
-    answer_column: str | None = None
-    metric: str | None = None
+    added_models: dict[str, SavedModel] = {}
+    data: str | None = None  # A hash of the source, to tell a compile on other data.
+    division: Division | None = None
 
     @classmethod
-    def in_file(cls, path: Path) -> "Recipe":
+    def of(cls, saved: SavedSelector, path: Path) -> Self:
+        """An empty recipe for a selector that was compiled in Python."""
         try:
-            return cls.model_validate(SavedSelector.in_file(path).recipe or {})
+            return cls.model_validate(saved.recipe or {})
         except ValidationError as error:
             raise APSError(f"{path} is damaged in its recipe: {error.errors()[0]['msg']}.") from None
 
 
 class Loaded(NamedTuple):
-    """A saved selector, and the flags with the file's choices filled in where the user made none."""
+    """A saved selector with everything that it needs to run."""
 
     selector: PromptSelector
-    model: ModelFlags
-    data: DataFlags
+    models: Models
+    recipe: Recipe
 
 
-def load(path: Path, model: ModelFlags, data: DataFlags) -> Loaded:
-    recipe = Recipe.in_file(path)
-    if not (student := data.own_program()) and not recipe.fields:
+def load(path: Path, flags: ModelFlags, data: DataFlags, add_program: Sequence[str]) -> Loaded:
+    """The file's choices stand where the user made none. One message names all that is missing."""
+    state = SavedSelector.read(path)
+    saved: SavedSelector = state["selection"]
+    recipe, own, programs = Recipe.of(saved, path), data.own_program(), added_programs(add_program)
+    if not own and not recipe.fields:
         raise APSError(f"{path} was compiled for a program of your own. Name it with --program module:name.")
-    selector = PromptSelector(student or plain_student(recipe.fields))
-    selector.load(path)
-    if recipe.needs_address and not (model.api_base or model.model):
-        raise APSError(
-            f"{path} was compiled against a server, whose address is never saved. Give --api-base."
-        )
-    if not (model.model or recipe.model or student):
+    if not (flags.model or recipe.model or own):
         raise APSError(f"{path} names no model. Give --model.")
-    saved = recipe.model_dump(include={"model", "temperature", "max_tokens", "adapter"})
-    return Loaded(
-        selector,
-        replace(model, **{name: value for name, value in saved.items() if getattr(model, name) is None}),
-        replace(
-            data,
-            compiled_with=Columns(recipe.input_columns, recipe.answer_column),
-            metric=data.metric or (recipe.metric if recipe.metric in METRICS else None),
-        ),
-    )
+    if unknown := sorted((flags.added().keys() - saved.models) | (programs.keys() - saved.programs)):
+        names = ", ".join([*saved.models, *saved.programs]) or "none"
+        raise APSError(f"{path} has no added model or program named {unknown[0]}. It has: {names}.")
 
+    specs, missing = _added_models(saved, recipe, flags)
+    if recipe.needs_address and not (flags.api_base or flags.model):
+        missing.insert(0, "--api-base URL")
+    missing += [f"--add-program {name}=module:name" for name in saved.programs if name not in programs]
+    if missing:
+        raise APSError(f"{path} holds no address and no code. Give {' '.join(missing)}.")
 
-def typed_inputs(text: str, names: list[str]) -> dict[str, Any]:
-    """An input from the command line: text, or a JSON object where the program takes several fields."""
-    if len(names) == 1:
-        return {names[0]: text}
+    kept = recipe.model_dump(include={"model", "temperature", "max_tokens", "adapter"})
+    flags = replace(flags, **{name: value for name, value in kept.items() if getattr(flags, name) is None})
+    student, models = own or plain_student(recipe.fields), flags.connect(bool(own), specs)
+    selector = PromptSelector(student, models=models.added, programs=programs)
     try:
-        inputs = json.loads(text)
-    except ValueError:
-        inputs = None
-    if not isinstance(inputs, dict) or set(inputs) != set(names):
-        raise APSError(f"This program takes several fields. Give a JSON object with: {', '.join(names)}.")
-    return inputs
+        selector.load_state(state)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise APSError(f"{path} is damaged: a predictor's state can't be read ({error!r}).") from None
+    return Loaded(selector, beside_programs(models, student) if programs else models, recipe)
+
+
+def _added_models(
+    saved: SavedSelector, recipe: Recipe, flags: ModelFlags
+) -> tuple[dict[str, ModelSpec], list[str]]:
+    """Those that can be reached, and the flag that would give each of the others."""
+    typed, specs, missing = flags.added(), {}, []
+    for name in saved.models:
+        spec, before = typed.get(name), recipe.added_models.get(name)
+        if before and (spec is None or spec.model in (name, before.model)):
+            spec = before.under(spec, flags.api_base)
+            main_is_missing_too = before.server == "shared" and not flags.model
+            if spec.api_base is None and not main_is_missing_too:
+                missing.append(f"--add-model {name},api-base=URL")
+        if spec:
+            specs[name] = spec
+        else:
+            missing.append(f"--add-model {name}={' '.join(saved.origin.models.get(name, ['MODEL']))}")
+    return specs, missing

@@ -1,24 +1,24 @@
-import json
+"""`aps run`."""
+
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
 
-import dspy
 from cyclopts import Parameter
 
-from aps_dspy.answers.metrics import folded_text
+from aps_dspy.answers import extract_text, without_thoughts
 from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.base.errors import APSError, require_count
-from aps_dspy.base.storage import write_text
+from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
+from aps_dspy.cli.answers_file import AnswersFile, json_lines
 from aps_dspy.cli.model import ModelFlags
-from aps_dspy.cli.recipe import load, typed_inputs
-from aps_dspy.cli.settings import answers_folder, say
-from aps_dspy.cli.source import DataFlags, metric_named
-from aps_dspy.data.export import csv_text
+from aps_dspy.cli.recipe import load
+from aps_dspy.cli.settings import answers_folder
+from aps_dspy.cli.source import DataFlags, Source, typed_source
+from aps_dspy.cli.terminal import Repeated, Switch, say
 from aps_dspy.inputs.text import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
-from aps_dspy.program.answering import evaluate
-from aps_dspy.student.signatures import input_names
+from aps_dspy.program.answering import estimate, evaluate
 
 
 def run_command(
@@ -29,8 +29,11 @@ def run_command(
     split: str = "test",
     limit: int | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    overwrite: Switch = False,
     run_dir: Path | None = None,
     max_dollars: float | None = None,
+    dry_run: Switch = False,
+    add_program: Repeated = (),
     data: DataFlags = DataFlags(),
     model: ModelFlags = ModelFlags(),
 ) -> None:
@@ -50,57 +53,90 @@ def run_command(
         Answer only this many, from the top.
     output
         Write to this .jsonl or .csv file.
+    overwrite
+        Replace the output even if it holds something else.
     run_dir
-        Where the replies to --data are kept. The same folder resumes.
+        Keep the replies in this folder, and reuse all that it has. By default, kept replies only finish a run
+        that was cut short.
     max_dollars
         Stop before spending more.
+    dry_run
+        Print the estimate and stop.
+    add_program
+        A program that the selector was compiled with, as NAME=module:name.
     """
     if bool(inputs) == bool(source):
         raise APSError("Give either inputs to answer or --data.")
-    if output and (
-        output.suffix not in (".jsonl", ".csv") or output.resolve() == Path(source or "").resolve()
-    ):
-        raise APSError(f"--output must be a .jsonl or .csv file other than the data, not {output}.")
     require_count("--limit", 1 if limit is None else limit)
-    selector, model, data = load(file, model, data)
-    names, metric = input_names(selector.student), None
+    check_dollar_cap(max_dollars)
+    selector, models, recipe = load(file, model, data, add_program)
     if source:
-        examples = data.read(source, split, selector.student, need_answers=False).examples
-        metric = metric_named(data.metric_name(source, examples)) if "answer" in examples[0] else None
-        examples, run_dir = examples[:limit], run_dir or answers_folder(file)
+        asked = data.load(source, split, student=selector.student, like=recipe, need_answers=False)
     else:
-        examples = [dspy.Example(**typed_inputs(text, names)).with_inputs(*names) for text in inputs]
-    with model.context(own_program=bool(data.program)):
+        asked = typed_source(inputs, selector.student, recipe)
+    examples = asked.examples[:limit]
+    answers = AnswersFile(output, overwrite) if output else None
+    if answers:
+        answers.check([file, source], limit=None if source and examples == asked.examples else len(examples))
+
+    with models.context():
+        if source:
+            say(asked.preview())
+        if dry_run:
+            print(estimate(selector, examples, models.prices))
+            return
+        if source:
+            say(f"{estimate(selector, examples, models.prices)}\n")
         cells, spend = evaluate(
-            selector, examples, metric, run_dir=run_dir, max_dollars=max_dollars, prices=model.prices
+            selector,
+            examples,
+            asked.metric,
+            run_dir=run_dir or (answers_folder(file) if source else None),
+            afresh=run_dir is None,
+            max_dollars=max_dollars,
+            prices=models.prices,
         )
 
-    rows = [
-        _row(example, cell, selector.selection.reader, scored=bool(metric))
-        for example, cell in zip(examples, cells, strict=False)
-    ]
-    lines = "".join(json.dumps(row) + "\n" for row in rows)
-    if not output:
-        print(lines, end="")
-    elif rows:
-        write_text(output, csv_text(rows) if output.suffix == ".csv" else lines)
-    say(spend)
+    rows = [_row(asked, place, cell, selector.selection.reader) for place, cell in enumerate(cells)]
     scores = [cell.outcome.score for cell in cells if cell.outcome.score is not None]
-    if metric and scores:
-        say(f"Score: {fmean(scores):.3f} on {len(scores)} inputs.")
+    if not answers:
+        print(json_lines(rows), end="")
+    elif rows:
+        answers.write(rows, complete=len(scores) == len(examples))
+    say(spend)
+    if asked.metric:
+        _say_score([row["score"] for row in rows if row["score"] is not None], spend.reused_calls)
     if len(scores) < len(examples):
         reason = "--max-dollars was reached" if len(cells) < len(examples) else "their requests failed"
         raise APSError(f"{len(examples) - len(scores)} of {len(examples)} inputs have no answer: {reason}.")
 
 
-def _row(example: dspy.Example, cell: Cell, reader: AnswerReader, scored: bool) -> dict[str, Any]:
-    as_typed = reader.extractor in (None, folded_text)  # A vote's key would turn 007 into 7.
-    return {
+def _say_score(scores: Sequence[float], reused_calls: int) -> None:
+    if scores:
+        reused = " It rests on the reused replies above." if reused_calls else ""
+        say(f"Score: {fmean(scores):.3f} on {len(scores)} inputs.{reused}")
+
+
+def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[str, Any]:
+    """The user's own columns, and then ours."""
+    example, outcome = asked.examples[place], cell.outcome
+    answer = outcome.answer
+    if reader.extractor in (None, extract_text):  # Their votes are folded for comparing, not for reading.
+        answer = without_thoughts(as_text(reader.answer(cell.prediction))) or None
+    details = getattr(cell.prediction, "aps", None)
+    row = {
         "input": input_text(inputs_of(example)),
-        "answer": (as_text(reader.answer(cell.prediction)) or None) if as_typed else cell.outcome.answer,
+        "answer": answer,
         "reply": cell.reply,
+        "variant": details.variant.name if details else None,
         "prompt": cell.prompt,
-        "calls": cell.outcome.calls,
-        "status": cell.outcome.status.value,
-        **({"gold": example.answer, "score": cell.outcome.score} if scored else {}),
+        "confidence": details.confidence if details else None,
+        "calls": outcome.calls,
+        "dollars": outcome.dollars,
+        "status": outcome.status.value,
     }
+    if asked.metric:
+        gold = example["answer"]
+        row["gold"] = " | ".join(map(str, gold)) if isinstance(gold, list) else gold
+        row["score"] = None if gold in ("", None, []) else outcome.score
+    return asked.user_columns(place, answer) | row

@@ -1,24 +1,25 @@
 """The flags that set up an optimizer."""
 
-import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from aps_dspy.cli.model import ModelFlags
+from aps_dspy.base.errors import APSError
+from aps_dspy.cli.model import Models
+from aps_dspy.cli.programs import added_programs
+from aps_dspy.cli.terminal import Repeated, Switch
 from aps_dspy.data.tables import read_text
-from aps_dspy.labelling.cell import Metric
-from aps_dspy.models.local import DEFAULT_MAX_TOKENS
 
-Switch = Annotated[bool, Parameter(negative=())]
 RUNS = Path("aps-runs")
 
 
 @Parameter(name="*", group="Optimizer")
 @dataclass(frozen=True, kw_only=True)
 class OptimizerFlags:
+    """What may be chosen among, and what may be spent."""
+
     max_calls: int | None = None
     """The cap on LM calls in a compile, retries included. 3,000 by default."""
     max_dollars: float | None = None
@@ -27,10 +28,20 @@ class OptimizerFlags:
     """Your own instruction, which every prompt follows."""
     prompts: Path | None = None
     """A text file of your own candidate prompts, one a line, in place of generated ones."""
+    no_prompts: Switch = False
+    """Write no prompts: choose among models, programs and examples alone."""
     prompt_model: str | None = None
-    """The model that writes prompts, if it is not --model."""
+    """The model that writes prompts, if it is not --model: an added model's name, or MODEL,api-base=URL."""
+    demos: Annotated[bool | None, Parameter(negative="--no-demos")] = None
+    """May training examples be shown to the model, and so be saved? Yes, unless you give the prompts."""
+    add_program: Repeated = ()
+    """Another program that may answer, as gepa=module:name. Repeat it for more."""
+    select_on: Repeated = ()
+    """An input field that selection reads. Repeat it for more. All by default."""
+    budget: float | None = None
+    """0.5 aims at half the dollars that the best single variant would spend."""
     output_budget: float | None = None
-    """0.5 aims at half the output tokens of the best fixed prompt."""
+    """0.5 aims at half the output tokens of the best single variant."""
     run_dir: Path | None = None
     """Where replies are kept. The same folder resumes. It is under aps-runs by default."""
     batch_api: Switch = False
@@ -40,18 +51,19 @@ class OptimizerFlags:
     dry_run: Switch = False
     """Print the estimate and stop."""
 
-    def settings(self, metric: Metric, model: ModelFlags, name: str) -> dict[str, Any]:
-        """Those that were given, by their names in Python."""
-        lines = read_text(self.prompts).splitlines() if self.prompts else None
-        # A --max-tokens that suits short answers would cut prompts short.
-        writer = replace(model, max_tokens=model.max_tokens and max(model.max_tokens, DEFAULT_MAX_TOKENS))
+    def settings(self, models: Models, name: str) -> dict[str, Any]:
+        """Those that were given, by their names in Python. `name` is for the default run folder."""
         given = {
-            "metric": metric,
             "max_calls": self.max_calls,
             "max_dollars": self.max_dollars,
-            "prices": model.prices,
-            "prompts": lines and [line.strip() for line in lines if line.strip()],
-            "prompt_model": self.prompt_model and writer.lm(self.prompt_model),
+            "prices": models.prices,
+            "prompts": self._prompts(),
+            "prompt_model": models.writer,
+            "demos": self.demos,
+            "models": models.added or None,
+            "programs": added_programs(self.add_program) or None,
+            "select_on": self.select_on or None,
+            "budget": self.budget,
             "output_budget": self.output_budget,
             "run_dir": self.run_dir or RUNS / name,
             "batch_api": self.batch_api,
@@ -59,12 +71,17 @@ class OptimizerFlags:
         }
         return {name: value for name, value in given.items() if value is not None}
 
+    def _prompts(self) -> list[str] | None:
+        if self.prompts and self.no_prompts:
+            raise APSError("Give either --prompts or --no-prompts.")
+        if not self.prompts:
+            return [] if self.no_prompts else None
+        prompts = [line.strip() for line in read_text(self.prompts).splitlines() if line.strip()]
+        if not prompts:
+            raise APSError(f"{self.prompts} is empty. To have no prompts at all, give --no-prompts.")
+        return prompts
+
 
 def answers_folder(selector: Path) -> Path:
-    """`aps run` and `aps eval` share it, so each reuses the replies of the other."""
+    """The default run folder of `aps run --data` and `aps eval`."""
     return RUNS / f"{selector.stem}-answers"
-
-
-def say(message: object) -> None:
-    """Progress goes to standard error, so that results can be piped."""
-    print(message, file=sys.stderr, flush=True)

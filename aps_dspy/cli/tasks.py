@@ -1,4 +1,4 @@
-from aps_dspy.cli.settings import Switch
+from aps_dspy.cli.terminal import Switch
 from aps_dspy.harness_tasks import PATH, TASKS
 
 

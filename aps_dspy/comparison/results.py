@@ -48,7 +48,7 @@ class Results(Findings):
         for name in cls.FILES:
             path = Path(folder) / name
             check_writable(path)
-            if path.exists() and not overwrite and not cls._wrote(path):
+            if path.exists() and not overwrite and not cls.wrote(path):
                 raise APSError(f"{path} is not a file that APS wrote. Move it, or choose another folder.")
 
     def write(self, folder: StrPath, overwrite: bool = False) -> None:
@@ -71,7 +71,8 @@ class Results(Findings):
             write_text(Path(folder) / name, text)
 
     @classmethod
-    def _wrote(cls, path: Path) -> bool:
+    def wrote(cls, path: Path) -> bool:
+        """Whether `path`, which has one of the names in `FILES`, was written by `write`."""
         if path.name == JSON_FILE:
             return cls.is_in(path)
         return cls.is_in(path.with_name(JSON_FILE)) and MARKS[path.name].encode() in path.read_bytes()

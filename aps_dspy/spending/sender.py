@@ -11,6 +11,7 @@ from dspy.utils.exceptions import LMError, LMServerError, LMTimeoutError, LMTran
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import CallResult, PreparedCall
+from aps_dspy.spending.concessions import Concessions
 from aps_dspy.spending.endpoint import Endpoint
 from aps_dspy.spending.faults import Fault, error_in, fault_of, flawed, retyped, stated_wait
 from aps_dspy.spending.health import Health
@@ -53,6 +54,7 @@ class Sender:
         self.endpoint, self.ledger, self.halt, self.journal = endpoint, ledger, halt, journal
         self.health, self.pace, self.worst_case = Health(), Pace(FIRST_WAIT), WorstCase(endpoint)
         self.worth_resuming = False
+        self._concessions = Concessions()
         self._last_good: tuple[dspy.BaseLM, PreparedCall, Charge] | None = None
         self._billed_kinds: set[frozenset[str]] = set()
         self._first_bill, self._testing = threading.Lock(), threading.Lock()
@@ -64,12 +66,16 @@ class Sender:
         known_bad = bool(self.journal and self.journal.get(f"{key} failed"))
         started_down, failures, flaws = health.down, 0, 0
         while True:
+            conceded = self._concessions
             try:
                 reply = self._attempt(lm, call)
             except CapReached:
                 self._stop_if_failures_ate_the_cap()
                 raise
             except LMError as error:
+                if conceded.after(lm, error) != conceded:
+                    self._concessions = self._concessions.after(lm, error)
+                    continue
                 fault, failures = fault_of(error), failures + 1
                 if fault is Fault.FATAL or (fault is Fault.THROTTLED and stated_wait(error) > LONGEST_WAIT):
                     self.halt.stop(error)
@@ -198,7 +204,7 @@ class Sender:
     def _request(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
         """One request on the wire, and its entry in the ledger."""
         try:
-            result = send_once(lm, call)
+            result = send_once(*self._concessions.applied(lm, call))
         except LMError as error:
             if isinstance(partial := getattr(error, "partial", None), Response):
                 self.ledger.charge(self.endpoint.bill(call.request, partial))

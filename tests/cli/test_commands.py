@@ -1,28 +1,11 @@
 import csv
 import json
-import shlex
 from pathlib import Path
 
 import pytest
 
-from aps_dspy.cli import main
-from tests.fakes import ADD, PROMPTS, aps, examples, student
+from tests.fakes import ADD, aps, examples, student
 from tests.server import KEY
-
-
-@pytest.fixture
-def run(server, capsys, monkeypatch):
-    """Runs a command line, in which @ stands for the server's flags. Returns its status and output."""
-    monkeypatch.setenv("APS_API_KEY", KEY)
-    Path("prompts.txt").write_text("\n".join(PROMPTS))
-    for name, rows in {"train.csv": examples(), "test.csv": examples(6, start=100)}.items():
-        Path(name).write_text("Problem,Gold\n" + "".join(f"{row.question},{row.answer}\n" for row in rows))
-
-    def run(line):
-        status = main(shlex.split(line.replace(" @", f" --model mine --api-base {server.url}")))
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_compile_show_and_run(run, server):
@@ -93,7 +76,6 @@ def test_a_file_cannot_name_an_address(run):
     ("line", "cause"),
     [
         ("compile nothing.csv @", "no file nothing.csv"),
-        ("compile svamp @", "gsm8k, multiarith"),
         ("compile train.csv --answer result @", "no column named 'result'"),
         ("compile train.csv --max-calls 5 @", "smallest that works"),
         ("compile train.csv --max-calls many @", "--max-calls"),

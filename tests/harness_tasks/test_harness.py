@@ -10,7 +10,6 @@ import pytest
 from aps_dspy import APSError, PlainAdapter
 from aps_dspy.harness_tasks import PATH, task_manager
 from aps_dspy.harness_tasks.model import ProgramLM
-from tests.cli.test_commands import run  # noqa: F401
 from tests.fakes import ADD, examples, student
 from tests.server import KEY
 
@@ -130,7 +129,7 @@ def test_other_generative_tasks_run_and_log_likelihood_ones_are_refused(engine):
 
 
 @pytest.mark.parametrize("name", ["multiarith", "aqua"])
-def test_aps_eval_agrees_with_aps_run_on_every_item(run, name):  # noqa: F811
+def test_aps_eval_agrees_with_aps_run_on_every_item(run, name):
     assert run(f"compile {name} --prompts prompts.txt --method fixed @")[0] == 0
     ran = [json.loads(line) for line in run(f"run selector.json --data {name} @")[1].splitlines()]
     assert (
@@ -142,3 +141,44 @@ def test_aps_eval_agrees_with_aps_run_on_every_item(run, name):  # noqa: F811
         (row["answer"], row["score"]) for row in ran
     ]
     assert not any(KEY in path.read_text() for path in Path("out").glob("*/*.json*"))
+
+
+def test_cached_requests_never_hold_an_earlier_prompt(engine, monkeypatch):
+    monkeypatch.setattr("lm_eval.caching.cache.PATH", "requests")
+    for prompt in ("Guess.", ADD):
+        evaluate(student(), "aps_multiarith", prompt, cache_requests=True)
+        assert prompt in engine.texts[-1]
+
+
+def test_a_temperature_that_would_not_be_sent_is_refused(engine):
+    with pytest.raises(APSError, match="asks for temperature 0.7"):
+        evaluate(student(), "aps_multiarith", gen_kwargs={"temperature": 0.7})
+    evaluate(
+        dspy.Predict("question -> answer", temperature=0.7), "aps_multiarith", gen_kwargs="temperature=0.7"
+    )
+    assert {request.config.temperature for request in engine.requests} == {0.7}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--tasks aps_multiarith --gen_kwargs temperature=0.7", "Use --temperature"),
+        ("--config config.yaml", "Use --temperature"),
+        ("--tasks aps_multiarith --output_path train.csv/out", "can't be written"),
+        ("--tasks aps_multiarith --model_args api_key=x", "into its results"),
+        ("--limit 4", "Name what to run"),
+        ("", "Name what to run"),
+    ],
+)
+def test_eval_refuses_before_the_first_call(run, server, flags, cause):
+    Path("config.yaml").write_text("tasks: [aps_multiarith]\ngen_kwargs: {top_p: 0.5}")
+    run("compile multiarith --method original @")
+    status, _, error = run(f"eval selector.json {flags} @")
+    assert status == 1 and cause in error and not server.bodies
+
+
+def test_eval_asks_afresh_unless_its_folder_is_named(run, server):
+    run("compile multiarith --method original @")
+    line = "eval selector.json --tasks aps_multiarith @"
+    said = [run(line + flags)[2] for flags in ("", "", " --run-dir mine", " --run-dir mine")]
+    assert ["reused" in error for error in said] == [False, False, False, True] and len(server.bodies) == 12

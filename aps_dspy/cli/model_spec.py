@@ -1,0 +1,136 @@
+"""One model as the command line names it: where it is, what it costs and how it is asked."""
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+import dspy
+
+from aps_dspy.base.errors import APSError
+from aps_dspy.cli import routes
+from aps_dspy.models.local import DEFAULT_MAX_TOKENS, local_lm
+from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
+
+KEY_VARIABLE = "APS_API_KEY"
+NO_KEY = "none"  # Given no key at all, DSPy would send a server the one that is meant for the provider.
+OPTIONS = "api-base=URL, price=INPUT/OUTPUT, temperature=NUMBER and max-tokens=NUMBER"
+
+Temperature = float | Literal["default"]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model and its address. The key in `key_variable` goes to `api_base`, and nowhere else.
+
+    With no `api_base` the model is at its provider, whose usual variable holds the key, or is embedded.
+    """
+
+    model: str
+    api_base: str | None = None
+    key_variable: str = KEY_VARIABLE
+    price: tuple[float, float] | None = None
+    temperature: Temperature | None = None
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        if "://" in self.model:
+            raise APSError("A model's name holds an address. Give addresses with --api-base.")
+        if not self.model or self.model.endswith("/"):
+            raise APSError(f"{self.model!r} is not a model's name.")
+        if self.api_base:
+            _check_address(self.api_base, self.key_variable)
+        if self.price and not all(0 <= dollars < math.inf for dollars in self.price):
+            raise APSError(f"The price of {self.model} must be two numbers, neither below zero.")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise APSError(f"The token limit of {self.model} must be at least 1.")
+        if not isinstance(self.temperature, str | None) and not 0 <= self.temperature < math.inf:
+            raise APSError(f"The temperature of {self.model} must be a number from 0 up, or default.")
+
+    @classmethod
+    def parse(cls, text: str, flag: str) -> Self:
+        """From `MODEL,api-base=URL,price=1/4`. No message repeats the text, which may hold an address."""
+        model, *options = (part.strip() for part in text.split(","))
+        settings: dict[str, Any] = {}
+        for option in options:
+            name, equals, value = (part.strip() for part in option.partition("="))
+            name = name.replace("-", "_")
+            if not equals or name not in READERS or name in settings:
+                raise APSError(
+                    f"After the model, {flag} takes {OPTIONS}, once each. "
+                    f"A key goes in the variable {KEY_VARIABLE}_NAME, never in a flag."
+                )
+            try:
+                settings[name] = READERS[name](value)
+            except ValueError:
+                raise APSError(f"{flag} can't read its {name}. It takes {OPTIONS}.") from None
+        return cls(model, **settings)
+
+    @property
+    def key(self) -> str | None:
+        return os.environ.get(self.key_variable, "").strip() or None
+
+    def served(self) -> list[str]:
+        """The models that its server lists."""
+        return routes.served_models(self.api_base, self.key or NO_KEY) if self.api_base else []
+
+    def is_at(self, api_base: str | None) -> bool:
+        return bool(api_base) and (self.api_base or "").rstrip("/") == (api_base or "").rstrip("/")
+
+    def lm(self, threads: int, timeout: float) -> dspy.LM:
+        """Temperature 0 and 1,000 tokens, as in the paper, unless the user or the model says otherwise."""
+        name = self.model
+        temperature = None if self.temperature == "default" else self.temperature or 0.0
+        max_tokens = self.max_tokens or DEFAULT_MAX_TOKENS
+        if not self.api_base and (Path(name).is_dir() or not routes.is_hosted(name)):
+            name = name.removeprefix("local/")
+            return local_lm(name, batch_size=threads, temperature=temperature, max_tokens=max_tokens)
+
+        server: dict[str, Any] = {}
+        if self.api_base:
+            name = routes.name_at_server(name, self.served)
+            server = {"api_base": self.api_base, "api_key": self.key or NO_KEY, "model_type": "chat"}
+        if self.temperature is None and not routes.takes_temperature(name):
+            temperature = None
+        lm = dspy.LM(
+            name,
+            temperature=temperature,
+            max_tokens=self.max_tokens if routes.is_reasoning_model(name) else max_tokens,
+            cache=False,  # DSPy's cache ignores the server's address, so the run folder takes its place.
+            timeout=timeout,
+            **server,
+        )
+        setattr(lm, OPTIONAL_TEMPERATURE, self.temperature in (None, "default"))
+        return lm
+
+
+def key_variable_of(name: str) -> str:
+    """APS_API_KEY_BIG for the model that is named `big`."""
+    return f"{KEY_VARIABLE}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
+
+
+def _check_address(api_base: str, key_variable: str) -> None:
+    if not re.match(r"https?://[^/]", api_base):
+        raise APSError("--api-base must start with http:// or https://, as in http://localhost:8000/v1.")
+    try:
+        address = urlsplit(api_base)
+    except ValueError:
+        raise APSError("--api-base is not an address such as http://localhost:8000/v1.") from None
+    if "@" in address.netloc or address.query:
+        raise APSError(f"An address takes no password and no query. A key goes in {key_variable}.")
+
+
+def _read_price(text: str) -> tuple[float, float]:
+    for_input, for_output = text.split("/")
+    return float(for_input), float(for_output)
+
+
+READERS: dict[str, Any] = {
+    "api_base": str,
+    "price": _read_price,
+    "temperature": lambda text: text if text == "default" else float(text),
+    "max_tokens": int,
+}
