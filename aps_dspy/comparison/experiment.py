@@ -72,10 +72,11 @@ class Comparison:
 
     def estimate(self, student: dspy.Module, *, trainset: Examples, testset: Examples) -> Estimate:
         """The full cost of every method with every vote cast. Shared replies and early stops make it less."""
-        train, tests, stages = list(trainset), len(checked(testset, "testset")), []
+        train, test = checked(trainset, "trainset", student), checked(testset, "testset", student)
+        stages = []
         for name, method in self.methods.items():
             task = method.task(student, train)
-            answering = method.answering(task, tests)
+            answering = method.answering(task, len(test))
             stages.append(Stage.total(f"{name}: compile", [*method.stages(task)] * len(self.seeds)))
             stages.append(Stage.total(f"{name}: answer, at most", [answering] * len(self.seeds)))
         return Estimate(tuple(stages))
@@ -84,7 +85,7 @@ class Comparison:
         self, student: dspy.Module, *, trainset: Examples, testset: Examples, ids: Sequence[str] | None = None
     ) -> Results:
         """No method sees `testset` while it compiles. `ids` name its items in the results."""
-        train, test = checked(trainset, "trainset"), checked(testset, "testset")
+        train, test = checked(trainset, "trainset", student), checked(testset, "testset", student)
         if not test:
             raise APSError("The test set is empty.")
         if ids is not None and len(ids) != len(test):
@@ -160,7 +161,8 @@ class Comparison:
     def _settings(
         self, student: dspy.Module, train: list[dspy.Example], test: list[dspy.Example]
     ) -> dict[str, Any]:
-        programs, lms = [student], []
+        programs = [student]
+        lms: list[dspy.BaseLM] = []
         for method in self.methods.values():
             if isinstance(method, APS):
                 programs += [p for p in (method.programs or {}).values() if isinstance(p, dspy.Module)]

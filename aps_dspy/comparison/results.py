@@ -40,7 +40,7 @@ class Results(Findings):
         """For publishing: only ids name the items. Replies, answers and prompts go, as any may quote them."""
         items = [Item(id=item.id, group=group) for item, group in zip(self.items, self.groups, strict=True)]
         kept = {name: getattr(self, name) for name in type(self).model_fields}
-        return type(self)(**kept | {"items": items, "trials": list(map(_without_text, self.trials))})
+        return self.model_validate(kept | {"items": items, "trials": list(map(_without_text, self.trials))})
 
     @classmethod
     def check_folder(cls, folder: StrPath, overwrite: bool = False) -> None:

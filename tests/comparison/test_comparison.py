@@ -233,7 +233,7 @@ def test_twins_count_once_in_the_test_set_and_as_overlap_with_training(engine):
     rows = examples(5, start=39)
     methods = {"original": Original(metric=exact), "APS": aps()}
     results = Comparison(methods=methods, metric=exact).run(
-        student(), trainset=examples(), testset=rows * 3 + reworded(rows)
+        student(), trainset=[row.toDict() for row in examples()], testset=rows * 3 + reworded(rows)
     )
     (pair,) = results.without_text().differences
     assert (results.distinct_inputs, results.overlap, pair.wins, pair.significant) == (5, 4, 5, False)
