@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import dspy
 from cyclopts import Parameter
@@ -207,22 +207,6 @@ class DataFlags:
         if self.labels and "options" not in read.examples[0]:
             return "label"
         return grading.metric_for(read.examples, read.columns, explained)
-
-    compiled_with: Annotated[Columns, Parameter(parse=False)] = Columns()
-
-    def read(self, source: str, split: str, program: Any = None, need_answers: bool = True) -> Any:
-        known = self.compiled_with
-        like = Layout(input_columns=known.inputs, answer_column=known.answer)
-        found = self.load(source, split, student=program, like=like, need_answers=need_answers)
-        return Data(found.examples, found.columns)
-
-    def metric_name(self, source: str, examples: Any) -> Any:
-        return self.metric or self.load(source).metric_name
-
-
-class Data(NamedTuple):
-    examples: list[dspy.Example]
-    columns: Chosen
 
 
 def typed_source(texts: Sequence[str], student: dspy.Module, layout: Layout) -> Source:

@@ -1,0 +1,256 @@
+"""Users' files from the command line, to the requests that a server gets and the scores of its replies."""
+
+import csv
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import dspy
+import pytest
+
+from aps_dspy.cli import main
+
+FILES = Path(__file__).parent.parent / "data" / "files"
+TICKETS = "tickets.csv --input subject --input body --answer category"
+
+
+class Terminal:
+    """Runs command lines in which @ stands for the server's flags."""
+
+    def __init__(self, server, capsys):
+        self.server, self.capsys = server, capsys
+
+    def __call__(self, line, status=0):
+        got = main(shlex.split(line.replace(" @", f" --model mine --api-base {self.server.url}")))
+        self.out, self.error = self.capsys.readouterr()
+        assert got == status, self.error
+        return self
+
+    def compile(self, arguments):
+        return self(f"compile {arguments} --method original @")
+
+    def answers(self, arguments, reply):
+        """The rows that `aps run` writes when every reply is `reply`."""
+        self.server.reply = lambda text: reply
+        return [json.loads(line) for line in self(f"run selector.json {arguments} @").out.splitlines()]
+
+    @property
+    def sent(self):
+        return "\n".join(self.server.answered)
+
+
+@pytest.fixture
+def aps(server, capsys):
+    shutil.copytree(FILES, ".", dirs_exist_ok=True)
+    return Terminal(server, capsys)
+
+
+def write(name, rows):
+    Path(name).write_text("\n".join(map(json.dumps, rows)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sent", "right", "wrong"),
+    [
+        ("body_question.json", ["31 jars", "How many"], "22 are left.", "31"),
+        ("instruction_and_question.csv", ["in French", "snow"], "Blanc.", "white"),
+        ("alpaca.json", ["Add these.", "5, 6"], "It is 11.", "6"),
+        ("letter_columns.csv", ["C)fir"], "fir", "A"),
+        ("letter_columns.csv --input question", ["C)fir"], "C", "oak"),
+        ("choice_columns.csv", ["C)fir"], "C", "B"),
+        ("nested_choices.jsonl", ["conifer?", "B)fir"], "The answer is B.", "The answer is A."),
+        ("nested_choices.jsonl --input question --answer answerkey", ["B)fir"], "fir", "oak"),
+        ("options_on_one_line.jsonl", ["C)fir\nD)ash"], "C", "D"),
+        ("inline_options.json", ["(F) fir"], "The answer is (F).", "The answer is (E)."),
+        ("index_answers.jsonl --answer-is from-0", ["C)3"], "The answer is C.", "The answer is B."),
+        ("null_answer_and_label.jsonl", ["Four trees", "B)fir"], "B", "A"),
+        ("answer_lists.jsonl", ["the port"], "East Mere", "Westmere"),
+        ("padded_numbers.jsonl --metric number", ["sevens"], "The answer is 42.", "The answer is 4."),
+        ("padded_numbers.jsonl --metric text", ["sevens"], "042", "42"),
+        ("answers_with_units.jsonl", ["pears"], "The answer is 11.", "The answer is 12."),
+        ("one_odd_answer.csv --metric number", ["sevens"], "The answer is 42.", "The answer is 4."),
+        ("long_decimals.jsonl", ["a third"], "2/3", "0.6"),
+        ("decimal_commas.csv", ["eighths"], "1.125", "1125"),
+        (
+            TICKETS,
+            ["Charged twice", "two payments", "account, billing, delivery"],
+            "It is billing.",
+            "account",
+        ),
+        ("chat_input.jsonl", ["The key is in the jar."], "jar", "box"),
+        ("chat_messages.jsonl", ["Five plus six?"], "It is 11.", "12"),
+        ("headerless.tsv --input 1 --answer 2", ["five plus six"], "It is 11.", "4"),
+        ("bigbench_task.json", ["conifer", "B)fir"], "B", "oak"),
+        ("squad.json", ["in the jar", "Where is the key?"], "jar", "key"),
+    ],
+)
+def test_a_file_is_sent_whole_and_graded_rightly(aps, arguments, sent, right, wrong):
+    """The flags are given once: the selector remembers them."""
+    shown = aps.compile(arguments).error
+    data = f"--data {arguments.split()[0]} --limit 1"
+    assert [aps.answers(data, reply)[0]["score"] for reply in (right, wrong)] == [1, 0]
+    assert [part for part in sent if part not in aps.sent] == [] and "{" not in aps.sent
+    request = aps.server.answered[-1].splitlines()
+    assert all(f"| {line}".strip() in text for line in request for text in (shown, aps.error))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "question"),
+    [
+        ("index_answers.jsonl", "--answer-is from-0 if it means 'C)3'"),
+        ("padded_numbers.jsonl", "--metric number if it is the number 42, or --metric text"),
+        ("one_odd_answer.csv", "'N/A' is not. Give --metric number"),
+        ("tickets.csv", TICKETS.partition(" ")[2]),
+        ("headerless.tsv", "seems to have no header"),
+        ("answer_lists.jsonl --metric number", "can't match its answer 'Eastmere'"),
+        ("null_answer_and_label.jsonl --answer answer", "has an answer in 'answer'"),
+        (f"{TICKETS} --labels billing,other", "can't match its answer 'account'"),
+    ],
+)
+@pytest.mark.parametrize("command", ["compile", "compare"])
+def test_it_asks_before_any_call(aps, command, arguments, question):
+    assert question in aps(f"{command} {arguments} @", status=1).error and not aps.server.bodies
+
+
+@pytest.mark.parametrize(
+    ("column", "answers", "outcome"),
+    [
+        ("answer", [True, True], "labels:   false, true"),
+        ("verdict", ["spam", "not spam"] * 4, "labels:   not spam, spam"),
+        ("category", ["bill", "Bill.", "bill", "other"], "labels:   bill, other\n"),
+        ("answer", ["42", "7", "N/A"] * 4, "--metric number to leave such rows out"),
+        ("answer", ["Paris", "Rome", "1984", "Oslo"], "the text metric"),
+        ("answer", [r"\frac{\sqrt{2}}{2}", "7", "8"], "the math metric"),
+        ("solution", [r"So it is $\boxed{7}$."], "the math metric"),
+        ("answer", ["9 + 9 = 18\n#### 18"], "the number metric"),
+        ("answer", [0, 1, 0, 1], "the number metric"),
+        ("zip code", ["01234", "90210"], "the text metric"),
+        ("answer", ["9:15", "10:30"], "the text metric"),
+        ("label", [0, 1, 0, 1], "--labels negative,positive"),
+        ("output", ["word " * 50], "--metric module:name"),
+        ("answer", ["1", "", "3"], "In row 2, it has no answer. They are left out."),
+    ],
+)
+def test_the_answers_decide_the_metric(aps, column, answers, outcome):
+    write("a.jsonl", [{"question": f"Case {n}?", column: answer} for n, answer in enumerate(answers)])
+    aps(
+        f"compile a.jsonl --answer '{column}' --method original --dry-run @",
+        status=int(outcome.startswith("--")),
+    )
+    assert outcome in aps.error and not aps.server.bodies
+
+
+def test_padded_answers_to_mathematics_are_numbers(aps):
+    write("aime.jsonl", [{"problem": "Find $n + 1$.", "solution": "It is plain to see.", "answer": "025"}])
+    assert "ignored:  solution" in aps.compile("aime.jsonl").error
+    assert aps.answers("--data aime.jsonl", r"So $\boxed{25}$.")[0]["score"] == 1
+
+
+def test_a_classifier_keeps_the_users_column_names(aps):
+    aps.compile(TICKETS)
+    assert "subject, body" in aps("run selector.json 'Charged twice' @", status=1).error
+    (row,) = aps.answers("""'{"subject": "Refund", "body": "Please."}'""", "That is about billing.")
+    assert (row["subject"], row["body"], row["category"], row["answer"]) == (
+        "Refund",
+        "Please.",
+        "billing",
+        "billing",
+    )
+    assert "account, billing, delivery" in aps.server.answered[-1]
+
+    Path("new.csv").write_text("id,body,subject,category\n7,No box came.,Lost,\n")
+    aps.answers("--data new.csv -o out.csv", "**Delivery**")
+    (row,) = csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines())
+    assert (row["id"], row["subject"], row["category"]) == ("7", "Lost", "delivery")
+    assert aps.server.answered[-1].startswith("Lost\n")
+
+
+def test_numbered_classes_are_sent_by_name(aps):
+    write("sst.jsonl", [{"sentence": f"Film {n}.", "label": 1 - n % 2} for n in range(4)])
+    aps.compile("sst.jsonl --labels bad,good")
+    assert [row["score"] for row in aps.answers("--data sst.jsonl", "It is good.")] == [1, 0, 1, 0]
+    assert "bad, good" in aps.sent
+
+
+def test_a_label_that_training_never_saw_counts_as_wrong(aps):
+    aps.compile(TICKETS)
+    Path("new.csv").write_text("subject,body,category\nRefund,Please.,billing\nHello,Nice shop.,praise\n")
+    assert [row["score"] for row in aps.answers("--data new.csv", "billing")] == [1, 0]
+    assert "can't match its answer 'praise'" in aps.error
+
+
+def test_typed_options_are_lettered_as_in_training(aps):
+    aps.compile("letter_columns.csv")
+    typed = json.dumps({"question": "Red?", "A": "sky", "B": "ruby", "C": "leaf", "D": "snow"})
+    assert aps.answers(f"'{typed}'", "ruby")[0]["answer"] == "B"
+    assert (
+        aps.answers("""'{"question": "Red?", "options": ["A)sky", "B)ruby"]}'""", "ruby")[0]["answer"] == "B"
+    )
+
+
+def test_a_selector_from_the_first_release_reads_its_columns_in_its_order(aps):
+    shutil.copy(FILES / "selector_version_1.json", "selector.json")
+    Path("old.csv").write_text('Body,Question,choices,Gold\nFour trees.,Conifer?,"[""oak"", ""fir""]",fir\n')
+    assert aps.answers("--data old.csv", "B")[0]["score"] == 1
+    assert aps.sent == "Four trees.\n\nInput_2:\nConifer?\n\nOptions:\nA)oak\nB)fir"
+
+
+def one_input():
+    return dspy.Predict("query -> verdict")
+
+
+def two_inputs():
+    return dspy.Predict("passage, question -> verdict")
+
+
+@pytest.mark.parametrize("program", ["one_input", "two_inputs"])
+def test_a_users_program_loses_no_text(aps, program):
+    flags = f"--program tests.cli.test_sources:{program} --adapter plain"
+    aps.compile(f"null_answer_and_label.jsonl {flags}")
+    assert aps.answers(f"--data null_answer_and_label.jsonl {flags}", "fir")[0]["score"] == 1
+    assert all(part in aps.sent for part in ("Four trees", "conifer?", "B)fir"))
+
+
+def whole_list(gold, pred, trace=None):
+    return json.loads(gold.answer) == json.loads(pred.answer)
+
+
+def test_a_users_metric_gets_the_answer_as_typed(aps):
+    metric = "--metric tests.cli.test_sources:whole_list"
+    aps.compile(f"answer_lists.jsonl {metric}")
+    assert aps.answers(f"--data answer_lists.jsonl {metric}", '["Eastmere", "East Mere"]')[0]["score"] == 1
+
+
+def test_a_files_text_cannot_act_on_the_terminal(aps):
+    write("a.jsonl", [{"question": "\x1b[2Jhi", "answer": "x\x07", "\x1b[31m": 1}])
+    shown = aps.compile("a.jsonl --dry-run").error
+    assert "\\x1b[2Jhi" in shown and "\x1b" not in shown and "\x07" not in shown
+
+
+def test_letters_without_options_are_asked_about(aps):
+    Path("a.csv").write_text("question,left,right,answer\nConifer?,oak,fir,B\nAcorns?,oak,fir,A\n")
+    assert "--options from 'left', 'right'" in aps("compile a.csv @", status=1).error
+    assert "| B)fir" in aps.compile("a.csv --options left,right").error
+
+
+def test_a_later_file_may_leave_an_input_empty(aps):
+    aps.compile("alpaca.json")
+    write("new.jsonl", [{"instruction": "Add 5 and 6.", "input": ""}])
+    assert aps.answers("--data new.jsonl", "It is 11.")[0]["output"] == "11"
+
+
+@pytest.mark.parametrize("command", ["compile", "compare --methods original,aps"])
+def test_a_classifier_is_optimized_and_always_told_its_labels(aps, command):
+    things = {"billing": "payment", "delivery": "parcel"}
+    rows = [
+        {"subject": f"Case {n}", "body": f"My {thing} {n * n} is lost.", "category": label}
+        for n in range(15)
+        for label, thing in things.items()
+    ]
+    write("a.jsonl", rows)
+    Path("prompts.txt").write_text("Sort the ticket.\n")
+    aps.server.reply = lambda text: "It is billing." if "payment" in text[-60:] else "Not billing: delivery."
+    aps(f"{command} a.jsonl --input subject --input body --prompts prompts.txt --max-calls 200 @")
+    assert "the label metric" in aps.error and aps.server.answered
+    assert all(text.count("Answer with one of: billing, delivery") == 1 for text in aps.server.answered)
