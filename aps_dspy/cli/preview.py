@@ -5,12 +5,11 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import dspy
-from dspy.lm15 import Request
+from dspy.adapters import Prompt
 
 from aps_dspy.cli.grading import accepted
 from aps_dspy.inputs.text import inputs_of
 from aps_dspy.models.adapter import plain_request
-from aps_dspy.spending.prices import request_text
 
 SHOWN_CHARACTERS = 800  # At each end of a long request.
 SHOWN_NAMES = 30
@@ -34,7 +33,7 @@ def first_request(student: dspy.Module, example: dspy.Example) -> str:
         adapter = dspy.settings.adapter or dspy.XMLAdapter()
         prompt = adapter.format(predictors[0].signature, predictors[0].demos, inputs)
         title = "The first request, to which a prompt and examples may be added:"
-        text = request_text(Request(model="any", messages=prompt.messages, system=prompt.system))
+        text = _messages(prompt)
     else:
         title, text = "The program's first input:", plain_request("", inputs)
     lines = [title, textwrap.indent(_clipped(text.strip()), "  | ", lambda line: True)]
@@ -46,6 +45,16 @@ def first_request(student: dspy.Module, example: dspy.Example) -> str:
 def harmless(text: str) -> str:
     """With control characters spelled out, so that a file's text can't act on the terminal."""
     return CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _messages(prompt: Prompt) -> str:
+    """A lone message as it is, and several under their roles."""
+    turns = [("system", str(prompt.system))] if prompt.system else []
+    for message in prompt.messages:
+        turns.append((message.role, "".join(getattr(part, "text", "") for part in message.parts)))
+    if len(turns) == 1:
+        return turns[0][1]
+    return "\n\n".join(f"[{role}]\n{text.strip()}" for role, text in turns)
 
 
 def _clipped(text: str) -> str:

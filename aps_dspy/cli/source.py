@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import dspy
 from cyclopts import Parameter
@@ -16,6 +16,7 @@ from aps_dspy.cli import grading
 from aps_dspy.cli.grading import METRICS
 from aps_dspy.cli.layout import Layout, fields_of, for_student, plain_student, typed_row
 from aps_dspy.cli.preview import first_request, listing
+from aps_dspy.cli.terminal import Repeated
 from aps_dspy.data import BENCHMARKS, Columns, load_benchmark, synthetic_examples
 from aps_dspy.data.cells import cell_text
 from aps_dspy.data.choosing import Chosen
@@ -27,8 +28,6 @@ from aps_dspy.data.nested import Row, value_at
 from aps_dspy.student.signatures import input_names, signatures
 
 NAMED = (*BENCHMARKS, "synthetic")
-
-Names = Annotated[tuple[str, ...], Parameter(negative=())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,15 +79,15 @@ class Source:
 @Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class DataFlags:
-    input: Names = ()
+    input: Repeated = ()
     """A column to give the model, by its name, a dotted path or its number. Repeat it for more, in order."""
     answer: str | None = None
     """The column with the right answers."""
-    options: Names = ()
+    options: Repeated = ()
     """The column that lists the options, or one column for each, as in --options w,x,y,z."""
-    ignore: Names = ()
+    ignore: Repeated = ()
     """A column that is not for the model. Repeat it for more."""
-    labels: Names = ()
+    labels: Repeated = ()
     """The classes, as in --labels negative,positive. Answers that are numbers count through them."""
     answer_is: AnswerForm | None = None
     """What an answer is: an option's letter, text or position, any of a list, or to be kept as typed."""

@@ -254,3 +254,11 @@ def test_a_classifier_is_optimized_and_always_told_its_labels(aps, command):
     aps(f"{command} a.jsonl --input subject --input body --prompts prompts.txt --max-calls 200 @")
     assert "the label metric" in aps.error and aps.server.answered
     assert all(text.count("Answer with one of: billing, delivery") == 1 for text in aps.server.answered)
+
+
+def test_the_request_is_shown_as_the_adapter_lays_it_out(aps):
+    shown = aps.compile("alpaca.json --adapter xml --dry-run").error
+    assert (
+        "  | [system]\n  | Your input fields" in shown
+        and "  | [user]\n  | <question>\n  | Add these." in shown
+    )
