@@ -54,7 +54,8 @@ def compare_command(
         A benchmark, a file of examples, or a generative lm-eval task, by its name or its YAML file.
     methods
         Separated by commas: aps, paper, original, no-prompt, fixed, naive, ape, ape-voting, opro, auto-cot,
-        random, fixed-voting, self-consistency, miprov2, gepa, or your own as module:name. aps@5 sets k.
+        random, fixed-voting, self-consistency, nearest-examples, nearest-answer, knn, miprov2, gepa, or your
+        own as module:name. aps@5 sets k.
     test
         A file of test examples. By default a benchmark's or task's test split, or a third of your file.
     limit
@@ -83,7 +84,7 @@ def compare_command(
     settings = flags.settings(models, output.resolve().name) | {"metric": given.metric}
     run_dir, max_dollars = settings.pop("run_dir"), settings.pop("max_dollars", None)
     comparison = Comparison(
-        methods={name: method_named(name, settings, lenient=True) for name in _names(methods)},
+        methods={name: method_named(name, settings, for_comparison=True) for name in _names(methods)},
         metric=settings["metric"],
         seeds=range(seeds),
         run_dir=run_dir,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+import dspy
 from pydantic import ValidationError
 
 from aps_dspy.base.errors import APSError
@@ -17,6 +18,7 @@ from aps_dspy.cli.source import DataFlags
 from aps_dspy.harness_tasks import Division
 from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.variants.variant import ORIGINAL
 
 
 class SavedModel(Frozen):
@@ -78,20 +80,15 @@ def load(path: Path, flags: ModelFlags, data: DataFlags, add_program: Sequence[s
     state = SavedSelector.read(path)
     saved: SavedSelector = state["selection"]
     recipe, own, programs = Recipe.of(saved, path), data.own_program(), added_programs(add_program)
-    if not own and not recipe.fields:
-        raise APSError(f"{path} was compiled for a program of your own. Name it with --program module:name.")
-    if not (flags.model or recipe.model or own):
-        raise APSError(f"{path} names no model. Give --model.")
     if unknown := sorted((flags.added().keys() - saved.models) | (programs.keys() - saved.programs)):
         names = ", ".join([*saved.models, *saved.programs]) or "none"
         raise APSError(f"{path} has no added model or program named {unknown[0]}. It has: {names}.")
 
-    specs, missing = _added_models(saved, recipe, flags)
-    if recipe.needs_address and not (flags.api_base or flags.model):
-        missing.insert(0, "--api-base URL")
+    specs, missing_models = _added_models(saved, recipe, flags)
+    missing = [*_missing_for_student(saved, recipe, flags, own), *missing_models]
     missing += [f"--add-program {name}=module:name" for name in saved.programs if name not in programs]
     if missing:
-        raise APSError(f"{path} holds no address and no code. Give {' '.join(missing)}.")
+        raise APSError(f"{path} needs what a file can't hold. Give {' '.join(missing)}.")
 
     kept = recipe.model_dump(include={"model", "temperature", "max_tokens", "adapter"})
     flags = replace(flags, **{name: value for name, value in kept.items() if getattr(flags, name) is None})
@@ -102,6 +99,26 @@ def load(path: Path, flags: ModelFlags, data: DataFlags, add_program: Sequence[s
     except (KeyError, TypeError, AttributeError) as error:
         raise APSError(f"{path} is damaged: a predictor's state can't be read ({error!r}).") from None
     return Loaded(selector, beside_programs(models, student) if programs else models, recipe)
+
+
+def _missing_for_student(
+    saved: SavedSelector, recipe: Recipe, flags: ModelFlags, own: dspy.Module | None
+) -> list[str]:
+    """The flags that would give the student and its model."""
+    missing = [] if own or recipe.fields else ["--program module:name"]
+    if flags.model:
+        return missing
+    if recipe.needs_address and not flags.api_base:
+        missing.append("--api-base URL")
+    # Only a compile on the command line falls back on the embedded model, and then it does so again.
+    lacks_lm = own and not saved.recipe and not all(p.lm or dspy.settings.lm for p in own.predictors())
+    if lacks_lm or (recipe.fields and not recipe.model):
+        missing.append(f"--model {_compiled_on(saved, ORIGINAL.name)}")
+    return missing
+
+
+def _compiled_on(saved: SavedSelector, name: str) -> str:
+    return next(iter(saved.origin.models.get(name, ())), "MODEL")
 
 
 def _added_models(
@@ -119,5 +136,5 @@ def _added_models(
         if spec:
             specs[name] = spec
         else:
-            missing.append(f"--add-model {name}={' '.join(saved.origin.models.get(name, ['MODEL']))}")
+            missing.append(f"--add-model {name}={_compiled_on(saved, name)}")
     return specs, missing

@@ -80,6 +80,7 @@ def test_a_file_cannot_name_an_address(run):
         ("compile train.csv --max-calls 5 @", "smallest that works"),
         ("compile train.csv --max-calls many @", "--max-calls"),
         ("compile train.csv --method magic @", "Choose from: aps"),
+        ("compile train.csv --method knn @", "can't be saved"),
         ("compile train.csv --method opro -k 3 @", "has no --k"),
         ("compile train.csv --program nowhere:thing @", "can't be imported"),
         ("compile train.csv -o out.pkl @", ".json"),

@@ -6,7 +6,7 @@ from pathlib import Path
 import dspy
 import pytest
 
-from tests.fakes import ADD, MULTIPLY, QUESTION, formatted, solve
+from tests.fakes import ADD, MULTIPLY, QUESTION, Engine, aps, examples, formatted, lm_of, solve, student
 from tests.server import KEY, Handler, Server
 
 OTHER_KEY = "sk-other-0123456789"
@@ -177,6 +177,16 @@ def test_compare_takes_models_and_gives_the_budget_to_aps_alone(run, other):
     methods = json.loads(Path("comparison/results.json").read_text())["settings"]["methods"]
     assert [methods[name].get("budget") for name in ("original", "fixed", "aps")] == [None, None, 0.5]
     assert (methods["aps"]["demos"], methods["aps"]["select_on"]) == (False, ["question"]) and other.bodies
+
+
+def test_a_selector_from_python_names_all_that_it_needs(run):
+    with dspy.context(lm=lm_of(Engine(), "fake/small")):
+        optimizer = aps(models={"big": lm_of(Engine(), "fake/large")}, programs={"rule": sums})
+        optimizer.compile(student(), trainset=examples()).save("mine.json")
+    others = "--add-model big=fake/large --add-program rule=module:name"
+    assert f"Give --program module:name {others}" in run("run mine.json hello")[2]
+    assert f"Give --model fake/small {others}" in run("run mine.json hello --program tests.fakes:student")[2]
+    assert "rule is a program" in run("show mine.json --program tests.fakes:student")[1]
 
 
 def test_flags_change_the_lm_of_a_users_program(run, engine):

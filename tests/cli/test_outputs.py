@@ -77,6 +77,18 @@ def test_other_settings_keep_the_earlier_selector_and_overwrite_does_not(compile
     assert not Path("selector.2.json").exists()
 
 
+def test_a_run_folder_keeps_earlier_outcomes_and_a_users_file(compiled, server):
+    earlier = Path("aps-runs/selector/outcomes.json").read_bytes()
+    Path("other.csv").write_text("Q,A\n" + "".join(f"{e.question},{e.answer}\n" for e in examples(20, 200)))
+    assert compiled(COMPILE.replace("train.csv", "other.csv --input Q --answer A --overwrite"))[0] == 0
+    assert earlier in files().values()
+
+    server.bodies.clear()
+    Path("outcomes.json").write_text("[1]")
+    assert compiled(f"{COMPILE} -o new.json --run-dir .")[0] == 1
+    assert (Path("outcomes.json").read_text(), server.bodies) == ("[1]", [])
+
+
 @pytest.mark.parametrize("name", ["full.csv", "full.jsonl"])
 def test_a_partial_run_never_replaces_a_complete_one(compiled, server, name):
     line = f"run selector.json --data train.csv -o {name} --max-tokens 20 --threads 1 @"

@@ -182,3 +182,12 @@ def test_eval_asks_afresh_unless_its_folder_is_named(run, server):
     line = "eval selector.json --tasks aps_multiarith @"
     said = [run(line + flags)[2] for flags in ("", "", " --run-dir mine", " --run-dir mine")]
     assert ["reused" in error for error in said] == [False, False, False, True] and len(server.bodies) == 12
+
+
+def test_eval_takes_added_models_and_programs(run, server):
+    added = "--add-model large --add-program rule=tests.cli.test_models:sums"
+    assert run(f"compile multiarith --prompts prompts.txt {added} @")[0] == 0
+    assert "--add-program rule=module:name" in run("eval selector.json --tasks aps_multiarith @")[2]
+    assert run(f"eval selector.json --tasks aps_multiarith --output_path out {added} @")[0] == 0
+    results = json.loads(next(Path("out").rglob("results*")).read_text())
+    assert results["results"]["aps_multiarith"]["exact_match,stated-answer"] == 1
