@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import dspy
 from cyclopts import Parameter
@@ -52,7 +52,7 @@ class ModelFlags:
     add_model: Repeated = ()
     """Another model that may answer, as big=openai/gpt-4o or big=MODEL,api-base=URL,price=0.5/2. The key for
     that address goes in APS_API_KEY_BIG. Repeat it for more."""
-    temperature: Temperature | None = None
+    temperature: Annotated[Temperature | None, Parameter(show_choices=False)] = None
     """0 unless the model refuses it. With default, none is sent."""
     max_tokens: int | None = None
     """The longest reply. 1,000 unless the model refuses it."""

@@ -1,6 +1,5 @@
 """`aps run`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any
@@ -98,23 +97,17 @@ def run_command(
         )
 
     rows = [_row(asked, place, cell, selector.selection.reader) for place, cell in enumerate(cells)]
-    scores = [cell.outcome.score for cell in cells if cell.outcome.score is not None]
+    unanswered = len(examples) - sum(cell.outcome.score is not None for cell in cells)
     if not answers:
         print(json_lines(rows), end="")
     elif rows:
-        answers.write(rows, complete=len(scores) == len(examples))
+        answers.write(rows, complete=not unanswered)
     say(spend)
-    if asked.metric:
-        _say_score([row["score"] for row in rows if row["score"] is not None], spend.reused_calls)
-    if len(scores) < len(examples):
+    if graded := [row["score"] for row in rows if row.get("score") is not None]:
+        say(f"Score: {fmean(graded):.3f} on {len(graded)} inputs.")
+    if unanswered:
         reason = "--max-dollars was reached" if len(cells) < len(examples) else "their requests failed"
-        raise APSError(f"{len(examples) - len(scores)} of {len(examples)} inputs have no answer: {reason}.")
-
-
-def _say_score(scores: Sequence[float], reused_calls: int) -> None:
-    if scores:
-        reused = " It rests on the reused replies above." if reused_calls else ""
-        say(f"Score: {fmean(scores):.3f} on {len(scores)} inputs.{reused}")
+        raise APSError(f"{unanswered} of {len(examples)} inputs have no answer: {reason}.")
 
 
 def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[str, Any]:
@@ -130,9 +123,9 @@ def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[st
         "reply": cell.reply,
         "variant": details.variant.name if details else None,
         "prompt": cell.prompt,
-        "confidence": details.confidence if details else None,
+        "confidence": details and details.confidence and round(details.confidence, 3),
         "calls": outcome.calls,
-        "dollars": outcome.dollars,
+        "dollars": outcome.dollars and round(outcome.dollars, 9),
         "status": outcome.status.value,
     }
     if asked.metric:

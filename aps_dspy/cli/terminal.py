@@ -5,8 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-Switch = Annotated[bool, Parameter(negative=())]
-Repeated = Annotated[tuple[str, ...], Parameter(negative=())]
+Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
+Repeated = Annotated[tuple[str, ...], Parameter(negative=(), show_default=False)]
 
 
 def say(message: object) -> None:

@@ -128,7 +128,8 @@ def test_a_finished_run_is_asked_afresh_unless_its_folder_is_named(compiled, ser
     assert "Score: 1.000" in compiled(line)[2] and "Score: 1.000" in compiled(f"{line} --run-dir mine")[2]
     server.reply = lambda text: "0"  # Another model, and nothing shows it.
     assert "Score: 0.000" in compiled(line)[2]
-    assert "Score: 1.000 on 6 inputs. It rests on the reused replies" in compiled(f"{line} --run-dir mine")[2]
+    said = compiled(f"{line} --run-dir mine")[2]
+    assert "Score: 1.000" in said and "rests on those replies, the oldest from" in said
 
 
 def test_a_run_that_was_cut_short_resumes(compiled, server):
