@@ -15,20 +15,40 @@ import dspy
 import numpy as np
 
 from aps_dspy import APS, LinearEvaluator, Outcome, OutcomeTable, extract_number
-from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from benchmarks import RESULTS, publish
-from tests.fakes import PROMPTS, Engine, aps, exact, examples, lm_of, student
-from tests.server import Server
+from benchmarks.instant import LATENCY, InstantEngine, serve
 
+Clock = Callable[[], float]
+
+PROMPTS = ["Add with care.", "Multiply with care."]
 QUESTION = (
     "A bakery sold {} loaves on Monday and twice as many on Tuesday. On Wednesday it sold 14 fewer than "
     "on the first two days together. If each loaf costs 3 dollars, how much did it take over the three days?"
 )
 
 
-def seconds(
-    work: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
-) -> float:
+def examples(count: int) -> list[dspy.Example]:
+    """The instant model gets every other one right, under any prompt."""
+    rows = [
+        dspy.Example(question=f"What is the sum of {i + 3} and {i % 7 + 3}?", answer=str(i % 2))
+        for i in range(count)
+    ]
+    return [row.with_inputs("question") for row in rows]
+
+
+def exact(example: dspy.Example, prediction: dspy.Prediction) -> bool:
+    return bool(prediction.answer == example.answer)
+
+
+def student() -> dspy.Predict:
+    return dspy.Predict("question -> answer")
+
+
+def instant_lm() -> dspy.LM:
+    return dspy.LM("instant/model", engine=InstantEngine(), cache=False)
+
+
+def seconds(work: Callable[[], Any], repeats: int = 1, clock: Clock = time.perf_counter) -> float:
     times = []
     for _ in range(repeats):
         start = clock()
@@ -46,7 +66,7 @@ def ranking() -> dict[str, float]:
     numbers, texts = count(), [row.question for row in examples(60)]
     rows = [[Outcome(float((i + j) % 2)) for j in range(30)] for i in range(len(texts))]
     table = OutcomeTable(texts, [f"Prompt {j}" for j in range(30)], rows)
-    encoder = SentenceTransformer(DEFAULT_ENCODER)
+    encoder = SentenceTransformer(LinearEvaluator().encoder)
     opt = OPTForSequenceClassification(OPTConfig(num_labels=1)).eval()  # The defaults are opt-125m's sizes.
     length = len(encoder.tokenizer.tokenize(QUESTION)) + 30
     with torch.inference_mode():
@@ -80,42 +100,44 @@ def bare_dspy(rows: list[dspy.Example], lm: dspy.LM, threads: int) -> None:
         )
 
 
-def labelling(rows: list[dspy.Example], lm: dspy.LM, threads: int, **settings: Any) -> None:
-    """A compile's own work, without embedding and fitting."""
-    optimizer = aps(task_model=lm, num_threads=threads, max_calls=10**6, **settings)
-    task = optimizer.task(student(), rows)
-    with optimizer.runner(task) as runner:
-        runner.label(task.program, task.trainset, ["", *PROMPTS])
+def labelling_seconds(rows: list[dspy.Example], lm: dspy.LM, threads: int, clock: Clock) -> float:
+    """From the start of a compile until its last outcome is scored. Fitting comes later, and is left out."""
+    scored_at = []
+
+    def metric(example: dspy.Example, prediction: dspy.Prediction) -> bool:
+        scored_at.append(clock())
+        return exact(example, prediction)
+
+    evaluator = LinearEvaluator(features="words")
+    optimizer = APS(
+        metric, prompts=PROMPTS, evaluator=evaluator, task_model=lm, num_threads=threads, max_calls=10**6
+    )
+    start = clock()
+    optimizer.compile(student(), trainset=rows)
+    if len(scored_at) != len(rows) * (len(PROMPTS) + 1):
+        raise RuntimeError("The compile did not make the same calls as bare DSPy.")
+    return max(scored_at) - start
 
 
 def overhead() -> dict[str, float]:
-    rows, lm = examples(300), lm_of(Engine())
+    rows, lm, clock = examples(300), instant_lm(), time.process_time
     ratios = [
-        seconds(lambda: labelling(rows, lm, 8), clock=time.process_time)
-        / seconds(lambda: bare_dspy(rows, lm, 8), clock=time.process_time)
+        labelling_seconds(rows, lm, 8, clock) / seconds(lambda: bare_dspy(rows, lm, 8), clock=clock)
         for _ in range(5)
     ]
     return {"compile on an instant LM: time over bare DSPy's": float(np.median(ratios))}
 
 
-def serve(urls: Any) -> None:
-    with Server() as server:
-        server.latency = 0.2
-        urls.put(server.url)
-        time.sleep(600)
-
-
 def throughput() -> dict[str, float]:
     """64 workers against a server, in a process of its own, that takes 200 ms."""
-    urls: Any = multiprocessing.Queue()
-    (server := multiprocessing.Process(target=serve, args=(urls,), daemon=True)).start()
-    rows, lm = examples(640), dspy.LM("hosted_vllm/model", api_base=urls.get(), cache=False)
-    bare_dspy(rows[:64], lm, 64)
-    ideal, bare, ours = (
-        3 * len(rows) * 0.2 / 64,
-        seconds(lambda: bare_dspy(rows, lm, 64)),
-        seconds(lambda: labelling(rows, lm, 64)),
-    )
+    addresses: Any = multiprocessing.Queue()
+    server = multiprocessing.Process(target=serve, args=(addresses,), daemon=True)
+    server.start()
+    rows, lm = examples(640), dspy.LM("hosted_vllm/model", api_base=addresses.get(), cache=False)
+    bare_dspy(rows[:64], lm, 64)  # Opens the connections.
+    ideal = (len(PROMPTS) + 1) * len(rows) * LATENCY / 64
+    bare = seconds(lambda: bare_dspy(rows, lm, 64))
+    ours = labelling_seconds(rows, lm, 64, time.perf_counter)
     server.terminate()
     return {"64 workers: rate over the ideal": ideal / ours, "64 workers: rate over bare DSPy's": bare / ours}
 
@@ -123,8 +145,8 @@ def throughput() -> dict[str, float]:
 def compile_cost(outcomes: int) -> tuple[float, float]:
     """Seconds and peak gigabytes of a whole default compile of ten prompts."""
     optimizer = APS(metric=exact, prompts=[*PROMPTS, *map(str, range(7))], max_calls=outcomes)
-    optimizer.evaluator.check()
-    with dspy.context(lm=lm_of(Engine()), disable_history=True):
+    optimizer.evaluator.check()  # Loads the encoder, which is not what is timed.
+    with dspy.context(lm=instant_lm(), disable_history=True):
         spent = seconds(
             lambda: optimizer.compile(student(), trainset=examples(outcomes // 10)), clock=time.process_time
         )
