@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import dspy
@@ -15,6 +15,7 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.text import as_text, inputs_of
 from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
 from aps_dspy.spending.faults import Fault, fault_of
+from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.stopping import Stop
 from aps_dspy.student.function import call
@@ -83,8 +84,8 @@ def run_cell(
             raise
         error = raised
     # What the metric's own calls add to `run` is no part of the program's outcome.
-    cell = Cell(variant, _unscored(run), error=error, exchange=run.last_exchange, token_limit=run.cut_off_at)
-    trace, score, feedback = list(dspy.settings.trace), None, None
+    charges, exchange, token_limit = list(run.charges), run.last_exchange, run.cut_off_at
+    trace, score, feedback, answer = list(dspy.settings.trace), None, None, None
     if not (error or run.failure):
         try:
             score, feedback = _score(metric, example, prediction)
@@ -98,25 +99,26 @@ def run_cell(
     if isinstance(error, LMError) and fault_of(error) is Fault.FATAL:
         raise error
     if isinstance(failure := run.failure or error, LMError):
-        return replace(cell, outcome=replace(cell.outcome, score=None, status=Status.FAILED), error=failure)
+        return Cell(variant, _outcome(None, None, Status.FAILED, charges), error=failure)
     if error:
         # Thinking may use up the token limit, and leave the adapter nothing to read.
-        status = Status.CUT_OFF if cell.token_limit else Status.BAD_FORMAT
-        return replace(cell, outcome=replace(cell.outcome, status=status))
-    outcome = replace(cell.outcome, score=score, answer=reader.read(prediction, inputs))
-    return replace(cell, outcome=outcome, prediction=prediction, trace=trace, feedback=feedback)
+        score, status = 0.0, Status.CUT_OFF if token_limit else Status.BAD_FORMAT
+    else:
+        answer, status = reader.read(prediction, inputs), Status.CUT_OFF if token_limit else Status.OK
+    outcome = _outcome(score, answer, status, charges)
+    return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit)
 
 
-def _unscored(run: Run) -> Outcome:
-    """The cost of the calls so far, with a score of zero."""
-    dollars = [charge.dollars for charge in run.charges]
+def _outcome(score: float | None, answer: str | None, status: Status, charges: Sequence[Charge]) -> Outcome:
+    dollars = [charge.dollars for charge in charges]
     return Outcome(
-        score=0.0,
-        status=Status.CUT_OFF if run.cut_off_at else Status.OK,
-        calls=len(run.charges),
-        input_tokens=sum(charge.input_tokens for charge in run.charges),
-        output_tokens=sum(charge.output_tokens for charge in run.charges),
-        usage=usage_by_model(Usage(c.model, c.input_tokens, c.output_tokens) for c in run.charges),
+        score=score,
+        answer=answer,
+        status=status,
+        calls=len(charges),
+        input_tokens=sum(charge.input_tokens for charge in charges),
+        output_tokens=sum(charge.output_tokens for charge in charges),
+        usage=usage_by_model(Usage(c.model, c.input_tokens, c.output_tokens) for c in charges),
         dollars=None if None in dollars else sum(filter(None, dollars), 0.0),
     )
 

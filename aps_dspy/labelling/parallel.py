@@ -2,13 +2,14 @@
 
 import contextvars
 import sys
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from copy import copy
 from itertools import takewhile
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from tqdm.auto import tqdm
 
@@ -17,10 +18,13 @@ from aps_dspy.spending.spend import money
 from aps_dspy.spending.stopping import CapReached, Stop
 
 Result = TypeVar("Result")
+Jobs = Sequence[Sequence[Callable[[], Result]]]
+
+REFRESH_SECONDS = 0.5
 
 
 def fill(
-    rows: Sequence[Sequence[Callable[[], Result]]],
+    rows: Jobs[Result],
     meter: Meter,
     threads: int,
     calls_each: float,
@@ -31,74 +35,98 @@ def fill(
 
     `calls_each` is a first guess at a job's calls. No further row starts once `give_up` says so.
     """
-    ledger, spend = meter.ledger, meter.ledger.spend
-    before = copy(spend)
-    started: list[list[Future[Result]]] = []
-    finished: SimpleQueue[Future[Result]] = SimpleQueue()
-    waiting = done = 0
-    capped = False
-
-    def affords(jobs: int) -> bool:
-        if meter.defer:  # A batch has paid already, or will apply the caps itself.
-            return True
-        if ledger.caps_dollars and waiting and not done:
-            return False  # Until one job's cost is known, later rows could starve the first.
-        calls = (spend.calls - before.calls) / done if done else calls_each
-        dollars = ((spend.dollars or 0) - (before.dollars or 0)) / done if done else 0
-        return ledger.affords(jobs * calls, jobs * dollars)
-
-    def collect() -> None:
-        nonlocal waiting, done, capped
-        error = finished.get().exception()
-        waiting, done = waiting - 1, done + 1
-        capped |= isinstance(error, CapReached)
-        if meter.halt.cause or (error and not isinstance(error, Stop)):
-            raise meter.explained(meter.halt.cause or error or Stop())
-        cost = "" if spend.dollars is None else f", {money(spend.dollars)}"
-        bar.set_postfix_str(f"{spend.calls:,} calls{cost}", refresh=False)
-        bar.update()
-
+    schedule, spend = Schedule(rows, meter, calls_each, give_up), meter.ledger.spend
     total = sum(map(len, rows))
-    if ledger.max_calls is not None and calls_each:
-        total = min(total, int((ledger.max_calls - spend.calls) / calls_each))
+    if meter.ledger.max_calls is not None and calls_each and not meter.defer:
+        total = min(total, int((meter.ledger.max_calls - spend.calls) / calls_each))
     with (
         tqdm(total=total, desc=title, unit="run", leave=False, delay=2, mininterval=1) as bar,
         ThreadPoolExecutor(threads) as pool,
     ):
         try:
-            for row in rows:
-                while waiting and (waiting >= 2 * threads or not affords(waiting + len(row))):
-                    collect()
-                if capped or give_up() or not affords(len(row)):
-                    break
-                started.append(
-                    [pool.submit(contextvars.copy_context().run, _guarded, job, meter) for job in row]
-                )
-                waiting += len(row)
-                for future in started[-1]:
-                    future.add_done_callback(finished.put)
-            while waiting:
-                collect()
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt):
-                bar.write("Keeping the calls in flight. Press Ctrl-C again to drop them.", file=sys.stderr)
+            workers = [pool.submit(contextvars.copy_context().run, schedule.work) for _ in range(threads)]
+            while wait(workers, REFRESH_SECONDS).not_done:
+                cost = "" if spend.dollars is None else f", {money(spend.dollars)}"
+                bar.set_postfix_str(f"{spend.calls:,} calls{cost}", refresh=False)
+                bar.update(schedule.done - bar.n)
+        except BaseException:
             # Calls in flight are paid for, so leaving the pool waits until the journal has them.
             meter.halt.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+            bar.write("Keeping the calls in flight. Press Ctrl-C again to drop them.", file=sys.stderr)
             raise
-    whole = takewhile(lambda row: not any(future.exception() for future in row), started)
-    return [[future.result() for future in row] for row in whole]
+    if meter.halt.cause:
+        raise meter.explained(meter.halt.cause)
+    for worker in workers:
+        worker.result()
+    return schedule.whole_rows()
 
 
-def _guarded(job: Callable[[], Any], meter: Meter) -> Any:
-    """An error stops the other threads at once, without waiting for the main one to notice."""
-    if meter.halt.is_set():
-        raise Stop
-    try:
-        return job()
-    except Stop:
-        raise
-    except BaseException as error:
-        with suppress(Stop):
-            meter.halt.stop(error)
-        raise
+class Schedule(Generic[Result]):
+    """Hands the jobs to worker threads, one row after another.
+
+    Attributes:
+        done: The number of jobs that have ended.
+    """
+
+    def __init__(
+        self, rows: Jobs[Result], meter: Meter, calls_each: float, give_up: Callable[[], bool]
+    ) -> None:
+        self.rows, self.meter, self.calls_each, self.give_up = rows, meter, calls_each, give_up
+        self.done = 0
+        self._before = copy(meter.ledger.spend)
+        self._results: list[dict[int, Result]] = []  # For each row that has started, by column.
+        self._ready: deque[tuple[int, int]] = deque()  # Rows and columns.
+        self._running = 0
+        self._capped = False
+        self._changed = threading.Condition()
+
+    def work(self) -> None:
+        """Run jobs until none is left. An error halts the other threads too."""
+        while place := self._take():
+            row, column = place
+            try:
+                self._results[row][column] = self.rows[row][column]()
+            except Stop as stop:
+                self._capped |= isinstance(stop, CapReached)
+            except BaseException as error:
+                with suppress(Stop):
+                    self.meter.halt.stop(error)
+            with self._changed:
+                self._running -= 1
+                self.done += 1
+                self._changed.notify_all()
+
+    def whole_rows(self) -> list[list[Result]]:
+        pairs = zip(self.rows, self._results, strict=False)
+        whole = takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs)
+        return [[results[column] for column in range(len(results))] for _, results in whole]
+
+    def _take(self) -> tuple[int, int] | None:
+        with self._changed:
+            while not self._ready:
+                row = len(self._results)
+                if row == len(self.rows) or self._capped or self.meter.halt.is_set() or self.give_up():
+                    return None
+                if self._affords(self._running + len(self.rows[row])):
+                    self._results.append({})
+                    self._ready.extend((row, column) for column in range(len(self.rows[row])))
+                elif self._running:
+                    self._changed.wait()  # The jobs under way may turn out cheaper than feared.
+                else:
+                    return None
+            if self.meter.halt.is_set():
+                return None
+            self._running += 1
+            return self._ready.popleft()
+
+    def _affords(self, jobs: int) -> bool:
+        """By the mean cost of the jobs so far."""
+        ledger, before = self.meter.ledger, self._before
+        if self.meter.defer:  # A batch has paid already, or will apply the caps itself.
+            return True
+        if not self.done:
+            # Until one job's dollars are known, later rows could starve the first.
+            return not (ledger.caps_dollars and self._running) and ledger.affords(jobs * self.calls_each)
+        calls = (ledger.spend.calls - before.calls) / self.done
+        dollars = ((ledger.spend.dollars or 0) - (before.dollars or 0)) / self.done
+        return ledger.affords(jobs * calls, jobs * dollars)

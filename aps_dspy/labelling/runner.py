@@ -136,9 +136,8 @@ class Runner:
         seen: Counter[str] = Counter()
         read: list[bool] = []
 
-        def cell(example: dspy.Example, run_id: str, variant: Variant) -> Cell:
+        def cell(example: dspy.Example, run_id: str, scoring: Scoring | None, variant: Variant) -> Cell:
             run = Run(run_id, variant.key)
-            scoring = self.groups and Scoring(tuple(inputs_of(example)), self.groups.twins(example))
             with dspy.context(aps_run=run, trace=[]):
                 result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
             if self.score_check:
@@ -152,7 +151,8 @@ class Runner:
 
         def row(example: dspy.Example, variants: Sequence[Variant]) -> list[Callable[[], Cell]]:
             seen[name := input_id(example)] += 1
-            return [functools.partial(cell, example, f"{name}-{seen[name]}", v) for v in variants]
+            scoring = self.groups and Scoring(tuple(inputs_of(example)), self.groups.twins(example))
+            return [functools.partial(cell, example, f"{name}-{seen[name]}", scoring, v) for v in variants]
 
         rows = [row(example, variants) for example, variants in zip(examples, asked, strict=True)]
         first = [len(bindings.lms_of(variant)) for variants in asked[:1] for variant in variants]

@@ -116,6 +116,8 @@ def error_in(response: Response) -> LMError | None:
     """The failure that a 200 may carry in place of an answer."""
     if response.finish_reason == "content_filter":
         return LMInvalidRequestError("The provider's content filter stopped the reply.", model=response.model)
+    if response.provider_data is None and response.finish_reason != "error":
+        return None  # A custom engine, or a kept reply.
     body = response.provider_data or {}
     choices = body.get("choices")
     choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
@@ -123,7 +125,7 @@ def error_in(response: Response) -> LMError | None:
         if ending in BROKEN_ENDINGS:
             return LMServerError(f"The reply ended with finish_reason {ending!r}.", model=response.model)
     is_empty = not (choice or response.usage.output_tokens or _has_content(response))
-    if is_empty and response.provider_data is not None and response.finish_reason == "stop":
+    if is_empty and response.finish_reason == "stop":
         return LMServerError("The server sent a 200 with no reply in it.", model=response.model)
     return None
 

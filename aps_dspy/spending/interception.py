@@ -11,7 +11,6 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import replace
 
 import dspy
@@ -51,9 +50,10 @@ def unbound(lm: dspy.BaseLM) -> dspy.BaseLM:
 
 def send_once(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
     """Send exactly one request: DSPy neither retries it nor answers it from its cache."""
-    once = copy(lm)
-    once.num_retries = 0
-    call = replace(call, cache=False, n=1)
+    once = object.__new__(type(lm))  # Much quicker than `lm.copy`, and it shares all of the LM's state.
+    vars(once).update(vars(lm), num_retries=0)
+    if call.cache or call.n > 1:
+        call = replace(call, cache=False, n=1)
     token = _sending.set(True)  # An engine that calls other LMs counts as one call.
     try:
         return asyncio.run(_aexecute(once, call)) if lm.engine is None else _execute(once, call)
