@@ -9,9 +9,9 @@ import dspy
 from dspy.lm15 import Message, Request, Response, Usage
 
 from aps_dspy.dspy_internals import CallResult, PreparedCall, build_request
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.text import as_text, inputs_of
 from aps_dspy.labelling.cell import Metric, adapted
-from aps_dspy.labelling.lm_references import refers_to_lm
+from aps_dspy.labelling.lm_references import References
 from aps_dspy.spending.interception import intercepting
 from aps_dspy.spending.stopping import Stop
 from aps_dspy.student.function import call
@@ -31,8 +31,11 @@ def metric_calls(metric: Metric, example: dspy.Example) -> list[PlannedCall]:
     A metric that refers to no LM or DSPy module is not run at all. Another is run on made-up predictions,
     and its LM calls get made-up replies.
     """
-    if not refers_to_lm(metric):
+    references = References.of(metric)
+    if not references.may_call_lm:
         return []
+    if references.uses_threads:  # Its calls there would really be sent, so one to each LM is assumed.
+        return [PlannedCall(lm, build_request(lm, as_text(example.toDict()))) for lm in references.lms]
     # A metric may ask its judge only about a wrong answer, or only about a right one.
     right = dspy.Prediction(**example.labels())
     wrong = dspy.Prediction(**dict.fromkeys(["answer", *example.labels()], "another answer"))

@@ -16,6 +16,7 @@ from aps_dspy.dspy_internals import build_request, response_text
 from aps_dspy.inputs.groups import InputGroups
 from aps_dspy.inputs.text import input_id, inputs_of
 from aps_dspy.labelling.cell import Cell, Metric, run_cell
+from aps_dspy.labelling.lm_references import References
 from aps_dspy.labelling.metered_copy import metered_copy, refuse_originals, unmetered
 from aps_dspy.labelling.parallel import fill
 from aps_dspy.labelling.score_check import ScoreCheck
@@ -206,8 +207,10 @@ class Runner:
 
     @contextmanager
     def _metering(self) -> Iterator[None]:
+        metric = References.of(self.metric)
+        judges_on_own_threads = metric.lms if metric.uses_threads else ()
         # Programs run on threads here, where DSPy would refuse an async tool.
-        with self.meter.metering(), dspy.context(allow_tool_async_sync_conversion=True):
+        with self.meter.metering(judges_on_own_threads), dspy.context(allow_tool_async_sync_conversion=True):
             yield
 
 

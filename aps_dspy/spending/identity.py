@@ -58,7 +58,7 @@ def _model_list(provider: str, address: str, key: str | None) -> dict[str, dict[
         )
         with closing(LMRouter(config)) as router:
             models = router.lm(f"{provider}:any").list_models()
-    except (LM15Error, ValueError):
+    except (LM15Error, OSError, TypeError, ValueError):
         return {}  # Many servers have no list.
     return {model.id: dict(model.origin.provider_data or {}) for model in models}
 

@@ -8,10 +8,11 @@ wrapper only passes the call on.
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import NamedTuple
 
 import dspy
 
@@ -21,14 +22,32 @@ Handler = Callable[[dspy.BaseLM, PreparedCall], CallResult]
 
 HANDLER = "aps_lm_handler"  # The name of a setting in `dspy.context`, and of an attribute of a bound LM.
 
+
+class _Claim(NamedTuple):
+    lm: dspy.BaseLM
+    handler: Handler
+
+
+_claims: list[_Claim] = []
 _execute, _aexecute = execution.execute, execution.aexecute
 _sending = ContextVar("sending", default=False)
 
 
-def intercepting(handler: Handler) -> AbstractContextManager[None]:
-    """In this block, and in the threads and tasks that inherit its context, `handler` answers LM calls."""
+@contextmanager
+def intercepting(handler: Handler, lms: Iterable[dspy.BaseLM] = ()) -> Iterator[None]:
+    """In this block, and in the threads and tasks that inherit its context, `handler` answers LM calls.
+
+    Until the block ends, it also answers for `lms` on every thread that has no handler.
+    """
     _install()
-    return dspy.context(**{HANDLER: handler})
+    claims = [_Claim(lm, handler) for lm in lms]
+    _claims.extend(claims)
+    try:
+        with dspy.context(**{HANDLER: handler}):
+            yield
+    finally:
+        for claim in claims:
+            _claims.remove(claim)
 
 
 def bound(lm: dspy.BaseLM, handler: Handler) -> dspy.BaseLM:
@@ -66,7 +85,11 @@ def _install() -> None:
 
 
 def _handler(lm: dspy.BaseLM) -> Handler | None:
-    return None if _sending.get() else dspy.settings.get(HANDLER) or vars(lm).get(HANDLER)
+    if _sending.get():
+        return None
+    if handler := dspy.settings.get(HANDLER) or vars(lm).get(HANDLER):
+        return handler
+    return next((claim.handler for claim in tuple(_claims) if claim.lm is lm), None)
 
 
 def _intercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:

@@ -43,7 +43,8 @@ class Ledger:
         self.shared: Ledger | None = dspy.settings.get(SHARED_LEDGER)
         self._held: list[float] = []  # The most that each call in flight can cost.
         self._set_aside = 0.0
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
 
     @property
     def caps_dollars(self) -> bool:
@@ -73,7 +74,7 @@ class Ledger:
             except CapReached:
                 self._let_go(held)
                 raise SharedCapReached from None
-            with self._changed:
+            with self._lock:
                 self._held[self._held.index(held)] = held = shared
         return held
 
@@ -84,7 +85,7 @@ class Ledger:
 
     def charge(self, charge: Charge) -> None:
         """Add a reply that was paid for."""
-        with self._changed:
+        with self._lock:
             self._add(charge, paid=True)
         if self.shared:
             self.shared.charge(charge)
@@ -92,7 +93,7 @@ class Ledger:
     def reuse(self, charge: Charge, received: str) -> None:
         """Count and add a kept reply, which first arrived at the time `received`."""
         held = self._hold(charge.dollars or 0, charge.dollars or 0)
-        with self._changed:
+        with self._lock:
             self._add(charge, paid=False)
             self.spend.reused_calls += 1
             self.spend.reused_since = min(self.spend.reused_since or received, received)
@@ -100,7 +101,7 @@ class Ledger:
 
     def count(self) -> None:
         """Count a call that was admitted as part of a batch."""
-        with self._changed:
+        with self._lock:
             self.spend.calls += 1
 
     def draft(self) -> "Ledger":
@@ -111,7 +112,7 @@ class Ledger:
 
     def set_aside(self, dollars: float) -> None:
         """Keep dollars out of reach for a request whose reply was lost, and which may be billed."""
-        with self._changed:
+        with self._lock:
             self._set_aside += dollars
         if self.shared:
             self.shared.set_aside(dollars)
@@ -134,7 +135,7 @@ class Ledger:
         return self.max_dollars - (self.spend.dollars or 0) - self._set_aside
 
     def _hold(self, most: float, least: float) -> float:
-        with self._changed:
+        with self._lock:
             while self._held and self.affords(1, least) and not self.affords(1, most + sum(self._held)):
                 self._changed.wait()
             if not self.affords(1, least):
@@ -145,7 +146,7 @@ class Ledger:
             return held
 
     def _let_go(self, held: float) -> None:
-        with self._changed:
+        with self._lock:
             self._held.remove(held)
             if self.max_dollars is not None:
                 self._changed.notify_all()

@@ -1,7 +1,7 @@
 """Every LM call of a compile: reused if a reply was kept, or else sent under the caps and kept."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -71,9 +71,9 @@ class Meter:
         """Whether a request failed that another run may get a reply to."""
         return any(connection.sender.worth_resuming for connection in self._connections.values())
 
-    def metering(self) -> AbstractContextManager[None]:
-        """Meter the calls of every LM in this block."""
-        return intercepting(self)
+    def metering(self, lms: Iterable[dspy.BaseLM] = ()) -> AbstractContextManager[None]:
+        """Meter the calls of every LM in this block, and those of `lms` on any thread."""
+        return intercepting(self, lms)
 
     def wrap(self, lm: Any) -> Any:
         """A copy of an LM that is metered even on a thread without DSPy's context. Else `lm` itself."""

@@ -49,6 +49,11 @@ def by_acall(example, prediction):
     return asyncio.run(JUDGE.acall("Right?")) and exact(example, prediction)
 
 
+def by_own_thread(example, prediction):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(by_call, example, prediction).result()
+
+
 class Grader:
     def __call__(self, example, prediction):
         return self.grade(example, prediction)
@@ -57,7 +62,7 @@ class Grader:
         return by_call(example, prediction)
 
 
-JUDGES = [by_call, by_context, by_new_lm, by_acall, Grader(), functools.partial(by_call)]
+JUDGES = [by_call, by_context, by_new_lm, by_acall, by_own_thread, Grader(), functools.partial(by_call)]
 
 
 @pytest.mark.parametrize("metric", JUDGES)
@@ -90,12 +95,14 @@ def test_a_metric_with_no_lm_is_not_run_to_find_that_out():
 
 
 def test_calls_outside_the_compile_are_left_alone(engine, judge):
-    def metric(example, prediction):
-        return pool.submit(JUDGE, "Someone else's request").result() and exact(example, prediction)
+    def reply(text):
+        pool.submit(JUDGE, "Someone else's request").result()
+        return formatted(text, "1")
 
-    with ThreadPoolExecutor(1) as pool, open_runner(metric, AnswerReader()) as runner:
+    engine.reply = reply
+    with ThreadPoolExecutor(1) as pool, open_runner(by_call, AnswerReader()) as runner:
         runner.label(Bindings(prepare(student())), examples(4), [ORIGINAL])
-    assert runner.spend.calls == len(judge.requests) == 4
+    assert (runner.spend.calls, len(judge.requests)) == (8, 8)
 
 
 def react_reply(text):

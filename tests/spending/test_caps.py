@@ -48,7 +48,7 @@ def test_the_cap_holds_and_cuts_no_reply_whatever_their_lengths(server, seed):
 
 def test_a_reply_that_our_limit_cut_is_asked_for_again(server):
     server.thinking = lambda text: 9000 if "sum of 10 and" in text else 0
-    free = compile_on(server, rows=12, lm={"name": MINE})
+    free = compile_on(server, rows=12, lm={"name": MINE}, prices={MINE: GPT_4O})
     capped = compile_on(server, rows=12, lm={"name": MINE}, max_dollars=2, prices={MINE: GPT_4O})
     assert rankings(capped) == rankings(free) and capped.report.spend.cut_off == 0
 
