@@ -152,7 +152,7 @@ class Runner:
 
         def row(example: dspy.Example, variants: Sequence[Variant]) -> list[Callable[[], Cell]]:
             seen[name := input_id(example)] += 1
-            scoring = self.groups and Scoring(tuple(inputs_of(example)), self.groups.twins(example))
+            scoring = Scoring(tuple(inputs_of(example)), self.groups.twins(example)) if self.groups else None
             return [functools.partial(cell, example, f"{name}-{seen[name]}", scoring, v) for v in variants]
 
         rows = [row(example, variants) for example, variants in zip(examples, asked, strict=True)]

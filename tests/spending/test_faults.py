@@ -146,7 +146,7 @@ def finish_like_a_clean_run(server, start):
     paid = len(server.bodies)
     resumed = PromptSelector(student())
     resumed.load("selector.json")
-    assert rankings(resumed) == rankings(compile_on(server, rows=100))
+    assert rankings(resumed) == rankings(compile_on(server, rows=100, lm={"name": "hosted_vllm/model"}))
     return paid
 
 
