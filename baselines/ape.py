@@ -50,7 +50,7 @@ class APE(Method):
         policy = strategy.fit(table)
         shown = {task.groups.group_id(example) for draw in draws for example in draw}
         assessment = assess(strategy, policy, table, unscored=table.rows_of(shown))
-        return Optimized(policy, assessment, written.notes)
+        return Optimized(policy, assessment, [*written.notes, *filter(None, [runner.nothing_scored_so_far])])
 
     def dearest_variants(self, task: Task) -> Sequence[Variant]:
         return [ORIGINAL] * self.k

@@ -56,6 +56,8 @@ class OPRO(Method):
 
         score(["", SEED_PROMPT])
         for step in range(self.steps):
+            if runner.nothing_scored:
+                break
             count = min(
                 self.samples, (self.max_calls - runner.spend.calls) // (1 + inputs * task.costs.calls_per_run)
             )
@@ -65,7 +67,7 @@ class OPRO(Method):
         scores = _means(columns)
         ranked = sorted(scores, key=lambda prompt: -scores[prompt]) or [""]
         note = f"It kept the best of {len(scores)} instructions on {inputs} training inputs."
-        return Optimized(Policy.fixed(ranked), notes=[note])
+        return Optimized(Policy.fixed(ranked), notes=[runner.nothing_scored_so_far or note])
 
     def _size(self, task: Task) -> tuple[int, int]:
         """The inputs that score an instruction, and how many new instructions fit the cap."""

@@ -69,6 +69,7 @@ class Peer(Method):
     ) -> dspy.Module:
         assert self.optimizer
         optimizer = copy.copy(self.optimizer)  # Optimizers keep the state of a run on themselves.
+        # It may call its own LMs from threads of its own, which the context does not reach.
         vars(optimizer).update({name: runner.metered(value) for name, value in vars(optimizer).items()})
         arguments = self._arguments(task, student, teacher)
         return optimizer.compile(*arguments.args, **arguments.kwargs)

@@ -3,8 +3,8 @@ import threading
 
 import dspy
 import pytest
-from dspy.lm15 import InvalidRequestError
-from dspy.utils.exceptions import LMInvalidRequestError
+from dspy.lm15 import AuthError, InvalidRequestError
+from dspy.utils.exceptions import LMAuthError, LMInvalidRequestError
 
 from aps_dspy import Outcome, OutcomeTable, extract_number
 from tests.fakes import accuracy, aps, examples, formatted, student
@@ -96,3 +96,16 @@ def test_a_specialist_is_not_outvoted_by_prompts_that_agree_on_a_wrong_answer(en
     program = aps(k=3).compile(student(), trainset=examples(20))
     assert "Voting did worse" in str(program.report)
     assert accuracy(program, examples(4, start=50)) == 1
+
+
+def test_failures_are_logged_and_shown(engine, caplog):
+    program = voting(engine, [InvalidRequestError("Not today."), "y", "z"])
+    (failure,) = program(question="?").aps.failures
+    assert failure.variant.prompt == VOTERS[0] and "Not today." in failure.error
+    assert "Not today." in caplog.text
+
+
+def test_a_wrong_key_is_raised_at_once(engine):
+    with pytest.raises(LMAuthError):
+        voting(engine, [AuthError("Bad key.")] * 5)(question="?")
+    assert len(engine.requests) <= 3  # Those that went out together.

@@ -7,6 +7,7 @@ import numpy as np
 
 from aps_dspy.base.values import Floats
 from aps_dspy.labelling.cell import Cell
+from aps_dspy.labelling.costs import Costs
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.variants.bindings import Bindings
@@ -24,15 +25,20 @@ class Race:
         runner: Makes the calls.
         bindings: What the variants refer to. Replace it when a later variant needs more.
         examples: In the order to label them.
-        planned_calls: What the estimate promised, counting one call for each predictor. None leaves the
-            limit to the runner's caps.
+        costs: Says how many calls a run is planned to take.
+        planned_calls: What the estimate promised, by that count. None leaves the limit to the runner's caps.
     """
 
     def __init__(
-        self, runner: Runner, bindings: Bindings, examples: Sequence[dspy.Example], planned_calls: int | None
+        self,
+        runner: Runner,
+        bindings: Bindings,
+        examples: Sequence[dspy.Example],
+        costs: Costs,
+        planned_calls: int | None,
     ) -> None:
         self.runner, self.bindings, self.examples = runner, bindings, examples
-        self.calls_left = planned_calls
+        self.costs, self.calls_left = costs, planned_calls
         self.table = OutcomeTable([])
         self.running: list[Variant] = []
 
@@ -113,7 +119,7 @@ class Race:
             self.calls_left -= rows * self._calls(variants)
 
     def _calls(self, variants: Sequence[Variant]) -> int:
-        return sum(len(self.bindings.lms_of(variant)) for variant in variants)
+        return self.costs.runs("", 1, variants).calls
 
     def _rows_run(self, variant: Variant) -> int:
         return int(self.table.with_variants([variant]).was_run.sum())

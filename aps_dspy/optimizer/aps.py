@@ -162,17 +162,18 @@ class APS(Method):
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
         """A selector from your own outcomes, or from the run folder of a compile, with no LM call.
 
-        Use it to try another `k`, budget or price. `prompts`, `models`, `programs` and `demos` may leave
-        out candidates that were run. Outcomes of another program or metric are refused.
+        Use it to try another `k`, budget or price. With a run folder, `prompts`, `models`, `programs` and
+        `demos` may leave out candidates that were run, and another program or metric is refused.
         """
         bindings = self._bind(prepare(student, self.predictors))
         bindings.refuse_unsafe_votes(self.k, self.repeatable)
         if isinstance(outcomes, OutcomeTable):
-            stored = StoredOutcomes.of(outcomes, view=bindings.view)
+            stored, variants = StoredOutcomes.of(outcomes, view=bindings.view), list(outcomes.variants)
+            bindings.require(variants, "A selector for this table", "Give that to APS.")
         else:
             stored = StoredOutcomes.from_run(outcomes)
-        check_describes(stored, bindings, self.metric)
-        variants = wanted_variants(stored.variants, bindings, self.prompts, self.demos)
+            check_describes(stored, bindings, self.metric)
+            variants = wanted_variants(stored.variants, bindings, self.prompts, self.demos)
         table = stored.table.with_variants(variants).priced(self._prices(bindings))
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)
@@ -183,8 +184,8 @@ class APS(Method):
 
     def stages(self, task: Task) -> Sequence[Stage]:
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
-        if self.budget and len(task.bindings.model_names) > 1:
-            require_prices(task.bindings, task.costs.prices, "A budget over several models")
+        if self.budget and len({lm.model for lm in task.bindings.lms}) > 1:
+            require_prices(task.bindings.lms, task.costs.prices, "A budget over several models")
         if self.run_dir is not None:
             StoredOutcomes.check_replaceable(Path(self.run_dir) / FILE_NAME)
         return self._plan(task).stages

@@ -147,13 +147,17 @@ class Method(Teleprompter, ABC):
         warn_of_flaws(train, groups)
         train = groups.distinct_first(shuffled(train, self.seed))
         validation = groups.distinct_first(shuffled(validation, self.seed))
-        costs = Costs(bindings, train, self._prices(bindings), BATCH_DISCOUNT if self.batch_api else 1)
+        costs = Costs(
+            bindings, train, self._prices(bindings), BATCH_DISCOUNT if self.batch_api else 1, self.metric
+        )
         lm = (
             self.prompt_model or self.task_model or dspy.settings.lm or [None, *bindings.lms_of(ORIGINAL)][-1]
         )
         reader = self._reader(sorted({name for example in train[:100] for name in example.labels()}))
         if self.max_dollars:
-            require_prices(bindings, costs.prices, "max_dollars")
+            require_prices(
+                [*bindings.lms, *(lm for lm, _ in costs.metric_calls)], costs.prices, "max_dollars"
+            )
         if self.batch_api:
             check_batch(bindings, train[0], adapted(self.metric), self.run_dir is not None)
         writer = Writer(lm, chosen=self.prompt_model is not None)
@@ -188,10 +192,7 @@ class Method(Teleprompter, ABC):
         return PromptSelector.of(selection)
 
 
-def require_prices(bindings: Bindings, prices: Prices | None, needed_by: str) -> None:
-    for variant in bindings.as_given:
-        for lm in filter(None, bindings.lms_of(variant)):
-            if not price_of(lm, prices):
-                raise APSError(
-                    f"{needed_by} needs a price for {lm.model}. Give one with `prices` or --price."
-                )
+def require_prices(lms: Iterable[dspy.BaseLM], prices: Prices | None, needed_by: str) -> None:
+    for lm in lms:
+        if not price_of(lm, prices):
+            raise APSError(f"{needed_by} needs a price for {lm.model}. Give one with `prices` or --price.")

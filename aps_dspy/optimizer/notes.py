@@ -12,6 +12,9 @@ PLAN_TOLERANCE = 0.9  # Labelling fewer than this share of the planned inputs is
 
 def labelling_notes(plan: Plan, race: Race, calls: int) -> Iterator[str]:
     """`calls` is what labelling took, the metric's own calls and retries included."""
+    if nothing_scored := race.runner.nothing_scored_so_far:
+        yield nothing_scored
+        return
     if dropped := race.dropped:
         yield f"Dropped as hopeless after their first inputs: {', '.join(v.name for v in dropped)}."
     if race.rows < PLAN_TOLERANCE * plan.inputs and len(race.running) > 1:

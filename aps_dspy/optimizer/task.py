@@ -13,7 +13,6 @@ from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.data.records import as_examples
 from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import input_id
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.proposers.description import TaskDescription
 from aps_dspy.proposers.writer import Writer
@@ -103,11 +102,3 @@ def warn_of_flaws(examples: Sequence[dspy.Example], groups: InputGroups) -> None
 
 def shuffled(examples: Sequence[dspy.Example], seed: int) -> list[dspy.Example]:
     return random.Random(seed).sample(list(examples), len(examples))
-
-
-def hold_out(examples: Sequence[dspy.Example], share: float) -> set[int]:
-    """The places of a fixed random share of the examples. Repeats of an input stay together."""
-    names = list(map(input_id, examples))
-    distinct = list(dict.fromkeys(names))
-    chosen = set(random.Random(0).sample(distinct, round(share * len(distinct))))
-    return {place for place, name in enumerate(names) if name in chosen}

@@ -50,8 +50,9 @@ class Bindings(HoldsPrograms):
         return [ORIGINAL, *models, *(Variant(program=key) for key in self.programs)]
 
     @property
-    def model_names(self) -> set[str]:
-        return {lm.model for variant in self.as_given for lm in self.lms_of(variant) if lm}
+    def lms(self) -> list[dspy.BaseLM]:
+        """Every LM that a variant may call."""
+        return [lm for variant in self.as_given for lm in self.lms_of(variant) if lm]
 
     def program_of(self, variant: Variant) -> dspy.Module:
         return self.student if variant.program is None else self.programs[variant.program]

@@ -2,6 +2,7 @@ import sys
 from itertools import count
 
 import dspy
+import numpy as np
 import pytest
 from dspy.lm15 import ContextLengthError
 
@@ -234,3 +235,42 @@ def test_a_missing_extra_is_reported_before_any_call(engine, monkeypatch):
     with pytest.raises(APSError, match=r"aps-dspy\[compare\]"):
         b.MIPROv2(metric=exact).compile(student(), trainset=examples())
     assert not engine.requests
+
+
+def lengths(texts):
+    return np.array([[len(text), "sum" in text] for text in texts])
+
+
+SHIPPED = {
+    "LabeledFewShot": lambda: dspy.LabeledFewShot(k=2),
+    "random search": lambda: dspy.BootstrapFewShotWithRandomSearch(metric=exact, num_candidate_programs=1),
+    "Optuna": lambda: dspy.BootstrapFewShotWithOptuna(metric=exact, num_candidate_programs=1),
+    "InferRules": lambda: dspy.InferRules(metric=exact, num_candidates=1, num_rules=1),
+    "SIMBA": lambda: dspy.SIMBA(metric=exact, bsize=4, num_candidates=2, max_steps=1),
+    "KNNFewShot": lambda: dspy.KNNFewShot(2, examples(8), dspy.Embedder(lengths, caching=False)),
+    "Ensemble": lambda: dspy.Ensemble(reduce_fn=dspy.majority),
+    "BetterTogether": lambda: dspy.BetterTogether(metric=exact, p=dspy.LabeledFewShot(k=2)),
+}
+OPTIONS = {"Optuna": {"max_demos": 2}, "BetterTogether": {"strategy": "p"}}
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_the_optimizers_that_dspy_ships_run_as_peers(engine, name):
+    own = student()
+    own.set_lm(dspy.settings.lm)
+    peer = b.Peer(optimizer=SHIPPED[name](), options=OPTIONS.get(name, {}), metric=exact, max_calls=200)
+    program = peer.compile(own, trainset=examples(8))
+    assert program.report.calls == len(engine.requests) and "did not finish" not in str(program.report)
+    assert program(question="What is the sum of 1 and 2?").answer in ("0", "3")
+
+
+def test_a_peer_is_given_the_valset_and_the_teacher(engine):
+    teacher = student()
+    teacher.signature = teacher.signature.with_instructions(f"{ADD} {MULTIPLY}")
+    optimizer = dspy.BootstrapFewShotWithRandomSearch(metric=exact, num_candidate_programs=1)
+    given = {"trainset": examples(8), "valset": examples(2, start=70), "teacher": teacher}
+    program = b.Peer(optimizer=optimizer, metric=exact).compile(student(), **given)
+    asked = {(ADD in text, QUESTION.findall(text)[-1][1] in ("73", "74")) for text in engine.texts}
+    assert asked == {(True, False), (False, True)} and program.report.calls == len(engine.requests)
+    with pytest.raises(APSError, match="LabeledFewShot has no use for a valset"):
+        b.Peer(optimizer=dspy.LabeledFewShot(), metric=exact).compile(student(), **given)

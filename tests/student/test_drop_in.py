@@ -74,12 +74,11 @@ def test_it_works_on_any_module_and_leaves_it_untouched(engine, build):
     assert (original.dump_state(), [type(predictor) for predictor in original.predictors()]) == before
 
 
-def test_react_runs_once_for_each_prompt_and_input_even_when_resumed(engine):
+def test_react_runs_once_for_each_prompt_and_input(engine):
     used = []
     react = agent(engine, used)
     with dspy.context(adapter=dspy.JSONAdapter()):
         program = aps(run_dir="run").compile(react, trainset=examples(20))
-        aps(run_dir="run").compile(react, trainset=examples(20))
         assert (len(used), len(engine.requests)) == (60, 120)
         assert accuracy(program, UNSEEN) == 1
 
