@@ -266,11 +266,14 @@ def test_the_optimizers_that_dspy_ships_run_as_peers(engine, name):
 
 def test_a_peer_is_given_the_valset_and_the_teacher(engine):
     teacher = student()
-    teacher.signature = teacher.signature.with_instructions(f"{ADD} {MULTIPLY}")
+    teacher.config["temperature"] = 0.25
     optimizer = dspy.BootstrapFewShotWithRandomSearch(metric=exact, num_candidate_programs=1)
     given = {"trainset": examples(8), "valset": examples(2, start=70), "teacher": teacher}
     program = b.Peer(optimizer=optimizer, metric=exact).compile(student(), **given)
-    asked = {(ADD in text, QUESTION.findall(text)[-1][1] in ("73", "74")) for text in engine.texts}
+    asked = {
+        (request.config.temperature == 0.25, QUESTION.findall(text)[-1][1] in ("73", "74"))
+        for request, text in zip(engine.requests, engine.texts, strict=True)
+    }
     assert asked == {(True, False), (False, True)} and program.report.calls == len(engine.requests)
     with pytest.raises(APSError, match="LabeledFewShot has no use for a valset"):
         b.Peer(optimizer=dspy.LabeledFewShot(), metric=exact).compile(student(), **given)
