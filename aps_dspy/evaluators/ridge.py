@@ -126,8 +126,8 @@ def _with_column_means(targets: Floats) -> Floats:
 def _columns_with_many_gaps(targets: Floats) -> Iterator[tuple[NDArray[np.bool_], list[int]]]:
     """Masks of rows, each with the columns that are known in just those rows."""
     known, alike = ~np.isnan(targets), defaultdict(list)
-    for column, rows in enumerate(known.T):
-        if rows.sum() > 1 and rows.mean() < 1 - FEW_GAPS:
-            alike[rows.tobytes()].append(column)
+    counts = known.sum(axis=0)
+    for column in np.flatnonzero((counts > 1) & (counts < (1 - FEW_GAPS) * len(known))):
+        alike[known[:, column].tobytes()].append(int(column))
     for columns in alike.values():
         yield known[:, columns[0]], columns

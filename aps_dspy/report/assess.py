@@ -14,9 +14,10 @@ from aps_dspy.report.results import Alternative, Result, Single, Trade
 from aps_dspy.report.runs import Runs
 from aps_dspy.report.scale import Scale, saving
 from aps_dspy.selection import Policy, Strategy
+from aps_dspy.selection.best_score import is_prompt
 from aps_dspy.selection.budget import TOLERANCE
 from aps_dspy.selection.costs import Unit, costs_in, unit_of
-from aps_dspy.variants.variant import ORIGINAL, Variant
+from aps_dspy.variants.variant import ORIGINAL
 
 # Each fold trains the others, so one variant's luck is counted twice. That can up to double the variance.
 FOLD_INFLATION = 1.5
@@ -128,7 +129,7 @@ def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
         inputs=len(distinct.texts),
         repeats=len(table.inputs) - len(distinct.texts),
         prompts=len(table.variants),
-        only_prompts=all(map(_is_prompt, table.variants)),
+        only_prompts=all(map(is_prompt, table.variants)),
         best_fixed_name=table.variants[best_fixed(table)].name,
         informative_inputs=len(set(distinct.row_of[informative(table.scores)])),
         percent=scale == (0, 1),
@@ -203,7 +204,3 @@ def _replayed(policies: Sequence[Policy], parts: Sequence[Split]) -> Runs:
     return Runs.joined(
         [Runs.of_policy(policy, part.test) for policy, part in zip(policies, parts, strict=True)]
     )
-
-
-def _is_prompt(variant: Variant) -> bool:
-    return not (variant.demos or variant.model or variant.program)

@@ -10,6 +10,8 @@ from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.tuning import Tuned, answer_weights, counting, weighing
 from aps_dspy.selection.votes import at
+from aps_dspy.selection.weighted_vote import FROM_EXPECTED
+from aps_dspy.variants.variant import Variant
 
 # A price is the share of the range of scores that the mean variant's cost is worth.
 LEAST_PRICE = 0.0025
@@ -32,7 +34,7 @@ def as_in_the_paper(training: Training) -> Tuned:
 
 
 def one_call(training: Training) -> Tuned:
-    """One call to the variant with the best score less a small charge. The original needs no evidence."""
+    """One call to the variant with the best score less a small charge. The original has a head start."""
     table, original = training.table, training.table.original
     costs = training.costs(training.unit).mean(axis=0) if training.unit else np.zeros(len(table.variants))
     # The fewer the inputs, the wider the gap that may be luck: the mean cost is worth one input's score.
@@ -60,12 +62,19 @@ def with_learned_vote(single: Tuned, k: int, training: Training) -> Tuned:
     trial, price = single.trial.take(training.complete_rows), single.policy.price
     call_charge = max(VOTE_GAIN - price * trial.costs.mean(), 0)
     policies = [counting(single.policy, k, training)]
-    if weights := answer_weights(policies, trial):
-        policies.append(weighing(policies[0], weights, trial, call_charge))
+    # Prompts score much alike, and on two of three recorded tables their expected scores only added noise.
+    unused = FROM_EXPECTED if all(map(is_prompt, training.table.variants)) else ()
+    if weights := answer_weights(policies, trial, unused):
+        policies.append(weighing(policies[0], weights, trial, call_charge, unused))
     best = max(policies, key=lambda policy: trial.earnings(trial.play(policy), price, call_charge).mean())
     if _votes_hurt(best, trial):
         return single._replace(policy=single.policy.noted(VOTES_HURT))
     return single._replace(policy=best)
+
+
+def is_prompt(variant: Variant) -> bool:
+    """Whether it differs from the original by its prompt at most."""
+    return not (variant.demos or variant.model or variant.program)
 
 
 def _held_out_quality(training: Training, held_out: Floats) -> Floats:

@@ -1,9 +1,11 @@
 """Fit a `WeightedVote` to recorded votes."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from aps_dspy.base.values import Floats
-from aps_dspy.selection.logit import Options, Weights, fit_logit
+from aps_dspy.selection.logit import Options, Terms, Weights, fit_logit
 from aps_dspy.selection.votes import Votes, at
 from aps_dspy.selection.weighted_vote import (
     WeightedVote,
@@ -19,13 +21,13 @@ PRIOR_STRENGTH = 3  # In inputs.
 STOPPING_SHRINKAGE = 1e-3  # Just enough to solve for terms that don't vary.
 
 
-def learn_weights(votes: Votes, quality: Floats, copies: int = 1) -> Weights:
+def learn_weights(votes: Votes, quality: Floats, copies: int = 1, unused: Collection[str] = ()) -> Weights:
     """Learn which answers are right. Each step of each input is one case.
 
     `quality` is inputs by places, from 0 for wrong to 1 for right. `copies` is how many times each input
-    appears, in different orders.
+    appears, in different orders. The terms named in `unused` get no weight.
     """
-    standing, terms = votes.standing(), answer_terms(votes)
+    standing, terms = votes.standing(), _without(answer_terms(votes), unused)
     inputs, places, steps = np.nonzero(standing)
     k = quality.shape[1]
     cases, right = inputs * k + steps, quality[inputs, places]
@@ -38,7 +40,9 @@ def learn_weights(votes: Votes, quality: Floats, copies: int = 1) -> Weights:
     return fit_logit(options, prior, PRIOR_STRENGTH * k * copies)
 
 
-def learn_stopping(votes: Votes, weights: Weights, call_charge: float = 0) -> WeightedVote:
+def learn_stopping(
+    votes: Votes, weights: Weights, call_charge: float = 0, unused: Collection[str] = ()
+) -> WeightedVote:
     """Optimal stopping by least-squares backward induction (Longstaff and Schwartz, 2001).
 
     From the last step to the first, regress what going on gained, less the charges after the next one, on
@@ -55,10 +59,14 @@ def learn_stopping(votes: Votes, weights: Weights, call_charge: float = 0) -> We
         later_charges = at(charged, last_steps) - charged[:, step + 1] + call_charge * (last_steps - step)
         gains = final.max(axis=1) - at(final, leaders) - later_charges
 
-        terms = stopping_terms(votes, chances, step)
+        terms = _without(stopping_terms(votes, chances, step), unused)
         answered = terms["first"] > 0
         x = np.column_stack(list(terms.values()))[answered]
         solved = np.linalg.solve(x.T @ x + STOPPING_SHRINKAGE * np.eye(len(terms)), x.T @ gains[answered])
         stopping.append(dict(zip(terms, solved.tolist(), strict=True)))
         last_steps = np.where(stops_at(votes, step, terms, stopping[-1]), step, last_steps)
     return WeightedVote(weights=weights, stopping=tuple(reversed(stopping)))
+
+
+def _without(terms: Terms, unused: Collection[str]) -> Terms:
+    return {name: values for name, values in terms.items() if name not in unused}

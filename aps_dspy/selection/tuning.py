@@ -1,6 +1,6 @@
 """Steps that both ways of setting the price share: learning a vote, and calibrating the confidence."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,20 +41,22 @@ def counting(policy: Policy, k: int, training: Training, markups: tuple[float, .
     return with_rule(policy.changed(k=k, ordering=ordering), Majority(lead=LEAD))
 
 
-def answer_weights(policies: Sequence[Policy], trial: Trial) -> Weights | None:
+def answer_weights(policies: Sequence[Policy], trial: Trial, unused: Collection[str] = ()) -> Weights | None:
     """Weights that hold for the order of any of these policies. None if the voters seldom disagree."""
     orders, votes = zip(*(ordered_votes(one, trial.forecast, trial.replies) for one in policies), strict=True)
     disagreements = np.any([np.ptp(part.answers, axis=1) > 0 for part in votes], axis=0)
     if disagreements.sum() < MIN_DISAGREEMENTS:
         return None
     quality = np.vstack([np.take_along_axis(trial.quality, order, axis=1) for order in orders])
-    return learn_weights(Votes(*map(np.vstack, zip(*votes, strict=True))), quality, copies=len(policies))
+    return learn_weights(Votes(*map(np.vstack, zip(*votes, strict=True))), quality, len(policies), unused)
 
 
-def weighing(policy: Policy, weights: Weights, trial: Trial, call_charge: float = 0) -> Policy:
+def weighing(
+    policy: Policy, weights: Weights, trial: Trial, call_charge: float = 0, unused: Collection[str] = ()
+) -> Policy:
     """The policy with a weighted vote, which stops as its own price says."""
     _, votes = ordered_votes(policy, trial.forecast, trial.replies)
-    return with_rule(policy, learn_stopping(votes, weights, call_charge))
+    return with_rule(policy, learn_stopping(votes, weights, call_charge, unused))
 
 
 def calibrated(tuned: Tuned, training: Training) -> Policy:

@@ -9,6 +9,18 @@ from aps_dspy.selection.logit import Terms, Weights, log_odds, odds, weighted_su
 from aps_dspy.selection.votes import Decisions, Mask, Votes
 
 ADVANTAGE_SCALE = 10  # Advantages are about a tenth, and the prior suits terms of about 1.
+# The terms that rest on the variants' expected scores, and not on their answers.
+FROM_EXPECTED = frozenset(
+    {
+        "expected of voters",
+        "expected of others",
+        "ease",
+        "next",
+        "next by first",
+        "best to come",
+        "best to come by first",
+    }
+)
 
 
 class WeightedVote(Frozen):
