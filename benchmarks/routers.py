@@ -7,7 +7,7 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
-from benchmarks.recorded import Split
+from benchmarks.recorded import Answered, Split
 
 
 def by_cluster(x: np.ndarray, scores: np.ndarray, test: np.ndarray) -> np.ndarray:
@@ -37,17 +37,17 @@ def by_boosting(x: np.ndarray, scores: np.ndarray, test: np.ndarray) -> np.ndarr
     return model.fit(pairs(x), scores.ravel()).predict(pairs(test)).reshape(-1, width).argmax(axis=1)
 
 
-def lead_of_two(order: np.ndarray, test: Split) -> np.ndarray:
-    """Ask the best prompts in turn until one answer leads by two. Score, calls and tokens for each row."""
+def lead_of_two(order: np.ndarray, test: Split) -> Answered:
+    """Ask the best prompts in turn until one answer leads by two."""
     results = []
-    for answers, scores, tokens in zip(test.answers, test.scores, test.tokens, strict=True):
+    for answers, scores, tokens in zip(test.answers, test.scores, test.costs, strict=True):
         for asked in range(1, len(order) + 1):
             tally = Counter(answers[j] for j in order[:asked] if answers[j]).most_common() + [("", 0)] * 2
             if (lead := tally[0][1] - tally[1][1]) >= 2 or lead > len(order) - asked:
                 break
         winner = next(j for j in order if answers[j] == tally[0][0])
         results.append((scores[winner], asked, tokens[order[:asked]].sum()))
-    return np.array(results).T
+    return Answered(*np.array(results).T)
 
 
 ROUTERS = {"cluster routing": by_cluster, "kNN": by_neighbours, "boosting": by_boosting}

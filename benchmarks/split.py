@@ -16,14 +16,17 @@ MIN_LEFT = 150
 
 
 def accuracy(recording: Recording, budget: int, prompts: int, seed: int) -> float:
-    """Fit to random prompts and as many inputs as the budget buys, and score on the last rows."""
+    """Fit to random prompts and as many inputs as the budget buys, and score on the last rows.
+
+    None of them is the user's own, so the paper's rule serves, which gives the first no head start.
+    """
     rng = np.random.default_rng(seed)
     rows, columns = (
         rng.permutation(len(recording.train.inputs)),
-        rng.permutation(len(recording.prompts))[:prompts],
+        rng.permutation(len(recording.variants))[:prompts],
     )
     labelled, left = rows[:-MIN_LEFT][: budget // prompts], recording.table(rows[-MIN_LEFT:], columns)
-    policy = Strategy(LinearEvaluator(features="words", loss="regression")).fit(
+    policy = Strategy(LinearEvaluator(features="words", loss="regression"), voting="majority").fit(
         recording.table(labelled, columns)
     )
     return float(replay(policy, left).scores.mean())
@@ -33,7 +36,7 @@ def main(seeds: int = 40, outcomes: Path = DATA / "outcomes", output: Path = RES
     figures = []
     for recording in (Recording(outcomes / name) for name in TABLES):
         for budget in (300, 1000, 3000):
-            counts = [count for count in (2, 3, 5, 8, 10, 16) if count <= len(recording.prompts)]
+            counts = [count for count in (2, 3, 5, 8, 10, 16) if count <= len(recording.variants)]
             means = {
                 f"{n} prompts": np.mean([accuracy(recording, budget, n, s) for s in range(seeds)])
                 for n in counts

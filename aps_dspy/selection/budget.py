@@ -19,9 +19,9 @@ BISECTIONS = 14
 CLOSE_ENOUGH = 0.985  # The search ends once this share of the budget is spent.
 TOLERANCE = 1.1  # New inputs may cost this many times the budget,
 SURENESS = 1.645  # and stay under that 19 times in 20.
-# The first two votes are charged more, since a cheap pair that agrees spares the dear call. Tuned on the
-# training rows of the priced tables, where it gains about half a point over no markup.
-MARKUPS = (2.0, 4.0)
+# The first two votes are charged more, since a cheap pair that agrees spares the dear call. On the training
+# rows of the priced tables, choosing between these gained up to a point over no markup.
+MARKUPS = ((2.0, 4.0), (4.0, 8.0))
 WEIGHING_PRICES = (0, 0.1, 1)  # The answers' weights are learned from the orders at these prices.
 
 Family = Callable[[float], Policy]  # Policies that differ only by their price.
@@ -131,10 +131,10 @@ def _voting_families(
 ) -> Iterator[Family]:
     """A weighted vote stops by the price. A count can't, so it is tried with each number of voters."""
     if k > 1 and weighted:
-        policy = counting(single, k, training, MARKUPS)
-        if weights := answer_weights([_at_price(policy, price) for price in WEIGHING_PRICES], trial):
-            yield partial(_weighing_at_price, policy, weights, trial)
+        policies = [counting(single, k, training, markups) for markups in MARKUPS]
+        if weights := answer_weights([_at_price(policies[0], price) for price in WEIGHING_PRICES], trial):
+            yield from (partial(_weighing_at_price, policy, weights, trial) for policy in policies)
             return
     for voters in range(2, k + 1):
-        policy = counting(single, voters, training, MARKUPS) if weighted else single.changed(k=voters)
+        policy = counting(single, voters, training, MARKUPS[0]) if weighted else single.changed(k=voters)
         yield partial(_at_price, policy)
