@@ -136,12 +136,14 @@ class Recording:
         """The real compile, on these training rows."""
         trainset = [dspy.Example(question=self.train.inputs[i]).with_inputs("question") for i in rows]
         with dspy.context(**self.settings):
-            return self._optimizer(**settings).compile(self.student, trainset=trainset)
+            return self.optimizer(**{"evaluator": BriefReport()} | settings).compile(
+                self.student, trainset=trainset
+            )
 
     def fit(self, outcomes: OutcomeTable | Path, **settings: Any) -> PromptSelector:
         """Another selector from a table, or from the run folder of a compile."""
         with dspy.context(**self.settings):
-            return self._optimizer(**settings).fit(self.student, outcomes)
+            return self.optimizer(**{"evaluator": BriefReport()} | settings).fit(self.student, outcomes)
 
     def table(self, rows: np.ndarray, columns: Any = None) -> OutcomeTable:
         """These training rows. The first of `columns` stands for the student, and the others follow."""
@@ -175,7 +177,7 @@ class Recording:
                 results.append((recorded_score(None, prediction), details.calls, cost, details.confidence))
         return Answered(*np.array(results, dtype=float).T)
 
-    def _optimizer(self, **settings: Any) -> APS:
+    def optimizer(self, **settings: Any) -> APS:
         candidates: dict[str, Any] = {"prompts": [variant.prompt for variant in self.variants]}
         if self.columns:
             candidates = {
@@ -183,12 +185,7 @@ class Recording:
                 "models": {name: self.lms[name] for name in self.models[1:]},
                 "prices": {column["id"]: tuple(column["price"]) for column in self.columns},
             }
-        fixed = {
-            "extractor": recorded_answer,
-            "max_calls": 10**6,
-            "num_threads": 1,
-            "evaluator": BriefReport(),
-        }
+        fixed = {"extractor": recorded_answer, "max_calls": 10**6, "num_threads": 1}
         return APS(metric=recorded_score, **candidates | fixed | settings)
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import dspy
-from dspy.utils.exceptions import AdapterParseError, LMError, is_retryable_lm_error
+from dspy.utils.exceptions import AdapterParseError
 
 from aps_dspy.program.attempt import Attempt
 from aps_dspy.program.details import Details, Failure
@@ -14,7 +14,7 @@ from aps_dspy.program.fallback import down_with
 from aps_dspy.program.state import Selection
 from aps_dspy.program.streaming import HeldStream
 from aps_dspy.proposers.per_input import with_written_prompt
-from aps_dspy.spending.faults import about_the_request, without_secrets
+from aps_dspy.spending.faults import is_fatal, without_secrets
 from aps_dspy.variants.bindings import Bindings
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ class SelectorRun:
         if error and self._passed_over(index, attempt, error):
             logger.warning("The variant %s failed, and is passed over: %s", *self._failure(attempt))
             return
-        if error and _is_fatal(error) and not (self.down and self._has_prediction):
+        if error and is_fatal(error) and not (self.down and self._has_prediction):
             raise error
         if error and len(self.policy.variants) > 1:
             logger.warning("The variant %s failed: %s", *self._failure(attempt))
@@ -126,8 +126,3 @@ class SelectorRun:
             confidence=self.cascade.confidence,
             failures=[self._failure(attempt) for attempt in attempts if attempt.error],
         )
-
-
-def _is_fatal(error: Exception) -> bool:
-    """A fault that no other prompt on the same model can escape, such as a wrong key."""
-    return isinstance(error, LMError) and not (is_retryable_lm_error(error) or about_the_request(error))

@@ -17,6 +17,7 @@ from aps_dspy.variants.variant import Variant
 LEAST_PRICE = 0.0025
 HIGHEST_UNASKED_PRICE = 0.03
 VOTE_GAIN = 0.015  # A further vote of mean cost must be expected to add this much: for its cost and the wait.
+MIN_DISAGREEMENTS = 40  # With fewer inputs to learn the weights from, a lead of two does as well.
 HEAD_START = 1e-6
 
 ONE_RANKING = "Choosing for each input did not beat the best fixed choice, so all inputs get one ranking."
@@ -63,8 +64,8 @@ def with_learned_vote(single: Tuned, k: int, training: Training) -> Tuned:
     call_charge = max(VOTE_GAIN - price * trial.costs.mean(), 0)
     policies = [counting(single.policy, k, training)]
     # Prompts score much alike, and on two of three recorded tables their expected scores only added noise.
-    unused = FROM_EXPECTED if all(map(is_prompt, training.table.variants)) else ()
-    if weights := answer_weights(policies, trial, unused):
+    unused = {*FROM_EXPECTED, "later charge"} if all(map(is_prompt, training.table.variants)) else ()
+    if weights := answer_weights(policies, trial, MIN_DISAGREEMENTS, unused):
         policies.append(weighing(policies[0], weights, trial, call_charge, unused))
     best = max(policies, key=lambda policy: trial.earnings(trial.play(policy), price, call_charge).mean())
     if _votes_hurt(best, trial):

@@ -22,6 +22,7 @@ SURENESS = 1.645  # and stay under that 19 times in 20.
 # The first two votes are charged more, since a cheap pair that agrees spares the dear call. On the training
 # rows of the priced tables, choosing between these gained up to a point over no markup.
 MARKUPS = ((2.0, 4.0), (4.0, 8.0))
+MIN_DISAGREEMENTS = 10  # A count can't stop by the price, so a weighted vote is better from very few inputs.
 WEIGHING_PRICES = (0, 0.1, 1)  # The answers' weights are learned from the orders at these prices.
 
 Family = Callable[[float], Policy]  # Policies that differ only by their price.
@@ -132,7 +133,9 @@ def _voting_families(
     """A weighted vote stops by the price. A count can't, so it is tried with each number of voters."""
     if k > 1 and weighted:
         policies = [counting(single, k, training, markups) for markups in MARKUPS]
-        if weights := answer_weights([_at_price(policies[0], price) for price in WEIGHING_PRICES], trial):
+        if weights := answer_weights(
+            [_at_price(policies[0], price) for price in WEIGHING_PRICES], trial, MIN_DISAGREEMENTS
+        ):
             yield from (partial(_weighing_at_price, policy, weights, trial) for policy in policies)
             return
     for voters in range(2, k + 1):

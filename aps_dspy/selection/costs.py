@@ -12,7 +12,7 @@ from aps_dspy.evaluators.gaps import known_mean
 from aps_dspy.outcomes.table import OutcomeTable
 
 LEAST_SHARE = 0.1  # A variant is never predicted to cost less than this share of its mean.
-SPREAD = 0.1
+SPREAD = 0.15  # See `CostModel`. More holds a budget more surely, and loses more score.
 
 Unit = Literal["dollars", "tokens", "output tokens"]
 
@@ -59,15 +59,21 @@ class LearnedCosts(NamedTuple):
 
 
 def unit_of(table: OutcomeTable) -> Unit | None:
-    """Dollars where every price is known, or else tokens. None if the tokens are of several models."""
-    if not np.isnan(table.dollars[~np.isnan(table.scores)]).any() and np.nansum(table.dollars) > 0:
+    """Dollars where every price is known, or else tokens. None if those are of several models."""
+    priced = not np.isnan(table.dollars[~np.isnan(table.scores)]).any()
+    if priced and np.nansum(table.dollars) > 0:
         return "dollars"
+    if _one_model(table):
+        return "tokens"
+    return "dollars" if priced else None
+
+
+def _one_model(table: OutcomeTable) -> bool:
+    """A program may call a few models. Its variants' tokens still compare, if all call the same ones."""
     paid = np.nansum(table.input_tokens + table.output_tokens, axis=0) > 0
     named = {variant.model for variant, pays in zip(table.variants, paid, strict=True) if pays}
-    # Every variant of a program may call the same few models, and then their tokens still compare.
     used = {frozenset(part.model for part in cell.usage) for row in table.rows for cell in row if cell.usage}
-    widest = max(used, key=len, default=frozenset())
-    return "tokens" if len(named) <= 1 and all(models <= widest for models in used) else None
+    return len(named) <= 1 and (not used or table.models in used)
 
 
 def costs_in(table: OutcomeTable, unit: Unit) -> Floats:

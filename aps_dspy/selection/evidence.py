@@ -4,14 +4,16 @@ import numpy as np
 
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.gaps import known_mean
+from aps_dspy.selection.votes import Mask
 
 # A lead of five inputs. A fixed lead, unlike a significance test, costs little once the inputs are many: it
 # is what a prior belief in the rival comes to. `python -m benchmarks.original` measures both sides of it.
 CLEAR_LEAD = 4.5
 CLEAR_SHARE = 0.25  # Of the inputs, where they are too few for that lead.
 FEW_ROWS = 0.5  # As a share of the rows of the variant that was run most.
+STOPPED_EARLY = 0.9  # Likewise.
 MUCH_CHEAPER = 0.5
-MIN_EQUAL_INPUTS = 20
+ENOUGH_INPUTS = 20  # To say anything of a variant at all.
 
 
 def clearly_beats(scores: Floats, rival: Floats) -> bool:
@@ -23,16 +25,25 @@ def clearly_beats(scores: Floats, rival: Floats) -> bool:
     return bool(gains.sum() / one_win >= min(CLEAR_LEAD, CLEAR_SHARE * len(gains)))
 
 
-def seldom_run(scores: Floats) -> tuple[int, ...]:
-    """The variants to leave out: those with few scores, unless these clearly beat every other variant's."""
-    counts = (~np.isnan(scores)).sum(axis=0)
+def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:
+    """The variants to leave out of selection. A gap in any other costs a vote that row.
+
+    They are those with few scores, unless these clearly beat every other variant's, and those that were
+    stopped early with nothing to add to the best.
+    """
+    counts, runs = (~np.isnan(scores)).sum(axis=0), was_run.sum(axis=0)
     few = counts < FEW_ROWS * counts.max()
-    return tuple(
-        int(j)
-        for j in np.flatnonzero(few)
-        if counts[j] < MIN_EQUAL_INPUTS
-        or not all(clearly_beats(scores[:, j], rival) for rival in scores[:, ~few].T)
-    )
+    rivals = scores[:, ~few].T
+
+    def is_left_out(j: int) -> bool:
+        own = scores[:, j]
+        if few[j]:
+            return counts[j] < ENOUGH_INPUTS or not all(clearly_beats(own, rival) for rival in rivals)
+        stopped = runs[j] < STOPPED_EARLY * runs.max()
+        return stopped and any(clearly_beats(rival, own) and not (own > rival).any() for rival in rivals)
+
+    left_out = tuple(j for j in range(len(counts)) if is_left_out(j))
+    return left_out if len(left_out) < len(counts) else ()
 
 
 def grounds_to_replace(original: int, quality: Floats, costs: Floats) -> bool:
@@ -43,6 +54,6 @@ def grounds_to_replace(original: int, quality: Floats, costs: Floats) -> bool:
     own = quality[:, [original]]
     if any(clearly_beats(column, own[:, 0]) for column in quality.T):
         return True
-    compared = (~np.isnan(quality - own)).sum(axis=0) >= MIN_EQUAL_INPUTS
+    compared = (~np.isnan(quality - own)).sum(axis=0) >= ENOUGH_INPUTS
     as_good = compared & ~(quality < own).any(axis=0) & (known_mean(own, axis=0) > 0)
     return bool((as_good & (costs < MUCH_CHEAPER * costs[original])).any())

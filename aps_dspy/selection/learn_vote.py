@@ -8,6 +8,7 @@ from aps_dspy.base.values import Floats
 from aps_dspy.selection.logit import Options, Terms, Weights, fit_logit
 from aps_dspy.selection.votes import Votes, at
 from aps_dspy.selection.weighted_vote import (
+    FROM_EXPECTED,
     WeightedVote,
     answer_chances,
     answer_terms,
@@ -19,6 +20,8 @@ from aps_dspy.selection.weighted_vote import (
 PRIOR = {"votes": 0.5, "log votes": 1.0, "log asked": -1.0, "form": 0.5}
 PRIOR_STRENGTH = 3  # In inputs.
 STOPPING_SHRINKAGE = 1e-3  # Just enough to solve for terms that don't vary.
+# A held-out prediction moves a little against its own row's score. Unshrunk, the regression would read that.
+EXPECTED_SHRINKAGE = 0.3
 
 
 def learn_weights(votes: Votes, quality: Floats, copies: int = 1, unused: Collection[str] = ()) -> Weights:
@@ -62,7 +65,8 @@ def learn_stopping(
         terms = _without(stopping_terms(votes, chances, step), unused)
         answered = terms["first"] > 0
         x = np.column_stack(list(terms.values()))[answered]
-        solved = np.linalg.solve(x.T @ x + STOPPING_SHRINKAGE * np.eye(len(terms)), x.T @ gains[answered])
+        shrinkage = [EXPECTED_SHRINKAGE if name in FROM_EXPECTED else STOPPING_SHRINKAGE for name in terms]
+        solved = np.linalg.solve(x.T @ x + np.diag(shrinkage), x.T @ gains[answered])
         stopping.append(dict(zip(terms, solved.tolist(), strict=True)))
         last_steps = np.where(stops_at(votes, step, terms, stopping[-1]), step, last_steps)
     return WeightedVote(weights=weights, stopping=tuple(reversed(stopping)))

@@ -86,7 +86,7 @@ class Strategy:
             tuned = within_budget(Budget(setting, unit, share, reference), k, learned, tuned, training)
         else:
             if share:
-                notes.append(f"The outcomes have no token counts, so {setting} is not applied.")
+                notes.append(f"The outcomes record no {unit}, so {setting} is not applied.")
             if k > 1 and learned:
                 tuned = with_learned_vote(tuned, k, training)
             else:

@@ -67,7 +67,9 @@ class Training:
         self.distinct = Distinct.of(self.table)
         self.score_range = _range_of(self.table.scores)
         self.quality = (self.table.scores - self.score_range.low) / self.score_range.span
-        self.left_out = seldom_run(self.distinct.mean(self.quality))
+        self.left_out = seldom_run(
+            self.distinct.mean(self.quality), self.distinct.mean(self.table.was_run * 1.0) > 0
+        )
         self.selectable = [j for j in range(len(table.variants)) if j not in self.left_out]
         self._cost_models: dict[Unit, LearnedCosts] = {}
 

@@ -17,7 +17,6 @@ from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.votes import Votes, at
 from aps_dspy.selection.weighted_vote import WeightedVote
 
-MIN_DISAGREEMENTS = 40  # With fewer inputs to learn the weights from, a lead of two does as well.
 LEAD = 2
 CALIBRATION_FOLDS = 5
 
@@ -41,11 +40,16 @@ def counting(policy: Policy, k: int, training: Training, markups: tuple[float, .
     return with_rule(policy.changed(k=k, ordering=ordering), Majority(lead=LEAD))
 
 
-def answer_weights(policies: Sequence[Policy], trial: Trial, unused: Collection[str] = ()) -> Weights | None:
-    """Weights that hold for the order of any of these policies. None if the voters seldom disagree."""
+def answer_weights(
+    policies: Sequence[Policy], trial: Trial, least: int, unused: Collection[str] = ()
+) -> Weights | None:
+    """Weights that hold for the order of any of these policies.
+
+    None if the voters disagree on fewer than `least` inputs.
+    """
     orders, votes = zip(*(ordered_votes(one, trial.forecast, trial.replies) for one in policies), strict=True)
     disagreements = np.any([np.ptp(part.answers, axis=1) > 0 for part in votes], axis=0)
-    if disagreements.sum() < MIN_DISAGREEMENTS:
+    if disagreements.sum() < least:
         return None
     quality = np.vstack([np.take_along_axis(trial.quality, order, axis=1) for order in orders])
     return learn_weights(Votes(*map(np.vstack, zip(*votes, strict=True))), quality, len(policies), unused)

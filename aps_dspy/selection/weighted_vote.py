@@ -87,6 +87,7 @@ def stopping_terms(votes: Votes, chances: Floats, step: int) -> Terms:
         "next by first": following * first,
         "best to come": best,
         "best to come by first": best * first,
+        "later charge": votes.charges[:, step + 2 : step + 3].sum(axis=1).clip(max=1),
     }
 
 

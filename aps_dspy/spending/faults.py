@@ -83,11 +83,6 @@ def is_fatal(error: BaseException) -> bool:
     return fault is Fault.FATAL and not isinstance(error, dspy.LMUnexpectedError)
 
 
-def about_the_request(error: LMError) -> bool:
-    """Whether the same request would fail again, while another might not."""
-    return fault_of(error) in (Fault.BAD_INPUT, Fault.REFUSED) and not is_fatal(error)
-
-
 def retyped(error: LMError) -> LMError:
     """The error under the type that its status calls for, since programs such as ReAct act on the type."""
     fault, kind = fault_of(error), None

@@ -6,17 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aps_dspy import LinearEvaluator, Outcome, OutcomeTable
+from aps_dspy import Outcome, OutcomeTable
 from aps_dspy.selection import Policy, Strategy, replay
-
-WORDS = LinearEvaluator(features="words")
-
-
-def drive(cascade, answers):
-    while batch := cascade.next():
-        for prompt in batch:
-            cascade.record(prompt, answers[prompt])
-    return cascade
+from tests.selection.tables import WORDS, drive
 
 
 def mode(answers):
