@@ -122,7 +122,7 @@ class LinearEvaluator(Evaluator):
         choices = [FEATURES[self.features]] if self.features else list(FEATURES.values())
         blocks = {kind: features(texts, kind, self.encoder) for kind in set().union(*choices)}
         bases = (ridge.Basis({kind: blocks[kind] for kind in kinds}) for kinds in choices)
-        amounts = [self.shrinkage] if self.shrinkage else ridge.SHRINKAGES
+        amounts: Sequence[float] = [self.shrinkage] if self.shrinkage else ridge.SHRINKAGES
         regression = _least_error(
             ridge.ridge(basis, targets, amount) for basis in bases for amount in amounts
         )

@@ -56,7 +56,7 @@ class Basis(Components):
         variances = [max(float(block.var(axis=0).sum()), TINY) for block in blocks.values()]
         scales = 1 / np.sqrt(np.array(variances, dtype=np.float32) * len(blocks))
         self.scales = np.repeat(scales, list(self.sizes.values()))  # One for each feature.
-        super().__init__(np.hstack(list(blocks.values())) * self.scales)
+        super().__init__(np.hstack(list(blocks.values())) * self.scales.astype(np.float32))
         self._parts: dict[bytes, Components] = {}
 
     def part(self, rows: NDArray[np.bool_]) -> Components:
@@ -87,7 +87,7 @@ def ridge(basis: Basis, targets: Floats, shrinkage: float) -> Fit:
     """Fit each column of `targets` to the rows that have a value in it."""
     weights, bias, held_out = _solve(basis, _with_column_means(targets), shrinkage)
     for rows, columns in _columns_with_many_gaps(targets):
-        part, cells = basis.part(rows), np.ix_(rows, columns)
+        part, cells = basis.part(rows), np.ix_(np.flatnonzero(rows), columns)
         on_part, part_bias, part_held_out = _solve(part, targets[cells], shrinkage)
         weights[:, columns] = part.directions @ on_part
         bias[columns] = part_bias - part.mean @ weights[:, columns]

@@ -37,7 +37,9 @@ def as_in_the_paper(training: Training) -> Tuned:
 def one_call(training: Training) -> Tuned:
     """One call to the variant with the best score less a small charge. The original has a head start."""
     table, original = training.table, training.table.original
-    costs = training.costs(training.unit).mean(axis=0) if training.unit else np.zeros(len(table.variants))
+    # With one model, the ranking doesn't depend on whether its price is known.
+    unit = "tokens" if len(table.models) == 1 else training.unit
+    costs = training.costs(unit).mean(axis=0) if unit else np.zeros(len(table.variants))
     # The fewer the inputs, the wider the gap that may be luck: the mean cost is worth one input's score.
     price = float(np.clip(1 / len(training.distinct.rows), LEAST_PRICE, HIGHEST_UNASKED_PRICE))
 

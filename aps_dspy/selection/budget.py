@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aps_dspy.base.values import Floats
 from aps_dspy.evaluators import FixedScorer, Learned, informative
 from aps_dspy.selection.best_score import LEAST_PRICE
 from aps_dspy.selection.costs import Unit
@@ -13,10 +14,12 @@ from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.tuning import Tuned, answer_weights, counting, weighing
+from aps_dspy.selection.votes import at
 
 HIGHEST_PRICE = 1e4  # At this price, only cost counts.
 BISECTIONS = 14
 CLOSE_ENOUGH = 0.985  # The search ends once this share of the budget is spent.
+THRIFT_FACTOR, THRIFT_STEPS = 3, 6  # Prices above the lowest are tried in this many steps of this size.
 TOLERANCE = 1.1  # New inputs may cost this many times the budget,
 SURENESS = 1.645  # and stay under that 19 times in 20.
 # The first two votes are charged more, since a cheap pair that agrees spares the dear call. On the training
@@ -58,7 +61,7 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
     least = search.spent(cheapest)
     search.allowance = max(search.allowance, search.bound(cheapest))
     families = [partial(_at_price, single), *_voting_families(single, k, weighted, search.trial, training)]
-    found = filter(None, map(search.lowest_price, families))
+    found = filter(None, map(search.best_of, families))
     options = [Tuned(policy, whole, scorer.held_out is None) for policy in found]
     unbudgeted = unbudgeted._replace(trial=unbudgeted.trial._replace(costs=costs))
     if PriceSearch(unbudgeted.trial.take(rows), budget).fits(unbudgeted.policy):
@@ -100,6 +103,19 @@ class PriceSearch:
         """Whether the policy keeps to the budget."""
         return self.bound(policy) <= self.allowance
 
+    def best_of(self, family: Family) -> Policy | None:
+        """The lowest price that fits, or a higher one where the further spending improves no answer."""
+        if (lowest := self.lowest_price(family)) is None:
+            return None
+        quality, steps = self._quality(lowest), 0
+        while steps < THRIFT_STEPS:
+            if (self._quality(family(lowest.price * THRIFT_FACTOR ** (steps + 1))) < quality).any():
+                break
+            steps += 1
+        # Halfway, since the last harmless price may be just short of one that does harm.
+        thrifty = family(lowest.price * THRIFT_FACTOR ** (steps / 2)) if steps else lowest
+        return thrifty if steps and self.fits(thrifty) else lowest
+
     def lowest_price(self, family: Family) -> Policy | None:
         """Bisect the logarithm of the price. None if no price is high enough."""
         low, high = LEAST_PRICE, HIGHEST_PRICE
@@ -117,6 +133,9 @@ class PriceSearch:
             if bound > CLOSE_ENOUGH * self.allowance:
                 break
         return best
+
+    def _quality(self, policy: Policy) -> Floats:
+        return at(self.trial.quality, self.trial.play(policy).returned)
 
 
 def _at_price(policy: Policy, price: float) -> Policy:
