@@ -13,6 +13,7 @@ from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.basis import earlier_basis, first_inputs, labelled_first, save_basis
 from aps_dspy.optimizer.candidates import Proposer
 from aps_dspy.optimizer.method import Method, Optimized, require_prices
 from aps_dspy.optimizer.notes import example_notes, labelling_notes, validation_notes
@@ -32,7 +33,7 @@ from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings, Models, Programs, check_bound
 from aps_dspy.variants.origin import Origin
 from aps_dspy.variants.preparing import prepare, prompted
-from aps_dspy.variants.variant import Variant
+from aps_dspy.variants.variant import Variant, as_variant
 
 
 @dataclass(kw_only=True, eq=False)
@@ -45,7 +46,8 @@ class APS(Method):
 
     Args:
         metric: Any DSPy metric: a function of an example and a prediction. Higher is better.
-        prompts: Your own candidate instructions. None has them written, and [] adds none.
+        prompts: Your own candidate instructions. None has them written, and [] adds none. An earlier
+            selector's `variants` keeps the prompts that were written for it.
         demos: Whether training examples may be shown to the model, and saved in the selector's file. By
             default they may, unless `prompts` is given.
         models: Other LMs that may answer beside the student's own, as in {"big": dspy.LM(...)}.
@@ -85,7 +87,7 @@ class APS(Method):
 
     takes_teacher: ClassVar[bool] = True
 
-    prompts: Sequence[str] | None = None
+    prompts: Sequence[str | Variant] | None = None
     demos: bool | None = None
     models: Models | None = None
     programs: Programs | None = None
@@ -101,7 +103,7 @@ class APS(Method):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_count("k", self.k)
-        self.prompts = _texts("prompts", self.prompts)
+        self.prompts = _texts("prompts", self.prompts, str | Variant)
         self.select_on = _texts(
             "select_on", [self.select_on] if isinstance(self.select_on, str) else self.select_on
         )
@@ -134,6 +136,7 @@ class APS(Method):
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         plan = self._plan(task)
         check_evaluator(self.evaluator, plan.given)
+        save_basis(self.run_dir, plan.basis)
 
         # 1. The candidates: the paper's prompt database, examples, and the user's models and programs.
         proposer = Proposer(plan, runner, self.seed, task.bindings)
@@ -144,11 +147,15 @@ class APS(Method):
             return Optimized(Policy.fixed(variants), notes=[*proposer.notes, note])
 
         # 2. What each does on each input.
+        to_label = labelled_first(self.run_dir, layout.to_label)
         calls_before = runner.spend.calls
         with runner.reserving(plan.validation):
-            race = label_in_rounds(proposer, variants, layout.to_label)
+            race = label_in_rounds(proposer, variants, to_label)
         notes = [*proposer.notes, *labelling_notes(plan, race, runner.spend.calls - calls_before)]
-        table, bindings = race.table, race.bindings.keeping_demos_of(race.table.variants)
+        table, bindings = (
+            race.table,
+            proposer.with_newer_examples(race.bindings.keeping_demos_of(race.table.variants)),
+        )
         unscored = table.rows_of({task.groups.group_id(example) for example in proposer.shown})
         self._store(table, unscored, task, bindings)
 
@@ -173,7 +180,7 @@ class APS(Method):
         else:
             stored = StoredOutcomes.from_run(outcomes)
             check_describes(stored, bindings, self.metric)
-            variants = wanted_variants(stored.variants, bindings, self.prompts, self.demos)
+            variants = wanted_variants(stored.variants, bindings, self._own_prompts, self.demos)
         table = stored.table.with_variants(variants).priced(self._prices(bindings))
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)
@@ -205,6 +212,13 @@ class APS(Method):
             seed=self.seed,
         )
 
+    @property
+    def _own_prompts(self) -> list[Variant] | None:
+        """Of a variant in `prompts`, only the text counts."""
+        if self.prompts is None:
+            return None
+        return [Variant(prompt=v.prompt, step_prompts=v.step_prompts) for v in map(as_variant, self.prompts)]
+
     def _bind(self, student: dspy.Module) -> Bindings:
         view = InputView(fields=None if self.select_on is None else tuple(self.select_on))
         return replace(
@@ -214,16 +228,20 @@ class APS(Method):
     def _plan(self, task: Task) -> Plan:
         takes_prompts = bool(prompted(task.student))
         shows_examples = self.prompts is None if self.demos is None else self.demos
-        if not takes_prompts and (any(self.prompts or ()) or not (self.models or self.programs)):
+        if not takes_prompts and (
+            any(v.prompt for v in self._own_prompts or ()) or not (self.models or self.programs)
+        ):
             raise APSError("The student has no predictor to give a prompt to.")
         if task.teacher and not shows_examples:
             raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
-        given = [*task.bindings.as_given, *(Variant(prompt=prompt) for prompt in self.prompts or ())]
+        given = [*task.bindings.as_given, *(self._own_prompts or ())]
+        proposes = self.prompts is None or shows_examples
         return Plan(
             task,
             self.caps,
             self.database,
             given=list(dict.fromkeys(given)),
+            basis=earlier_basis(self.run_dir, task.trainset) if proposes else task.trainset,
             k=self.k,
             writes=takes_prompts and self.prompts is None,
             shows_examples=takes_prompts and shows_examples,
@@ -242,14 +260,15 @@ class APS(Method):
                 origin=Origin.of(bindings),
                 prompted=tuple(prompted(bindings.student)),
                 metric=metric_digest(self.metric),
+                first_inputs=first_inputs(self.run_dir),
             ).save_in(self.run_dir)
 
 
-def _texts(name: str, given: Any) -> tuple[str, ...] | None:
+def _texts(name: str, given: Any, kind: Any = str) -> tuple[Any, ...] | None:
     if given is None:
         return None
     if isinstance(given, Iterable) and not isinstance(given, str | Mapping):
         texts = tuple(given)
-        if all(isinstance(text, str) for text in texts):
+        if all(isinstance(text, kind) for text in texts):
             return texts
     raise APSError(f"{name} must be a list of strings, not {given!r:.60}.")

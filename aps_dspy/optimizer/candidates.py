@@ -12,7 +12,7 @@ from aps_dspy.optimizer.plan import NEAREST, WORKED, Plan
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.proposers.cleaning import instruction_in
 from aps_dspy.proposers.database import Layout
-from aps_dspy.proposers.examples import Showable, from_runs, pool_of, with_labels
+from aps_dspy.proposers.examples import Showable, extended_pool, from_runs, pool_of, with_labels
 from aps_dspy.proposers.generate import ROUNDS, generate
 from aps_dspy.proposers.meta_prompts import Mistake, revising_meta_prompt
 from aps_dspy.variants.bindings import Bindings
@@ -34,16 +34,32 @@ class Proposer:
     notes: list[str] = field(default_factory=list)
 
     def lay_out(self) -> Layout:
+        """Examples from outside the basis are labelled in their turn, once the first round is over."""
         plan, task = self.plan, self.plan.task
-        return plan.database.lay_out(
-            task.trainset,
+        layout = plan.database.lay_out(
+            plan.basis,
             plan.texts,
             task.description,
-            self.plan.styles,
+            plan.styles,
             clusters=plan.clusters,
             prompts=plan.prompts,
             seed=self.seed,
         )
+        if plan.database.inputs_per_cluster or not self._newer_examples:
+            return layout
+        first = layout.to_label[: plan.first_inputs] if plan.in_rounds else []
+        placed = set(map(id, first + layout.shown))
+        rest = [example for example in task.trainset if id(example) not in placed]
+        last = [example for example in layout.shown if not any(example is other for other in first)]
+        return layout._replace(to_label=first + rest + last)
+
+    def with_newer_examples(self, bindings: Bindings) -> Bindings:
+        """Once labelling is over, examples from outside the basis may be shown too."""
+        pool = bindings.demos.get("labels")
+        if not pool or not self._newer_examples:
+            return bindings
+        newer = with_labels(self.plan.task.student, self._newer_examples, partly=True)
+        return bindings.with_demos("labels", extended_pool(pool, newer, bindings.view))
 
     def first_round(self, layout: Layout) -> list[Variant]:
         """The user's candidates, written prompts, and training examples."""
@@ -66,6 +82,11 @@ class Proposer:
         for_models = best if best != ORIGINAL else next(iter(variants), ORIGINAL)
         variants += [for_models.model_copy(update={"model": model}) for model in self.bindings.models]
         return [v for v in dict.fromkeys(variants) if v not in table.variants][: self.plan.second_round]
+
+    @property
+    def _newer_examples(self) -> list[dspy.Example]:
+        in_basis = set(map(id, self.plan.basis))
+        return [example for example in self.plan.task.trainset if id(example) not in in_basis]
 
     def _write(self, layout: Layout) -> list[Variant]:
         plan = self.plan
@@ -97,7 +118,7 @@ class Proposer:
         if "runs" in self.bindings.demos or self._keep("runs", from_runs(student, student, examples, cells)):
             demos = WORKED
         elif "labels" in self.bindings.demos or self._keep(
-            "labels", with_labels(student, self.plan.task.trainset, partly=True)
+            "labels", with_labels(student, self.plan.basis, partly=True)
         ):
             demos = NEAREST  # With no success to show, the gold answers at least show the form.
         else:

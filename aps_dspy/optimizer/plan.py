@@ -17,7 +17,8 @@ from aps_dspy.spending.estimate import Stage
 from aps_dspy.variants.variant import ORIGINAL, Demos, Variant
 
 VALIDATION_SHARE = 0.25
-FIRST_ROUND_SHARE = 0.25  # Of the planned inputs. A kind that is rarer than these show can't be learned.
+# The first round takes about a quarter of the inputs. A kind too rare to show there can't be learned anyway.
+FIRST_ROUND_SHARE, RUNS_PER_FIRST_INPUT = 0.25, 40
 FIRST_ROUND_INPUTS = 12  # At least.
 RUNS_PER_PROMPT = 50  # The caps allow one more kind of input its own prompt for each this many runs.
 ROOMY_RUNS = 200  # Below this, more candidates would leave too few inputs to choose among them.
@@ -35,6 +36,7 @@ class Plan:
 
     Attributes:
         given: The user's own candidates, the original first.
+        basis: The training examples that candidates are proposed from.
         writes: Whether prompts are written.
         shows_examples: Whether training examples may be shown.
         in_rounds: Whether hopeless candidates are dropped, and new ones proposed from the first outcomes.
@@ -44,6 +46,7 @@ class Plan:
     caps: Caps
     database: Database
     given: Sequence[Variant]
+    basis: list[dspy.Example]
     k: int
     writes: bool
     shows_examples: bool
@@ -58,7 +61,7 @@ class Plan:
 
     @cached_property
     def texts(self) -> list[str]:
-        return self.database.texts(self.task.trainset, self.task.bindings.view)
+        return self.database.texts(self.basis, self.task.bindings.view)
 
     @cached_property
     def clusters(self) -> int:
@@ -76,11 +79,11 @@ class Plan:
         task = self.task
         if not self.writes:
             return ()
-        return styles_for(task.description, task.trainset, task.reader.extractor, self.has_budget)
+        return styles_for(task.description, self.basis, task.reader.extractor, self.has_budget)
 
     @cached_property
     def labelled_examples(self) -> list[Showable]:
-        return with_labels(self.task.student, self.task.trainset) if self.shows_examples else []
+        return with_labels(self.task.student, self.basis) if self.shows_examples else []
 
     @cached_property
     def first_demos(self) -> list[Demos]:
@@ -108,7 +111,7 @@ class Plan:
     def teacher_examples(self) -> list[dspy.Example]:
         """From the end of the training set, since labelling starts at its other end."""
         count = min(max(int(TEACHER_SHARE * self._runs), MIN_INPUTS), MOST_TEACHER_INPUTS)
-        return self.task.trainset[-count:] if self.task.teacher else []
+        return self.basis[-count:] if self.task.teacher else []
 
     # What it costs.
 
@@ -156,9 +159,9 @@ class Plan:
         """How many every candidate is run on."""
         if not self.in_rounds:
             return len(self.task.trainset)
-        return min(
-            max(int(FIRST_ROUND_SHARE * self.inputs), FIRST_ROUND_INPUTS, 2 * self.clusters), self.inputs
-        )
+        # It doesn't depend on the candidates, so that adding one leaves the others' first round as it was.
+        share = min(int(FIRST_ROUND_SHARE * len(self.basis)), self._runs // RUNS_PER_FIRST_INPUT)
+        return min(max(share, FIRST_ROUND_INPUTS, 2 * self.clusters), self.inputs)
 
     @property
     def calls_to_ask_again(self) -> int:

@@ -29,11 +29,12 @@ def check_describes(stored: StoredOutcomes, bindings: Bindings, metric: Callable
 
 
 def wanted_variants(
-    stored: Sequence[Variant], bindings: Bindings, prompts: Sequence[str] | None, demos: bool | None
+    stored: Sequence[Variant], bindings: Bindings, prompts: Sequence[Variant] | None, demos: bool | None
 ) -> list[Variant]:
     """The stored variants that the settings ask for. One that they name and that was never run is refused."""
-    named = [*bindings.as_given[1:], *(Variant(prompt=prompt) for prompt in prompts or () if prompt)]
-    if unknown := [variant.name for variant in named if variant not in stored]:
+    named = [*bindings.as_given[1:], *(variant for variant in prompts or () if variant.prompt)]
+    known = {*stored, *(Variant(prompt=v.prompt, step_prompts=v.step_prompts) for v in stored)}
+    if unknown := [variant.name for variant in named if variant not in known]:
         raise APSError(f"There are no outcomes for {', '.join(unknown)}. {COMPILE_AGAIN}")
     if not (bindings.models or bindings.programs):
         bindings.require(stored, "A selector for these outcomes", "Give that to APS, or a part of it.")
@@ -41,7 +42,7 @@ def wanted_variants(
     return [
         variant
         for variant in stored
-        if (prompts is None or variant.prompt in ("", *prompts))
+        if (prompts is None or variant.prompt in ("", *(own.prompt for own in prompts)))
         and (shows_examples or not variant.demos)
         and variant.model in (None, *bindings.models)
         and variant.program in (None, *bindings.programs)

@@ -1,6 +1,5 @@
 """What one compile works on."""
 
-import random
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +10,10 @@ import dspy
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import digest
 from aps_dspy.data.records import as_examples
 from aps_dspy.inputs.groups import InputGroups
+from aps_dspy.inputs.text import input_id
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.proposers.description import TaskDescription
 from aps_dspy.proposers.writer import Writer
@@ -101,4 +102,5 @@ def warn_of_flaws(examples: Sequence[dspy.Example], groups: InputGroups) -> None
 
 
 def shuffled(examples: Sequence[dspy.Example], seed: int) -> list[dspy.Example]:
-    return random.Random(seed).sample(list(examples), len(examples))
+    """In an order that follows from each example alone, so new ones leave the others' order as it was."""
+    return sorted(examples, key=lambda e: (digest(seed, input_id(e)), digest(e.labels().toDict())))

@@ -17,6 +17,7 @@ from aps_dspy.proposers.description import one_answer, spread_over_labels
 from aps_dspy.variants.context_window import MAX_DEMO_CHARACTERS
 from aps_dspy.variants.demo_pool import Demo, DemoPool
 from aps_dspy.variants.preparing import prompted
+from aps_dspy.variants.variant import Demos
 
 MAX_DEMOS = 10_000
 MAX_POOL_CHARACTERS = 10_000_000
@@ -89,6 +90,19 @@ def pool_of(
             )
             ordered_texts.append(texts[i])
     return DemoPool.of(demos, ordered_texts, encoder)
+
+
+def extended_pool(pool: DemoPool, showable: Sequence[Showable], view: InputView) -> DemoPool:
+    """Each new demo joins the end of its nearest demo's cluster, so the fixed sets stay as they are."""
+    added = showable[: MAX_DEMOS - len(pool.demos)]
+    if not added:
+        return pool
+    texts = [view.text(inputs_of(example)) for example, _ in added]
+    demos = [
+        Demo(input_id=input_id(example), steps=steps, cluster=pool.choose(Demos(count=1), text)[0].cluster)
+        for (example, steps), text in zip(added, texts, strict=True)
+    ]
+    return pool + DemoPool.of(demos, texts, pool.encoder)
 
 
 def _gold_outputs(example: dspy.Example, signature: Any) -> dict[str, Any]:

@@ -63,6 +63,14 @@ class DemoPool(Frozen):
         """Load the encoder, and raise if it is not the one that made the embeddings."""
         check_encoder(self.encoder, self.encoder_fingerprint)
 
+    def __add__(self, other: "DemoPool") -> "DemoPool":
+        return DemoPool(
+            demos=self.demos + other.demos,
+            embeddings=b64encode(self.embeddings + other.embeddings),
+            encoder=self.encoder,
+            encoder_fingerprint=self.encoder_fingerprint,
+        )
+
     @cached_property
     def _unit_vectors(self) -> NDArray[np.float32]:
         """Demos by dimensions."""

@@ -7,8 +7,8 @@ USELESS, RARE = "Guess.", "Mind the thousands."
 
 def test_a_hopeless_candidate_stops_costing_and_the_rest_buys_more_inputs(engine):
     program = aps(prompts=[ADD, MULTIPLY, USELESS], max_calls=240).compile(student(), trainset=examples(100))
-    assert sum(USELESS in text for text in engine.texts) == 15
-    assert program.report.assessment.inputs == 75 and program.report.calls == 240
+    assert sum(USELESS in text for text in engine.texts) == 12
+    assert program.report.assessment.inputs == 76 and program.report.calls == 240
     assert "Dropped as hopeless after their first inputs: 'Guess.'" in str(program.report)
 
 
