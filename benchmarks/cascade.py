@@ -1,0 +1,51 @@
+"""A small and a large real model under one budget, beside each alone. Run it again to resume."""
+
+from pathlib import Path
+
+import cyclopts
+import dspy
+
+from aps_dspy import APS, Comparison, PlainAdapter, baselines, text_match
+from benchmarks import DATA, RESULTS
+from benchmarks.live import REPLY_TOKENS, examples, student_for
+from benchmarks.models import LARGE, SMALL, model_named
+
+SMALL_PRICE, LARGE_PRICE = (0.36, 0.36), (1.7, 1.7)  # A dollar for a million tokens and a billion parameters.
+SHOWN_EXAMPLES = 4
+
+
+def main(
+    *,
+    small: str = SMALL,
+    large: str = LARGE,
+    small_address: str | None = None,
+    large_address: str | None = None,
+    task: str = "induction-mix",
+    train: int = 120,
+    limit: int = 100,
+    budget: float = 0.5,
+    data: Path = DATA / "tasks",
+    run_dir: Path = Path("aps-runs/cascade"),
+    output: Path = RESULTS,
+) -> None:
+    """Both models are shown each input's nearest examples, without which neither follows the task."""
+    small_lm = model_named(small, small_address, REPLY_TOKENS)
+    large_lm = model_named(large, large_address, REPLY_TOKENS)
+    trainset, testset = examples(data / task, "train"), examples(data / task, "test")[:limit]
+    shared = {"metric": text_match, "prices": {small_lm.model: SMALL_PRICE, large_lm.model: LARGE_PRICE}}
+    cascade = APS(**shared, prompts=[], models={"large": large_lm}, budget=budget, k=2, max_calls=2 * train)
+
+    with dspy.context(lm=small_lm, adapter=PlainAdapter(), num_threads=8):
+        nearest = baselines.NearestExamples(metric=text_match, count=SHOWN_EXAMPLES)
+        student = nearest.compile(student_for(task, trainset), trainset=trainset)
+        on_large = student.deepcopy()
+        on_large.set_lm(large_lm)
+        methods = {"APS": cascade, "small": baselines.Original(**shared), "large": on_large}
+        comparison = Comparison(methods=methods, metric=text_match, run_dir=run_dir, progress=print)
+        results = comparison.run(student, trainset=trainset, testset=testset)
+    print(results)
+    results.without_text().save(output / "cascade.json")
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
