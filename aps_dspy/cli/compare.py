@@ -81,7 +81,8 @@ def compare_command(
     folder.check([source, test, flags.prompts], split.train, len(testset))
 
     models = model.connect(bool(data.program), model.added(), flags.prompt_model)
-    settings = flags.settings(models, output.resolve().name) | {"metric": given.metric}
+    settings = flags.settings(models, output.resolve().name)
+    settings["metric"] = given.metric
     run_dir, max_dollars = settings.pop("run_dir"), settings.pop("max_dollars", None)
     comparison = Comparison(
         methods={name: method_named(name, settings, for_comparison=True) for name in _names(methods)},

@@ -82,7 +82,7 @@ def compile_command(
         temperature=model.temperature,
         max_tokens=model.max_tokens,
         adapter=model.adapter,
-        added_models={name: SavedModel.of(spec, model.api_base) for name, spec in models.specs.items()},
+        added_models={name: SavedModel.of(spec) for name, spec in models.specs.items()},
         data=data_hash,
         division=harness.division if harness else None,
     ).model_dump(mode="json")

@@ -130,12 +130,18 @@ class ModelFlags:
         return replace(spec, max_tokens=limit and max(limit, DEFAULT_MAX_TOKENS))
 
     def _completed(self, name: str, spec: ModelSpec) -> ModelSpec:
-        """A further model, with the address, key and settings that it shares with --model."""
-        if spec.api_base is None and self._is_on_main_server(spec.model):
-            spec = replace(spec, api_base=self.api_base)
-        spec = replace(spec, key_variable=key_variable_of(name))
-        if spec.is_at(self.api_base) and not spec.key:
-            spec = replace(spec, key_variable=KEY_VARIABLE)
+        """A further model, with the address, key and settings that it shares with --model.
+
+        Its own key goes only to an address that was typed for it.
+        """
+        if spec.api_base:
+            spec = replace(spec, key_variable=key_variable_of(name))
+            if spec.is_at(self.api_base) and not spec.key:
+                spec = replace(spec, key_variable=KEY_VARIABLE)
+        elif spec.api_base is None and (
+            spec.key_variable == KEY_VARIABLE or self._is_on_main_server(spec.model)
+        ):
+            spec = replace(spec, api_base=self.api_base, key_variable=KEY_VARIABLE)
         if spec.temperature is None and self.temperature and routes.takes_temperature(spec.model):
             spec = replace(spec, temperature=self.temperature)
         if spec.max_tokens is None and not routes.is_reasoning_model(spec.model):

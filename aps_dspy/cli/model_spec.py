@@ -27,11 +27,12 @@ class ModelSpec:
     """A model and its address. The key in `key_variable` goes to `api_base`, and nowhere else.
 
     With no `api_base` the model is at its provider, whose usual variable holds the key, or is embedded.
+    While it is None, and not empty, the model may still be given the server of --model.
     """
 
     model: str
     api_base: str | None = None
-    key_variable: str = KEY_VARIABLE
+    key_variable: str | None = None
     price: tuple[float, float] | None = None
     temperature: Temperature | None = None
     max_tokens: int | None = None
@@ -42,7 +43,7 @@ class ModelSpec:
         if not self.model or self.model.endswith("/"):
             raise APSError(f"{self.model!r} is not a model's name.")
         if self.api_base:
-            _check_address(self.api_base, self.key_variable)
+            _check_address(self.api_base, self.key_variable or f"{KEY_VARIABLE}_NAME")
         if self.price and not all(0 <= dollars < math.inf for dollars in self.price):
             raise APSError(f"The price of {self.model} must be two numbers, neither below zero.")
         if self.max_tokens is not None and self.max_tokens < 1:
@@ -71,7 +72,7 @@ class ModelSpec:
 
     @property
     def key(self) -> str | None:
-        return os.environ.get(self.key_variable, "").strip() or None
+        return os.environ.get(self.key_variable or "", "").strip() or None
 
     def served(self) -> list[str]:
         """The models that its server lists."""

@@ -12,7 +12,7 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Frozen
 from aps_dspy.cli.layout import Layout, plain_student
 from aps_dspy.cli.model import AdapterName, ModelFlags, Models
-from aps_dspy.cli.model_spec import ModelSpec, Temperature
+from aps_dspy.cli.model_spec import KEY_VARIABLE, ModelSpec, Temperature
 from aps_dspy.cli.programs import added_programs, beside_programs
 from aps_dspy.cli.source import DataFlags
 from aps_dspy.harness_tasks import Division
@@ -22,7 +22,7 @@ from aps_dspy.variants.variant import ORIGINAL
 
 
 class SavedModel(Frozen):
-    """A model from --add-model. `server` says whether it had one, and whether that was --api-base."""
+    """A model from --add-model. `server` says whether it had one, and whether it shared --model's."""
 
     model: str
     server: Literal["none", "shared", "own"] = "none"
@@ -30,20 +30,28 @@ class SavedModel(Frozen):
     max_tokens: int | None = None
 
     @classmethod
-    def of(cls, spec: ModelSpec, api_base: str | None) -> Self:
+    def of(cls, spec: ModelSpec) -> Self:
+        is_shared = spec.key_variable == KEY_VARIABLE
         return cls(
             model=spec.model,
-            server="shared" if spec.is_at(api_base) else "own" if spec.api_base else "none",
+            server="shared" if is_shared else "own" if spec.api_base else "none",
             temperature=spec.temperature,
             max_tokens=spec.max_tokens,
         )
 
-    def under(self, typed: ModelSpec | None, api_base: str | None) -> ModelSpec:
+    def under(self, typed: ModelSpec | None) -> ModelSpec:
         """What the user has `typed` for this model now, with the rest as it was."""
-        address = {"none": "", "shared": api_base, "own": None}[self.server]
-        saved = ModelSpec(self.model, address, temperature=self.temperature, max_tokens=self.max_tokens)
-        changes = {name: value for name, value in vars(typed or saved).items() if value is not None}
-        return replace(saved, **changes | {"model": self.model})
+        saved = ModelSpec(
+            self.model,
+            api_base="" if self.server == "none" else None,
+            key_variable=KEY_VARIABLE if self.server == "shared" else None,
+            temperature=self.temperature,
+            max_tokens=self.max_tokens,
+        )
+        if typed is None:
+            return saved
+        changes = {name: value for name, value in vars(typed).items() if value is not None}
+        return replace(replace(saved, **changes), model=self.model)
 
 
 class Recipe(Layout):
@@ -129,9 +137,9 @@ def _added_models(
     for name in saved.models:
         spec, before = typed.get(name), recipe.added_models.get(name)
         if before and (spec is None or spec.model in (name, before.model)):
-            spec = before.under(spec, flags.api_base)
-            main_is_missing_too = before.server == "shared" and not flags.model
-            if spec.api_base is None and not main_is_missing_too:
+            spec = before.under(spec)
+            follows_main = before.server == "shared" and (flags.api_base or not flags.model)
+            if spec.api_base is None and not follows_main:
                 missing.append(f"--add-model {name},api-base=URL")
         if spec:
             specs[name] = spec

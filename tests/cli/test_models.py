@@ -56,10 +56,22 @@ def test_each_model_has_its_own_address_price_and_key(run, server, other, monkey
     assert row["dollars"] == pytest.approx((3 * 100 + 1 * 200) / 1e6)
 
 
-def test_a_second_model_on_the_same_server_needs_no_flag_to_load(run, server):
+def test_a_second_model_on_the_same_server_needs_no_flag_to_load(run, server, monkeypatch):
+    monkeypatch.setenv("APS_API_KEY_LARGE", OTHER_KEY)
     assert run("compile train.csv --prompts prompts.txt --add-model large @")[0] == 0
     assert {body["model"] for body in server.bodies} == {"mine", "large"} and len(server.keys) == 1
     assert "Score: 1.000" in run(f"run selector.json --data test.csv --api-base {server.url}")[2]
+    assert server.keys == {f"Bearer {KEY}"}
+
+
+def test_a_model_that_moves_to_another_server_leaves_the_key_behind(run, server, other):
+    answer = server.reply
+    server.reply = lambda text: (
+        answer(f"{ADD} {MULTIPLY} {text}") if server.bodies[-1]["model"] == "large" else "0"
+    )
+    assert run("compile train.csv --no-prompts --add-model large --threads 1 @")[0] == 0
+    assert run(f"run selector.json 'sum of 1 and 2' --add-model large,api-base={other.url} @")[0] == 0
+    assert other.keys == {"Bearer none"}
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,15 @@ def test_a_comparison_is_replaced_only_by_its_like(run):
     assert Path("comparison/results.1.json").read_bytes() == earlier
 
 
+def test_a_comparison_with_failures_is_written_beside_a_complete_one(run, server):
+    assert run(COMPARE)[0] == 0
+    complete = Path("comparison/results.json").read_bytes()
+    failing = server.answered[0]
+    server.fault = lambda text: 413 if text == failing else None
+    assert "comparison/partial/report.html" in run(f"{COMPARE} --run-dir new")[2]
+    assert Path("comparison/results.json").read_bytes() == complete
+
+
 def test_a_finished_run_is_asked_afresh_unless_its_folder_is_named(compiled, server):
     line = "run selector.json --data test.csv @"
     assert "Score: 1.000" in compiled(line)[2] and "Score: 1.000" in compiled(f"{line} --run-dir mine")[2]
