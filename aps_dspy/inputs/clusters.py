@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,11 @@ def cluster_count(wanted: int, texts: Sequence[str]) -> int:
 
 def count_kinds(texts: Sequence[str], most: int, encoder: str) -> int:
     """How many plainly different kinds the texts are of, by the best silhouette (Rousseeuw, 1987)."""
-    sample = list(dict.fromkeys(texts))[:KINDS_SAMPLE]
+    return _count_kinds(tuple(dict.fromkeys(texts))[:KINDS_SAMPLE], most, encoder)
+
+
+@lru_cache(maxsize=8)  # An estimate and the compile that follows ask the same.
+def _count_kinds(sample: tuple[str, ...], most: int, encoder: str) -> int:
     counts = range(2, cluster_count(most, sample) + 1)
     if not counts:
         return 1

@@ -130,8 +130,15 @@ class APS(Method):
         given, clusters = settings.get("prompts"), database.clusters or 10
         written = clusters * (database.prompts_per_cluster or 3) if given is None else 0
         calls = written + clusters * (database.inputs_per_cluster or 10) * (1 + written + len(given or ()))
-        paper = {"k": 5, "voting": "majority", "demos": False, "racing": False, "max_calls": calls}
-        return cls(metric, **paper | {"evaluator": TransformerEvaluator()} | settings, database=database)
+        paper: dict[str, Any] = {
+            "k": 5,
+            "voting": "majority",
+            "evaluator": TransformerEvaluator(),
+            "demos": False,
+            "racing": False,
+            "max_calls": calls,
+        }
+        return cls(metric, **paper | settings, database=database)
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         plan = self._plan(task)

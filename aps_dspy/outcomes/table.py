@@ -42,7 +42,7 @@ class OutcomeTable:
         variants: Sequence[Variant] = (),
     ) -> None:
         self.inputs, self.rows, self.ids = list(inputs), list(rows), list(ids)
-        self.variants = tuple(map(as_variant, [*prompts, *variants]))
+        self.variants = (*map(as_variant, prompts), *map(as_variant, variants))
         if len(self.rows) != len(self.inputs) or any(len(row) != len(self.variants) for row in self.rows):
             raise APSError("An outcome table needs one row for each input and one outcome for each prompt.")
         if self.ids and len(self.ids) != len(self.inputs):

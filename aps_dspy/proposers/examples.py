@@ -125,7 +125,8 @@ def _traced_steps(trace: Sequence[Any], program_id: str, names: Sequence[str]) -
 
 
 def _within_limits(candidates: Iterable[tuple[dspy.Example, Steps | None]]) -> list[Showable]:
-    kept, characters = [], 0
+    kept: list[Showable] = []
+    characters = 0
     for example, steps in candidates:
         plain = dict(_plain_steps(steps or {}))
         if plain:
