@@ -1,5 +1,6 @@
 """Speed and memory, each as a ratio to something measured in the same run."""
 
+import gc
 import logging
 import multiprocessing
 import resource
@@ -27,11 +28,11 @@ QUESTION = (
 )
 
 
-def examples(count: int) -> list[dspy.Example]:
+def examples(size: int) -> list[dspy.Example]:
     """The instant model gets every other one right, under any prompt."""
     rows = [
         dspy.Example(question=f"What is the sum of {i + 3} and {i % 7 + 3}?", answer=str(i % 2))
-        for i in range(count)
+        for i in range(size)
     ]
     return [row.with_inputs("question") for row in rows]
 
@@ -102,10 +103,11 @@ def bare_dspy(rows: list[dspy.Example], lm: dspy.LM, threads: int) -> None:
 
 def labelling_seconds(rows: list[dspy.Example], lm: dspy.LM, threads: int, clock: Clock) -> float:
     """From the start of a compile until its last outcome is scored. Fitting comes later, and is left out."""
-    scored_at = []
+    calls, scored, ended_at = len(rows) * (len(PROMPTS) + 1), count(1), []
 
     def metric(example: dspy.Example, prediction: dspy.Prediction) -> bool:
-        scored_at.append(clock())
+        if next(scored) == calls:  # Reading the processor clock on every call would be timed too.
+            ended_at.append(clock())
         return exact(example, prediction)
 
     evaluator = LinearEvaluator(features="words")
@@ -114,17 +116,20 @@ def labelling_seconds(rows: list[dspy.Example], lm: dspy.LM, threads: int, clock
     )
     start = clock()
     optimizer.compile(student(), trainset=rows)
-    if len(scored_at) != len(rows) * (len(PROMPTS) + 1):
+    if next(scored) != calls + 1:
         raise RuntimeError("The compile did not make the same calls as bare DSPy.")
-    return max(scored_at) - start
+    return ended_at[0] - start
 
 
 def overhead() -> dict[str, float]:
     rows, lm, clock = examples(300), instant_lm(), time.process_time
-    ratios = [
-        labelling_seconds(rows, lm, 8, clock) / seconds(lambda: bare_dspy(rows, lm, 8), clock=clock)
-        for _ in range(5)
-    ]
+    ratios = []
+    for _ in range(9):
+        # A full collection takes a large part of a run this short, so neither side may inherit one.
+        gc.collect()
+        ours = labelling_seconds(rows, lm, 8, clock)
+        gc.collect()
+        ratios.append(ours / seconds(lambda: bare_dspy(rows, lm, 8), clock=clock))
     return {"compile on an instant LM: time over bare DSPy's": float(np.median(ratios))}
 
 

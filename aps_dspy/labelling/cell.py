@@ -3,8 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dspy
 from dspy.lm15 import Request, Response
@@ -26,8 +25,7 @@ from aps_dspy.variants.variant import Variant
 Metric = Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     """One run: its outcome, and what the outcome table leaves out."""
 
     variant: Variant
@@ -110,16 +108,21 @@ def run_cell(
 
 
 def _outcome(score: float | None, answer: str | None, status: Status, charges: Sequence[Charge]) -> Outcome:
-    dollars = [charge.dollars for charge in charges]
+    usage = tuple(Usage(charge.model, charge.input_tokens, charge.output_tokens) for charge in charges)
+    read, written, dollars = 0, 0, 0.0
+    for charge in charges:
+        read += charge.input_tokens
+        written += charge.output_tokens
+        dollars += math.nan if charge.dollars is None else charge.dollars
     return Outcome(
         score=score,
         answer=answer,
         status=status,
         calls=len(charges),
-        input_tokens=sum(charge.input_tokens for charge in charges),
-        output_tokens=sum(charge.output_tokens for charge in charges),
-        usage=usage_by_model(Usage(c.model, c.input_tokens, c.output_tokens) for c in charges),
-        dollars=None if None in dollars else sum(filter(None, dollars), 0.0),
+        input_tokens=read,
+        output_tokens=written,
+        usage=usage_by_model(usage) if len(usage) > 1 else usage,
+        dollars=None if math.isnan(dollars) else dollars,
     )
 
 

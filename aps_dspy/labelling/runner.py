@@ -218,4 +218,4 @@ def _floored(cell: Cell, worst: float) -> Cell:
     """A reply that could not be read must not outscore a poor one where the metric goes below zero."""
     if cell.error is None or cell.outcome.score is None:
         return cell
-    return replace(cell, outcome=replace(cell.outcome, score=worst))
+    return cell._replace(outcome=replace(cell.outcome, score=worst))

@@ -44,8 +44,8 @@ class Endpoint:
     def key(lm: dspy.BaseLM, options: dict[str, Any]) -> tuple[Any, ...]:
         """Equal for calls that go to the same endpoint."""
         engine = lm.engine if isinstance(lm.engine, str) else id(lm.engine or lm.async_engine)
-        addresses = (options.get(name, lm.kwargs.get(name)) for name in ("api_base", "base_url"))
-        return lm.model, engine, lm.model_type, *addresses
+        settings = lm.kwargs | options
+        return lm.model, engine, lm.model_type, settings.get("api_base"), settings.get("base_url")
 
     @property
     def address(self) -> str | None:

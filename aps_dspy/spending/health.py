@@ -28,6 +28,8 @@ class Health:
         self._lock = threading.Lock()
 
     def succeeded(self) -> None:
+        if self.ever_succeeded and not (self.failures or self._lost_inputs or self.down):
+            return
         with self._lock:
             self.ever_succeeded, self.down = True, False
             self.failures.clear()

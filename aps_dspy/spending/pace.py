@@ -1,9 +1,8 @@
 """Fewer calls at once while a server throttles, and more again as it recovers."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 # With a first wait of 0.1 s these pauses add up to 81 s, which outlasts a quota by the minute.
 PAUSES = 10
@@ -20,30 +19,32 @@ class Pace:
 
     def __init__(self, first_wait: float) -> None:
         self._first_wait = first_wait
-        self._limit = float("inf")
+        self._limit = math.inf
         self._in_flight = 0
         self._slowed_at = 0.0
         self._resume_at = 0.0
         self._pauses: list[float] = []  # Since the last call that succeeded.
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
 
     @property
     def out_of_patience(self) -> bool:
         return len(self._pauses) > PAUSES or sum(self._pauses) > LONGEST_WAIT
 
-    @contextmanager
-    def turn(self, halt: threading.Event) -> Iterator[float]:
-        """Wait until a call may start. Gives the time at which it does."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._in_flight < self._limit)
+    def wait_for_turn(self, halt: threading.Event) -> float:
+        """Returns the time at which the call may start. `end_turn` must follow."""
+        with self._lock:
+            while self._in_flight >= self._limit:
+                self._changed.wait()
             self._in_flight += 1
-        try:
-            while (pause := self._resume_at - time.monotonic()) > 0 and not halt.is_set():
-                halt.wait(pause)
-            yield time.monotonic()
-        finally:
-            with self._changed:
-                self._in_flight -= 1
+        while (now := time.monotonic()) < self._resume_at and not halt.is_set():
+            halt.wait(self._resume_at - now)
+        return now
+
+    def end_turn(self) -> None:
+        with self._lock:
+            self._in_flight -= 1
+            if self._limit < math.inf:
                 self._changed.notify(2)  # One for the free place, and one in case the limit has grown.
 
     def speed_up(self) -> None:
@@ -52,7 +53,7 @@ class Pace:
 
     def slow_down(self, started: float, stated_wait: float) -> None:
         """The call that began at the time `started` was throttled."""
-        with self._changed:
+        with self._lock:
             now, pause = time.monotonic(), stated_wait
             if started > self._slowed_at:  # Calls sent before the last slowdown are old news.
                 self._limit = max(1, min(self._limit, self._in_flight) / 2)

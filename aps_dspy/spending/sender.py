@@ -133,18 +133,20 @@ class Sender:
             return self.try_briefly(lm, call) is not None
 
     def _attempt(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
-        with self.pace.turn(self.halt) as started:
-            try:
-                reply = self._within_caps(lm, call)
-                # A filtered reply was paid for and would be filtered again, so the meter keeps it.
-                filtered = reply.response.finish_reason == "content_filter"
-                if not filtered and (error := error_in(reply.response)):
-                    raise error
-            except LMError as error:
-                if fault_of(error) is Fault.THROTTLED:
-                    self.pace.slow_down(started, stated_wait(error))
-                raise
+        started = self.pace.wait_for_turn(self.halt)
+        try:
+            reply = self._within_caps(lm, call)
+            # A filtered reply was paid for and would be filtered again, so the meter keeps it.
+            filtered = reply.response.finish_reason == "content_filter"
+            if not filtered and (error := error_in(reply.response)):
+                raise error
             self.pace.speed_up()
+        except LMError as error:
+            if fault_of(error) is Fault.THROTTLED:
+                self.pace.slow_down(started, stated_wait(error))
+            raise
+        finally:
+            self.pace.end_turn()
         if not filtered:
             self.health.succeeded()
             self.note_good(lm, call, reply.charge)
