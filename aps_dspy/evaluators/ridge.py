@@ -87,7 +87,7 @@ def ridge(basis: Basis, targets: Floats, shrinkage: float) -> Fit:
     """Fit each column of `targets` to the rows that have a value in it."""
     weights, bias, held_out = _solve(basis, _with_column_means(targets), shrinkage)
     for rows, columns in _columns_with_many_gaps(targets):
-        part, cells = basis.part(rows), np.ix_(np.flatnonzero(rows), columns)
+        part, cells = basis.part(rows), np.ix_(np.flatnonzero(rows), np.array(columns))
         on_part, part_bias, part_held_out = _solve(part, targets[cells], shrinkage)
         weights[:, columns] = part.directions @ on_part
         bias[columns] = part_bias - part.mean @ weights[:, columns]

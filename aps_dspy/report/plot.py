@@ -44,7 +44,8 @@ class TradePlot:
             [self.scale * (score.mean - score.low) for score in scores],
             [self.scale * (score.high - score.mean) for score in scores],
         ]
-        self.axes.errorbar(costs, means, spread, label=label, elinewidth=0.7, **{"linestyle": ""} | style)
+        style.setdefault("linestyle", "")
+        self.axes.errorbar(costs, means, spread, label=label, elinewidth=0.7, **style)
         for (name, _), cost, mean in zip(ordered, costs, means, strict=True):
             offset = 5, -11 if below else 5
             self.axes.annotate(

@@ -60,7 +60,10 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
     cheapest = single.changed(price=HIGHEST_PRICE)
     least = search.spent(cheapest)
     search.allowance = max(search.allowance, search.bound(cheapest))
-    families = [partial(_at_price, single), *_voting_families(single, k, weighted, search.trial, training)]
+    families: list[Family] = [
+        partial(_at_price, single),
+        *_voting_families(single, k, weighted, search.trial, training),
+    ]
     found = filter(None, map(search.best_of, families))
     options = [Tuned(policy, whole, scorer.held_out is None) for policy in found]
     unbudgeted = unbudgeted._replace(trial=unbudgeted.trial._replace(costs=costs))

@@ -84,7 +84,7 @@ class Cascade:
     def _decide(self, cases: list[list[str | None]]) -> tuple[Votes, Decisions]:
         """Judge each list of answers as if the first variants had given it."""
         ordered = self._blank.in_order(np.array([self.order]))
-        votes = Votes(*(field.repeat(len(cases), axis=0) for field in ordered))
+        votes = Votes._make(field.repeat(len(cases), axis=0) for field in ordered)
         given = len(cases[0])
         votes.answers[:, :given], votes.answers[:, given:] = numbered(cases), ABSTAINED
         votes.form_odds[:, :given] = odds_by_form(cases, self.voting.form_odds)

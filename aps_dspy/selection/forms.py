@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import logit
 
 from aps_dspy.base.values import Floats
@@ -27,7 +28,7 @@ def learn_forms(answers: Answers, quality: Floats) -> FormOdds:
     mean = quality.mean().clip(LEAST_MEAN, 1 - LEAST_MEAN)
     one_input = quality.shape[1]
 
-    def smoothed(right: Floats, votes: Floats) -> Floats:
+    def smoothed(right: NDArray, votes: NDArray) -> Floats:
         """Each form starts with one input's worth of average votes."""
         shares = (right + mean * one_input) / (votes + one_input)
         return np.where(votes >= MIN_VOTES, logit(shares) - logit(mean), 0)

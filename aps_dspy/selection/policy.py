@@ -83,7 +83,7 @@ class Policy(Frozen):
         rankings = self.ranking(forecast, len(self.variants)).order.tolist()
         blank = self.blank_votes(forecast)
         return [
-            Cascade(ranking, self.k, self.voting, Votes(*(field[i : i + 1] for field in blank)))
+            Cascade(ranking, self.k, self.voting, Votes._make(field[i : i + 1] for field in blank))
             for i, ranking in enumerate(rankings)
         ]
 

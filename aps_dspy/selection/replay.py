@@ -39,7 +39,7 @@ class Replies(NamedTuple):
 
     def take(self, inputs: Indices) -> Self:
         """The replies to some of the inputs."""
-        return type(self)(*(field[inputs] for field in self))
+        return self._make(field[inputs] for field in self)
 
 
 class Played(NamedTuple):
@@ -68,7 +68,7 @@ class Played(NamedTuple):
 
         To also keep those where the vote stopped before it reached a gap would favour the easy ones.
         """
-        return ~np.isnan(self.in_order(scores)).any(axis=1)
+        return ~np.isnan(self.in_order(scores).sum(axis=1))
 
 
 def ordered_votes(policy: Policy, forecast: Forecast, replies: Replies) -> tuple[Indices, Votes]:

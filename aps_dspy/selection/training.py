@@ -68,7 +68,7 @@ class Training:
         self.score_range = _range_of(self.table.scores)
         self.quality = (self.table.scores - self.score_range.low) / self.score_range.span
         self.left_out = seldom_run(
-            self.distinct.mean(self.quality), self.distinct.mean(self.table.was_run * 1.0) > 0
+            self.distinct.mean(self.quality), self.distinct.mean(self.table.was_run.astype(float)) > 0
         )
         self.selectable = [j for j in range(len(table.variants)) if j not in self.left_out]
         self._cost_models: dict[Unit, LearnedCosts] = {}
@@ -97,7 +97,7 @@ class Training:
     def complete_rows(self) -> Indices:
         """The distinct rows where every selectable variant has a score. Votes are learned from these."""
         rows = self.distinct.rows
-        return rows[~np.isnan(self.quality[np.ix_(rows, self.selectable)]).any(axis=1)]
+        return rows[~np.isnan(self.quality[rows][:, self.selectable]).any(axis=1)]
 
     @cached_property
     def can_vote(self) -> bool:

@@ -39,7 +39,7 @@ class WeightedVote(Frozen):
         """The likeliest answer after each step, and whether to stop there."""
         chances = answer_chances(votes, self.weights)
         stops = np.ones(votes.answers.shape, dtype=bool)
-        for step in range(stops.shape[1] - 1):
+        for step in range(votes.answers.shape[1] - 1):
             terms = stopping_terms(votes, chances, step)
             stops[:, step] = stops_at(votes, step, terms, self.stopping[step])
         return Decisions(chances.argmax(axis=1), chances.max(axis=1), stops)
