@@ -1,8 +1,9 @@
-"""Frozen features of an input: its sentence embedding, and the words and letter groups in it."""
+"""Frozen features of an input: its sentence embedding, its words and letter groups, and its word pairs."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal
 from zlib import crc32
 
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from aps_dspy.inputs.encoder import clip, embed
 
-Kind = Literal["embeddings", "words"]
+Kind = Literal["embeddings", "words", "pairs"]
 
 BUCKETS = 1024
 MAX_CHARACTERS = 4000
 WORD = re.compile(r"\w+")
+TOKEN = re.compile(r"\w+|[^\w\s]")
 DIGIT = re.compile(r"\d")
 
 
@@ -25,7 +27,7 @@ def features(texts: Sequence[str], kind: Kind, encoder: str) -> NDArray[np.float
         return embed(texts, encoder)
     vectors = np.zeros((len(texts), BUCKETS), dtype=np.float32)
     for vector, text in zip(vectors, texts, strict=True):
-        present = _buckets(clip(text, MAX_CHARACTERS))
+        present = (_pair_buckets if kind == "pairs" else _buckets)(clip(text, MAX_CHARACTERS))
         vector[present] = len(present) ** -0.5
     return vectors
 
@@ -40,3 +42,11 @@ def _buckets(text: str) -> NDArray[np.uint16]:
     )
     triples = ((codes[:-2] * 1_000_003 + codes[1:-1]) * 1_000_003 + codes[2:]) * 0x9E3779B97F4A7C15 >> 32
     return np.unique(np.concatenate([np.array(words, dtype=np.uint64), triples]) % BUCKETS).astype(np.uint16)
+
+
+@lru_cache(maxsize=20_000)
+def _pair_buckets(text: str) -> NDArray[np.uint16]:
+    """Neighbours tell apart inputs that have the same words, as "from A to B" and "from B to A" do."""
+    tokens = ["", *TOKEN.findall(text.casefold()), ""]
+    pairs = [crc32(f"{first} {second}".encode(errors="replace")) for first, second in pairwise(tokens)]
+    return np.unique(np.array(pairs) % BUCKETS).astype(np.uint16)

@@ -29,7 +29,7 @@ def _voting_of(rule: dict[str, Any]) -> dict[str, Any]:
         "weights": dict(zip(ANSWER_TERMS, rule["weights"], strict=True)),
         "stopping": [dict(zip(STOPPING_TERMS, weights, strict=True)) for weights in rule["worth"]],
     }
-    return {"rule": weighted, "form_odds": rule["forms"]}
+    return {"rule": weighted, "form_odds": {"forms": rule["forms"]}}
 
 
 def _variants_of(policy: dict[str, Any]) -> list[dict[str, Any]]:

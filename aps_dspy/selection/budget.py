@@ -25,6 +25,8 @@ SURENESS = 1.645  # and stay under that 19 times in 20.
 # The first two votes are charged more, since a cheap pair that agrees spares the dear call. On the training
 # rows of the priced tables, choosing between these gained up to a point over no markup.
 MARKUPS = ((2.0, 4.0), (4.0, 8.0))
+# A budget needs the size of each gap between variants. The mean of two models knows it better than either.
+BLEND = 0.5
 MIN_DISAGREEMENTS = 10  # A count can't stop by the price, so a weighted vote is better from very few inputs.
 WEIGHING_PRICES = (0, 0.1, 1)  # The answers' weights are learned from the orders at these prices.
 
@@ -53,7 +55,9 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
     scorer = training.learned
     if not informative(training.quality).any():
         scorer = Learned(FixedScorer(scores=(0.0,) * costs.shape[1]), None)
-    single, whole = training.policy(scorer).changed(costs=model), training.trial(scorer, predicted, costs)
+    single = training.policy(scorer).changed(costs=model, blend=0 if scorer.held_out is None else BLEND)
+    whole = training.trial(scorer, predicted, costs)
+    whole = whole._replace(forecast=single.blended(whole.forecast))
     rows = training.complete_rows if k > 1 else training.distinct.rows
     search = PriceSearch(whole.take(rows), budget)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered, odds_by_form
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered
 from aps_dspy.selection.voting import Voting
 
 NEW_ANSWER = "\0"  # Stands for any answer of an unlisted form that has not been given yet.
@@ -43,8 +43,8 @@ class Cascade:
             return []
         if left == 1:
             return order[asked:]
-        # The vote ends soonest if all the rest give one reply. A form is an answer of its own form.
-        replies = {None, NEW_ANSWER, *given, *self.voting.form_odds}
+        # The vote ends soonest if all the rest give one reply.
+        replies = {None, NEW_ANSWER, *given, *self.voting.form_odds.examples}
         _, decisions = self._decide([given + [reply] * left for reply in replies])
         needed = 1 + int(decisions.stops[:, asked:].argmax(axis=1).min())
         if self.voting.rule.kind == "weighted":
@@ -87,5 +87,5 @@ class Cascade:
         votes = Votes._make(field.repeat(len(cases), axis=0) for field in ordered)
         given = len(cases[0])
         votes.answers[:, :given], votes.answers[:, given:] = numbered(cases), ABSTAINED
-        votes.form_odds[:, :given] = odds_by_form(cases, self.voting.form_odds)
+        votes.form_odds[:, :given] = self.voting.form_odds.of(cases)
         return votes, self.voting.rule.decide(votes)

@@ -45,6 +45,7 @@ class Policy(Frozen):
         costs: Predicts what each variant costs. With None, all are free.
         price: What one unit of cost is worth, as a share of the range of scores.
         expected: Predicts the score itself. With None, every variant has an even chance.
+        blend: The share of a variant's score that comes from `expected`, and not from `scorer`.
         ordering: Puts the variants in order, given their scores and charges.
         voting: Judges their answers.
         notes: What the report should say about how the policy was chosen.
@@ -56,6 +57,7 @@ class Policy(Frozen):
     costs: CostModel | None = None
     price: NonNegativeFloat = 0
     expected: ExpectedScore | None = None
+    blend: float = Field(default=0, ge=0, le=1)
     ordering: Ordering = Ordering()
     voting: Voting = Voting()
     notes: tuple[str, ...] = ()
@@ -90,11 +92,17 @@ class Policy(Frozen):
     def forecast(self, texts: Sequence[str]) -> Forecast:
         """Each variant's predicted score and cost on each input."""
         scores = np.asarray(self.scorer.score(texts), dtype=float)
-        return Forecast(
+        predicted = Forecast(
             scores=scores,
             expected=self.expected.predict(texts) if self.expected else np.full_like(scores, EVEN_CHANCE),
             costs=self.costs.predict(texts) if self.costs else np.zeros_like(scores),
         )
+        return self.blended(predicted)
+
+    def blended(self, forecast: Forecast) -> Forecast:
+        """The forecast with this policy's share of the expected score in its scores."""
+        expected = self.voting.score_range.span * forecast.expected
+        return forecast._replace(scores=(1 - self.blend) * forecast.scores + self.blend * expected)
 
     def ranking(self, forecast: Forecast, places: int) -> Ranking:
         """The first `places` variants for each input."""

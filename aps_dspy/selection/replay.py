@@ -9,7 +9,7 @@ from aps_dspy.outcomes.outcome import Status
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.forecast import Forecast
 from aps_dspy.selection.policy import Policy
-from aps_dspy.selection.votes import ABSTAINED, Decisions, Indices, Mask, Votes, at, numbered, odds_by_form
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Indices, Mask, Votes, at, numbered
 
 
 class Replay(NamedTuple):
@@ -94,7 +94,7 @@ def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
 
 def replay(policy: Policy, table: OutcomeTable) -> Replay:
     """What the policy would have scored and spent on each row. No figure rests on a cell without a score."""
-    replies = Replies.of(table, odds_by_form(table.answers, policy.voting.form_odds))
+    replies = Replies.of(table, policy.voting.form_odds.of(table.answers))
     played = play(policy, policy.forecast(table.inputs), replies)
     confidence = policy.voting.confidence(played.votes, played.decisions, played.decisions.last_steps)
     asked = np.zeros(table.scores.shape)

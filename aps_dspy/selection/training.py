@@ -7,13 +7,13 @@ import numpy as np
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Floats, Matrix
-from aps_dspy.evaluators import Distinct, Evaluator, Learned, LinearScorer, Regression
+from aps_dspy.evaluators import Distinct, Evaluator, Learned, Regression
 from aps_dspy.evaluators.gaps import fill, known_mean
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.costs import LearnedCosts, Unit, costs_in, learn_costs, unit_of
 from aps_dspy.selection.evidence import seldom_run
 from aps_dspy.selection.forecast import ExpectedScore, Forecast
-from aps_dspy.selection.forms import FormOdds, learn_forms
+from aps_dspy.selection.forms import LearnedForms, learn_forms
 from aps_dspy.selection.ordering import Ordering
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.replay import Played, Replies, play
@@ -80,7 +80,7 @@ class Training:
             scorer=scorer.scorer,
             expected=self._expected[0],
             ordering=Ordering(left_out=self.left_out),
-            voting=Voting(form_odds=self._forms.by_form, score_range=self.score_range),
+            voting=Voting(form_odds=self._forms.odds, score_range=self.score_range),
         )
 
     def trial(self, scorer: Learned, predicted_costs: Floats, costs: Floats) -> Trial:
@@ -136,11 +136,7 @@ class Training:
 
     @cached_property
     def _regression(self) -> Regression:
-        """It reads embeddings only where the evaluator does, so that serving loads no encoder for it."""
-        scorer = self.learned.scorer
-        if isinstance(scorer, LinearScorer) and "embeddings" in scorer.weights:
-            return Regression(self.table, ("words", "embeddings"), scorer.encoder)
-        return Regression(self.table)
+        return Regression(self.table, ("words", "pairs"))
 
     @cached_property
     def _expected(self) -> tuple[ExpectedScore, Floats]:
@@ -155,7 +151,7 @@ class Training:
         return fill(self.quality)
 
     @cached_property
-    def _forms(self) -> FormOdds:
+    def _forms(self) -> LearnedForms:
         rows = self.distinct.rows
         return learn_forms([self.table.answers[row] for row in rows], self._filled[rows])
 

@@ -7,9 +7,7 @@ The axes have these names throughout the package:
     step    the moment after the variant in that place has answered
 """
 
-import re
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,8 +16,6 @@ from numpy.typing import NDArray
 from aps_dspy.base.values import Floats
 
 ABSTAINED = -1
-FORM_READS = 200  # Characters of an answer.
-FORM_LENGTH = 8
 
 Answers = Sequence[Sequence[str | None]]  # Inputs by variants. None abstains.
 Indices = NDArray[np.intp]
@@ -76,15 +72,3 @@ def at(values: NDArray, columns: Indices) -> NDArray:
 def numbered(answers: Answers) -> Indices:
     """Each answer as the first column of its row that gave it."""
     return np.array([[ABSTAINED if one is None else row.index(one) for one in row] for row in answers])
-
-
-def odds_by_form(answers: Answers, odds: Mapping[str, float]) -> Floats:
-    """Look up each answer's form. One that is not listed is average."""
-    return np.array([[0.0 if one is None else odds.get(form(one), 0.0) for one in row] for row in answers])
-
-
-@lru_cache(maxsize=4096)
-def form(answer: str) -> str:
-    """The answer with its numbers as 0 and its words as a: 12.5 is "0.0", seldom right where 12 is usual."""
-    without_digits = re.sub(r"\d+", "0", answer[:FORM_READS])
-    return re.sub(r"[^\W\d]+", "a", without_digits)[:FORM_LENGTH]

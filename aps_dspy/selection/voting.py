@@ -6,6 +6,7 @@ from pydantic import Field
 
 from aps_dspy.base.values import Floats, Frozen
 from aps_dspy.selection.confidence import confidence, confidence_terms
+from aps_dspy.selection.forms import FormOdds
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.majority import Majority
 from aps_dspy.selection.votes import Decisions, Indices, Votes
@@ -29,13 +30,13 @@ class Voting(Frozen):
 
     Attributes:
         rule: Picks the leading answer after each vote, and says whether to go on.
-        form_odds: By the form of an answer, the log odds that it is right, against the average answer's.
+        form_odds: How far an answer's form speaks for it.
         calibration: Weights on `confidence_terms`. None if the policy was not fitted to give a confidence.
         score_range: Turns the metric's scores into numbers from 0 to 1, and back.
     """
 
     rule: Majority | WeightedVote = Field(default=Majority(), discriminator="kind")
-    form_odds: dict[str, float] = {}
+    form_odds: FormOdds = FormOdds()
     calibration: Weights | None = None
     score_range: ScoreRange = ScoreRange()
 

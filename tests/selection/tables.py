@@ -20,7 +20,9 @@ def simulated(easy, hard=None, dollars=None, inputs=300, seed=0):
         right = rng.random(len(easy)) < (hard if is_hard and hard else easy)
         rows.append(
             [
-                Outcome(float(ok), "7" if ok else str(j + 10), 10, 10, dollars=dollars and dollars[j])
+                Outcome(
+                    float(ok), str(100 * i + (0 if ok else j + 1)), 10, 10, dollars=dollars and dollars[j]
+                )
                 for j, ok in enumerate(right)
             ]
         )

@@ -5,9 +5,10 @@ import pytest
 from scipy.optimize import check_grad
 from sklearn.linear_model import LogisticRegression
 
+from aps_dspy import Outcome
 from aps_dspy.selection import Policy, Strategy, replay
 from aps_dspy.selection.logit import Options, fit_logit, logit_loss
-from tests.selection.tables import WORDS, changed, drive, simulated
+from tests.selection.tables import EASY, WORDS, changed, drive, simulated
 
 WORLD = {"easy": [0.9, 0.8, 0.7], "hard": [0.5, 0.3, 0.2], "dollars": [10, 1, 1]}
 SETTINGS = [{}, {"k": 3}, {"k": 3, "voting": "majority"}, {"budget": 0.5}, {"k": 3, "budget": 0.5}]
@@ -66,3 +67,12 @@ def test_with_one_option_the_logit_is_scikit_learns():
     ours = fit_logit(Options(terms, np.arange(50), right), {"a": 0, "b": 0}, strength=2)
     theirs = LogisticRegression(C=1 / 2, fit_intercept=False, tol=1e-8).fit(terms, right).coef_[0]
     assert list(ours.values()) == pytest.approx(theirs, abs=1e-4)
+
+
+def test_a_label_that_is_seldom_wrong_gets_more_confidence():
+    def as_labels(i, j, cell):
+        return Outcome(1.0, "no") if i % 3 == 0 else replace(cell, answer="yes")
+
+    policy = Strategy(WORDS).fit(changed(simulated([0.5, 0.1]), as_labels))
+    no, yes = (drive(policy.cascade(EASY), [answer] * 2).confidence for answer in ("no", "yes"))
+    assert no > 0.9 and yes == pytest.approx(0.5, abs=0.1)
