@@ -53,6 +53,7 @@ class LocalEngine:
     def __init__(self, name: str, batch_size: int, device: str | None, dtype: str | None = None) -> None:
         require_count("batch_size", batch_size)
         self.name, self.dtype = name, dtype
+        self._settings = name, batch_size, device, dtype
         self._checkpoint = Checkpoint(name)
         self._worker = _Worker(self._checkpoint, batch_size, device, dtype)
         # Allocators keep freed memory for each thread, so memory would grow with every thread that generated.
@@ -89,6 +90,10 @@ class LocalEngine:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's name, and no weights."""
+        return LocalEngine, self._settings
 
 
 class AsyncEngine:

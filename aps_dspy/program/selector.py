@@ -5,7 +5,9 @@ import contextvars
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import anyio.from_thread
@@ -17,9 +19,13 @@ from aps_dspy.base.storage import StrPath, write_text
 from aps_dspy.dspy_internals import dumps, get_dependency_versions
 from aps_dspy.evaluators.weights import bundle
 from aps_dspy.program.attempt import Attempt
+from aps_dspy.program.export import exported, fixed_variant
 from aps_dspy.program.file import SavedSelector
+from aps_dspy.program.messages import Messages, first_messages
+from aps_dspy.program.pickling import PickledWithoutKeys
 from aps_dspy.program.run import SelectorRun
 from aps_dspy.program.state import Selection
+from aps_dspy.program.tracing import AskVariant, trace_choice
 from aps_dspy.report import Report
 from aps_dspy.selection import Ranked
 from aps_dspy.student.function import acall, call
@@ -29,7 +35,7 @@ from aps_dspy.variants.preparing import prepare
 from aps_dspy.variants.variant import Variant
 
 
-class PromptSelector(dspy.Module):
+class PromptSelector(PickledWithoutKeys):
     """A program that picks, for each input, the way to run `student`.
 
     It is called as the student is, and its prediction also has `.aps`, which says how it was made. An
@@ -94,6 +100,48 @@ class PromptSelector(dspy.Module):
         """The variants for this input, in the order that they would be asked. It makes no LM call."""
         return self.selection.require_policy().rank(self.bindings.view.text(self._named(args, inputs)))
 
+    def messages(self, *args: Any, **inputs: Any) -> Messages:
+        """The exact messages that a call with these inputs would send first. Print them.
+
+        No LM is called and no `dspy.Tool` is run. Other code that the program runs before its first request,
+        such as a search for passages, does run. Later requests depend on the reply, so they can't be shown.
+        """
+        messages = self.messages_of(self.rank(*args, **inputs)[0].variant, *args, **inputs)
+        if (k := self.selection.require_policy().k) > 1:
+            messages.notes.append(f"This is the first of up to {k} votes. messages_of shows any variant's.")
+        return messages
+
+    def messages_of(self, variant: Variant | str, /, *args: Any, **inputs: Any) -> Messages:
+        """Like `messages`, for one of `variants` or its name."""
+        return first_messages(self.bindings, self._variant(variant), self._named(args, inputs))
+
+    def export(self, variant: Variant | str | None = None) -> dspy.Module:
+        """A plain DSPy program that sends the same messages, and runs where this package is not installed.
+
+        Args:
+            variant: One of `variants`, or its name. By default the one that answers every input.
+
+        Raises:
+            APSError: If the choice of a variant, or of its examples, depends on the input or on a vote.
+        """
+        policy = self.selection.require_policy()
+        return exported(self.bindings, fixed_variant(policy) if variant is None else self._variant(variant))
+
+    def bind(self, *, models: Models | None = None, programs: Programs | None = None) -> None:
+        """Replace some of the models and programs, as when a pickle has left out their keys.
+
+        The student's own LM is set with `set_lm`, or with `dspy.configure`.
+        """
+        old, new = self.bindings, Bindings.of(self.student, models, programs)
+        if unknown := (new.models.keys() - old.models.keys()) | (new.programs.keys() - old.programs.keys()):
+            raise APSError(
+                f"This selector has no such name: {sorted(unknown)}. "
+                f"Its models are {list(old.models)}, and its programs {list(old.programs)}."
+            )
+        self.selection.bindings = replace(
+            old, models={**old.models, **new.models}, programs={**old.programs, **new.programs}
+        )
+
     def forward(self, *args: Any, **inputs: Any) -> Any:
         run = self._start(self._named(args, inputs))
 
@@ -102,7 +150,8 @@ class PromptSelector(dspy.Module):
                 run.write_prompt(attempt)
             if not attempt.error:
                 with run.listening(attempt), run.bindings.applying(attempt.variant, run.inputs) as program:
-                    attempt.prediction = call(program, **run.inputs)
+                    ask = AskVariant(partial(call, program, **run.inputs))
+                    attempt.prediction = ask(variant=attempt.variant.name)
 
         while attempts := run.next():
             if len(attempts) == 1 or dspy.settings.send_stream:  # A stream can't be fed from our threads.
@@ -114,7 +163,7 @@ class PromptSelector(dspy.Module):
                         future.result()
         if (stream := run.winner.stream) and stream.held:
             anyio.from_thread.run(stream.release)
-        return run.result()
+        return trace_choice(run.result())
 
     async def aforward(self, *args: Any, **inputs: Any) -> Any:
         run = await asyncio.to_thread(self._start, self._named(args, inputs))
@@ -124,18 +173,28 @@ class PromptSelector(dspy.Module):
                 await asyncio.to_thread(run.write_prompt, attempt)
             if not attempt.error:
                 with run.listening(attempt), run.bindings.applying(attempt.variant, run.inputs) as program:
-                    attempt.prediction = await acall(program, **run.inputs)
+                    ask = AskVariant(partial(acall, program, **run.inputs))
+                    attempt.prediction = await ask.acall(variant=attempt.variant.name)
 
         while attempts := run.next():
             await asyncio.gather(*map(make, attempts))
         if stream := run.winner.stream:
             await stream.release()
-        return run.result()
+        return trace_choice(run.result())
 
     def save(self, path: StrPath, save_program: bool = False, modules_to_serialize: Any = None) -> None:
-        """Write a .json file. It holds no LM, key, address or code."""
-        if save_program or Path(path).suffix != ".json":
-            raise APSError("A selector is saved as a .json file. A pickle would hold code and API keys.")
+        """Write a .json file, which holds no LM, key, address or code.
+
+        With `save_program=True`, write a folder for `dspy.load` instead. That is a pickle of the whole
+        program, with its models and programs but without their keys.
+        """
+        if Path(path).suffix != ("" if save_program else ".json"):
+            raise APSError(
+                "A selector is saved as a .json file or, with save_program=True, as a folder with no suffix."
+            )
+        if save_program:
+            self._save_program(Path(path), modules_to_serialize)
+            return
         state = self.dump_state()
         bundle(state["selection"]["policy"]["scorer"], Path(path))
         state["metadata"] = {"dependency_versions": get_dependency_versions()}
@@ -148,6 +207,21 @@ class PromptSelector(dspy.Module):
             self.load_state(state)
         except (KeyError, TypeError, AttributeError) as error:
             raise APSError(f"{path} is damaged: a predictor's state can't be read ({error!r}).") from None
+
+    def _save_program(self, folder: Path, modules_to_serialize: Any) -> None:
+        """DSPy empties the old pickle before it writes, so it writes elsewhere until it has succeeded."""
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder) as scratch:
+            super().save(scratch, save_program=True, modules_to_serialize=modules_to_serialize)
+            for file in Path(scratch).iterdir():
+                file.replace(folder / file.name)
+
+    def _variant(self, wanted: Variant | str) -> Variant:
+        for variant in self.variants:
+            if wanted in (variant, variant.name) or (wanted and wanted == variant.description):
+                return variant
+        names = "; ".join(variant.name for variant in self.variants)
+        raise APSError(f"This selector has no variant {wanted!r}. It has: {names}.")
 
     def _hold(self, selection: Selection) -> None:
         # The selection comes first, so that it checks the student before any predictor is loaded.

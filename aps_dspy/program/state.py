@@ -2,8 +2,9 @@
 
 import pkgutil
 import warnings
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import dspy
 
@@ -46,9 +47,10 @@ class Selection(Parameter):
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         student = self.bindings.student
+        takes_prompt = set(prompted(student))
         return SavedSelector(
             predictors={
-                name: SavedPredictor(fields=predictor.signature.signature, prompted=name in prompted(student))
+                name: SavedPredictor(fields=predictor.signature.signature, prompted=name in takes_prompt)
                 for name, predictor in student.named_predictors()
             },
             policy=self.require_policy(),
@@ -72,6 +74,21 @@ class Selection(Parameter):
         self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor)
         self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
         self.origin, self.prices = saved.origin, saved.prices
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """DSPy copies a program before each load. What was learned is frozen, so the copy shares it."""
+        clone = memo[id(self)] = object.__new__(type(self))
+        clone.__dict__.update(vars(self), bindings=deepcopy(self.bindings, memo))
+        clone.prices, clone.recipe = dict(self.prices), deepcopy(self.recipe)
+        return clone
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Out of a pickle, as out of a file, a missing or changed encoder is named at once."""
+        self.__dict__.update(state)
+        if self.policy:
+            self.policy.check()
+        for pool in self.bindings.demos.values():
+            pool.check()
 
     def _check(self, saved: SavedSelector, extractor: Extractor | None) -> None:
         """Whatever the first request would need is loaded now."""

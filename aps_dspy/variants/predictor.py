@@ -17,6 +17,7 @@ from dspy.utils.exceptions import ContextWindowExceededError
 from aps_dspy.inputs.text import id_of
 from aps_dspy.variants.call import Call, Scoring, current_calls
 from aps_dspy.variants.context_window import fitting_demos
+from aps_dspy.variants.variant import Variant
 
 
 class Role(NamedTuple):
@@ -24,6 +25,10 @@ class Role(NamedTuple):
 
     name: str
     prompted: bool  # Whether it takes the variant's prompt and demos.
+
+    def prompt_in(self, variant: Variant) -> str:
+        """The text that `variant` adds to this predictor's instructions."""
+        return dict(variant.step_prompts).get(self.name, variant.prompt) if self.prompted else ""
 
 
 class Prompted(dspy.Predict):
@@ -83,7 +88,7 @@ class Prompted(dspy.Predict):
         lm = kwargs.get("lm", self.lm) or dspy.settings.lm
         if self.aps_lm:
             kwargs["lm"] = self.aps_lm(self, lm)
-        own = kwargs.get("demos", self.demos)
+        own: Any = kwargs.get("demos", self.demos)
         if added:
             added = fitting_demos(added, lm, [kwargs.get("signature", self.signature), own, kwargs])
         while added:
@@ -101,7 +106,7 @@ class Prompted(dspy.Predict):
             config = {"temperature": variant.sampling.temperature, "rollout_id": variant.sampling.draw}
         if config:
             changes["config"] = kwargs.get("config", {}) | config
-        if role.prompted and (prompt := dict(variant.step_prompts).get(role.name, variant.prompt)):
+        if prompt := role.prompt_in(variant):
             signature = dspy.ensure_signature(kwargs.get("signature", self.signature))
             changes["signature"] = _appended(signature, signature.instructions, prompt)
         if call.scoring and (demos := kwargs.get("demos", self.demos)):

@@ -38,6 +38,17 @@ def prepare_as_it_is(module: dspy.Module) -> dspy.Module:
     return program
 
 
+def unprepare(program: dspy.Module) -> None:
+    """Turn a prepared program, in place, back into one of DSPy's and the user's classes alone."""
+    for part in list(parts_of(program)):
+        if isinstance(part, Prompted):
+            own = type(part).__bases__[0]
+            part.__class__ = dspy.Predict if own is Prompted else own
+        if isinstance(part, dspy.Module):
+            for name in ("aps_id", "aps_roles", "aps_results", "aps_lm"):
+                vars(part).pop(name, None)
+
+
 def set_prompted(program: dspy.Module, names: Collection[str]) -> None:
     for name, predictor in _predictors(program):
         predictor.aps_roles[program.aps_id] = Role(name, name in names)
