@@ -16,24 +16,43 @@ class InputGroups:
     def __init__(self, examples: Sequence[dspy.Example] = ()) -> None:
         ids = [input_id(example) for example in examples]
         texts = [input_text(inputs_of(example)) for example in examples]
+        # Hashing is slow and asked for often. Holding the examples keeps their ids from being reused.
+        self._examples, self._ids = list(examples), dict(zip(map(id, examples), ids, strict=True))
         members = defaultdict(set)
         for name, number in zip(ids, duplicate_groups(texts, ids), strict=True):
             members[number].add(name)
         self._twins = {name: group for group in map(frozenset, members.values()) for name in group}
 
+    def input_id(self, example: dspy.Example) -> str:
+        return self._ids.get(id(example)) or input_id(example)
+
     def twins(self, example: dspy.Example) -> frozenset[str]:
         """The ids of the example's input and of its near duplicates."""
-        name = input_id(example)
+        name = self.input_id(example)
         return self._twins.get(name) or frozenset([name])
 
     def group_id(self, example: dspy.Example) -> str:
         return min(self.twins(example))
 
-    def distinct_first(self, examples: Sequence[dspy.Example]) -> list[dspy.Example]:
-        """One example of each group, then the other wordings. An exact repeat adds nothing, so it goes."""
+    def shuffled(self, examples: Sequence[dspy.Example], seed: int) -> list[dspy.Example]:
+        """One example of each group at random, then the other wordings. Exact repeats are left out.
+
+        The order follows from each example alone, so new examples leave the others' order as it was.
+        """
+        by_input = defaultdict(list)
+        for example in examples:
+            by_input[self.input_id(example)].append(example)
         firsts: dict[str, dspy.Example] = {}
         others = []
-        for example in {(input_id(e), digest(e.labels().toDict())): e for e in examples}.values():
-            if firsts.setdefault(self.group_id(example), example) is not example:
-                others.append(example)
+        for name in sorted(by_input, key=lambda name: digest(seed, name)):
+            for example in _with_distinct_labels(by_input[name]):
+                if firsts.setdefault(self.group_id(example), example) is not example:
+                    others.append(example)
         return [*firsts.values(), *others]
+
+
+def _with_distinct_labels(repeats: list[dspy.Example]) -> list[dspy.Example]:
+    if len(repeats) == 1:
+        return repeats
+    by_labels = {digest(example.labels().toDict()): example for example in repeats}
+    return [by_labels[labels] for labels in sorted(by_labels)]

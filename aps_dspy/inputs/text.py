@@ -10,6 +10,7 @@ from typing import Any
 import dspy
 from pydantic import BaseModel
 
+from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import digest
 
 CALL_OPTIONS = {"config", "demos", "lm", "max_iters", "signature"}  # DSPy takes these beside the inputs.
@@ -17,7 +18,10 @@ OBJECT_DEPTH = 4  # Objects may refer to each other in a circle.
 
 
 def inputs_of(example: dspy.Example) -> dict[str, Any]:
-    return dict(example.inputs().items())
+    """The same as `example.inputs()`, which takes many times longer."""
+    if example._input_keys is None:
+        raise APSError("An example has no input keys. Call .with_inputs(...) on every example.")
+    return {name: value for name, value in example.items() if name in example._input_keys}
 
 
 def input_id(example: dspy.Example) -> str:

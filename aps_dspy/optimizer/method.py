@@ -19,7 +19,7 @@ from aps_dspy.labelling.costs import Costs
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import Caps
-from aps_dspy.optimizer.task import Examples, Task, checked, prepared_teacher, shuffled, warn_of_flaws
+from aps_dspy.optimizer.task import Examples, Task, checked, prepared_teacher, warn_of_flaws
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.program.state import Selection
 from aps_dspy.proposers.writer import Writer
@@ -145,8 +145,8 @@ class Method(Teleprompter, ABC):
         bindings = replace(bindings, view=bindings.view.settled(list(map(inputs_of, train))))
         groups = InputGroups(train + validation)
         warn_of_flaws(train, groups)
-        train = groups.distinct_first(shuffled(train, self.seed))
-        validation = groups.distinct_first(shuffled(validation, self.seed))
+        train = groups.shuffled(train, self.seed)
+        validation = groups.shuffled(validation, self.seed)
         costs = Costs(
             bindings, train, self._prices(bindings), BATCH_DISCOUNT if self.batch_api else 1, self.metric
         )

@@ -10,10 +10,8 @@ import dspy
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
-from aps_dspy.base.storage import digest
 from aps_dspy.data.records import as_examples
 from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import input_id
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.proposers.description import TaskDescription
 from aps_dspy.proposers.writer import Writer
@@ -89,8 +87,7 @@ def checked(examples: Examples, name: str, student: dspy.Module | None = None) -
 
 def warn_of_flaws(examples: Sequence[dspy.Example], groups: InputGroups) -> None:
     blank = sum(
-        any(v is None or (isinstance(v, str) and not v.strip()) for v in e.labels().values())
-        for e in examples
+        any(_is_blank(value) for name, value in e.items() if name not in e._input_keys) for e in examples
     )
     repeated = len(examples) - len({groups.group_id(example) for example in examples})
     if blank:
@@ -101,6 +98,5 @@ def warn_of_flaws(examples: Sequence[dspy.Example], groups: InputGroups) -> None
         )
 
 
-def shuffled(examples: Sequence[dspy.Example], seed: int) -> list[dspy.Example]:
-    """In an order that follows from each example alone, so new ones leave the others' order as it was."""
-    return sorted(examples, key=lambda e: (digest(seed, input_id(e)), digest(e.labels().toDict())))
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
