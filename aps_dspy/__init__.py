@@ -14,7 +14,7 @@ from aps_dspy.answers import (
     without_thoughts,
 )
 from aps_dspy.base.errors import APSError
-from aps_dspy.comparison import Comparison, Results
+from aps_dspy.comparison import Comparison, DataSet, Grid, GridResults, Results
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, Scorer, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
@@ -29,8 +29,11 @@ __all__ = [
     "APS",
     "APSError",
     "Comparison",
+    "DataSet",
     "Database",
     "Evaluator",
+    "Grid",
+    "GridResults",
     "LinearEvaluator",
     "Outcome",
     "OutcomeTable",

@@ -10,21 +10,23 @@ from aps_dspy.inputs.encoder import clip
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.student.signatures import own_instructions
+from aps_dspy.variants.variant import ORIGINAL
 
 HEAT_MAP_CLUSTERS = 8
 EXAMPLE_CHARACTERS = 200
 
 
-def candidates_in_words(program: PromptSelector, student: dspy.Module) -> list[str]:
-    """One text for each variant or, for a peer, the instructions that it rewrote."""
-    if request := program.variants[0].prompt_request:
+def candidates_in_words(program: dspy.Module, student: dspy.Module) -> list[str]:
+    """One text for each variant or, for another optimizer's program, the instructions that it rewrote."""
+    variants = program.variants if isinstance(program, PromptSelector) else (ORIGINAL,)
+    if request := variants[0].prompt_request:
         return [f"Written for each input, on this request:\n{request}"]
-    if len(program.variants) == 1:
+    if len(variants) == 1:
         before = {"", *(own_instructions(predictor.signature) for predictor in student.predictors())}
         after = dict.fromkeys(own_instructions(predictor.signature) for predictor in program.predictors())
         if rewritten := [text for text in after if text not in before]:
             return rewritten
-    return [variant.description for variant in program.variants]
+    return [variant.description for variant in variants]
 
 
 def heat_map(table: OutcomeTable, encoder: str, seed: int) -> HeatMap:

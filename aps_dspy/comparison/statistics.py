@@ -104,6 +104,11 @@ def differences(scores: dict[str, Floats]) -> list[Difference]:
         for a, b in combinations(scores, 2)
         if not np.isnan(scores[a] - scores[b]).all()
     ]
+    return corrected(pairs)
+
+
+def corrected(pairs: Sequence[Difference]) -> list[Difference]:
+    """With p-values that are adjusted for making all these tests."""
     adjusted = _holm(np.array([pair.p for pair in pairs]))
     return [pair._replace(adjusted_p=float(p)) for pair, p in zip(pairs, adjusted, strict=True)]
 

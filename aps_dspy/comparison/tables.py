@@ -1,11 +1,11 @@
 """The results as tables for a terminal, Markdown, LaTeX and CSV."""
 
-import re
 from dataclasses import asdict
 from typing import Any
 
 from tabulate import tabulate
 
+from aps_dspy.comparison.markup import latex_table, latex_text, markdown_text
 from aps_dspy.comparison.findings import Findings
 from aps_dspy.data.export import csv_text
 from aps_dspy.outcomes.outcome import Outcome
@@ -22,12 +22,13 @@ METHOD_NOTE = (
 
 def summary_rows(results: Findings) -> Rows:
     priced = any(s.dollars for s in results.summaries)
+    has_seeds = any(len(s.by_seed) > 1 for s in results.summaries)
     return [
         {
             "method": s.method,
             "score": results.number(s.score.mean) if s.score else "none",
             "95% interval": _span(results, s.score),
-            **({"by seed": " ".join(map(results.number, s.by_seed))} if len(s.by_seed) > 1 else {}),
+            **({"by seed": " ".join(map(results.number, s.by_seed))} if has_seeds else {}),
             "compile calls": f"{s.compile_calls:,.0f}",
             "compile tokens": f"{s.compile_tokens:,.0f}",
             **({"compile cost": money(s.compile_dollars)} if priced else {}),
@@ -67,19 +68,17 @@ def terminal(results: Findings) -> str:
 
 
 def markdown(results: Findings) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
-
     both = (summary_rows(results), difference_rows(results))
     tables = [
-        _table([{k: plain(v) for k, v in row.items()} for row in rows], "pipe") for rows in both if rows
+        _table([{k: markdown_text(v) for k, v in row.items()} for row in rows], "pipe") for rows in both if rows
     ]
-    return "\n\n".join([plain(results.verdict), *tables, METHOD_NOTE, *map(plain, results.caveats)]) + "\n"
+    caveats = map(markdown_text, results.caveats)
+    return "\n\n".join([markdown_text(results.verdict), *tables, METHOD_NOTE, *caveats]) + "\n"
 
 
 def latex(results: Findings) -> str:
     both = (summary_rows(results), difference_rows(results))
-    return "\n\n".join(_table(rows, "latex_booktabs") for rows in both if rows) + "\n"
+    return "\n\n".join(_latex_table(rows) for rows in both if rows) + "\n"
 
 
 def summary_csv(results: Findings) -> str:
@@ -116,9 +115,16 @@ def _outcome_columns(outcome: Outcome) -> dict[str, Any]:
 
 
 def _table(rows: Rows, style: str) -> str:
-    words = ("method", "against", "test", "reading")
-    alignment = ["left" if name in words else "right" for name in rows[0]]
-    return tabulate(rows, headers="keys", tablefmt=style, disable_numparse=True, colalign=alignment)
+    return tabulate(rows, headers="keys", tablefmt=style, disable_numparse=True, colalign=_alignment(rows))
+
+
+def _latex_table(rows: Rows) -> str:
+    body = [list(map(latex_text, row.values())) for row in rows]
+    return latex_table(list(map(latex_text, rows[0])), [body], _alignment(rows))
+
+
+def _alignment(rows: Rows) -> list[str]:
+    return ["left" if name in ("method", "against", "test", "reading") else "right" for name in rows[0]]
 
 
 def _span(results: Findings, interval: Interval | None, sign: str = "") -> str:

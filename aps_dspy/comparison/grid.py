@@ -1,0 +1,203 @@
+"""`Grid`: the same comparison on several data sets and models."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from aps_dspy.base.errors import APSError, check_dollar_cap
+from aps_dspy.base.storage import StrPath
+from aps_dspy.comparison.experiment import Comparison
+from aps_dspy.comparison.grid_results import GridResults
+from aps_dspy.comparison.places import Place
+from aps_dspy.comparison.trials import PreparedComparison, Row
+from aps_dspy.labelling.cell import Metric
+from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.task import Examples, checked
+from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.ledger import shared_dollar_cap
+from aps_dspy.spending.prices import Prices
+
+Methods = Mapping[str, Row | Callable[..., Method]]
+
+
+@dataclass(kw_only=True)
+class DataSet:
+    """One column of a `Grid`: a program with its examples and its metric.
+
+    Attributes:
+        student: The program that each method compiles.
+        trainset: The examples to learn from.
+        testset: The examples that the table is scored on. No method sees them while it compiles.
+        metric: Scores the answers, and is what the grid's methods learn from.
+        methods: Rows for this data set alone, such as a program that was compiled for it. One that has the
+            name of a row of the grid takes its place.
+        adapter: How its requests are laid out. DSPy's setting by default.
+        ids: Names for the test examples in the results.
+    """
+
+    student: dspy.Module
+    trainset: Examples
+    testset: Examples
+    metric: Metric
+    methods: Methods = field(default_factory=dict)
+    adapter: dspy.Adapter | None = None
+    ids: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.student, dspy.Module):
+            raise APSError(f"The student must be a dspy.Module, not {type(self.student).__name__}.")
+        # They are read once for each model, which an iterator would not bear.
+        self.trainset = checked(self.trainset, "trainset", self.student)
+        self.testset = checked(self.testset, "testset", self.student)
+
+
+@dataclass(kw_only=True)
+class Grid:
+    """Runs a `Comparison` for each data set on each model, and gives one table of methods by data sets.
+
+    Attributes:
+        data: The data sets, by the names that head the table's columns.
+        methods: The rows, by name. As the metric may differ between data sets, give what builds a method
+            from `metric=`: a class such as `Original`, or `functools.partial(APS, k=5)`. A ready method
+            serves where all data sets have its metric. A compiled `dspy.Module` is tested as it is.
+        models: The LMs by name. Each is DSPy's configured LM in its turn. By default, the one that is now.
+        seeds: Each method is compiled and tested under each seed. Two or more give a spread.
+        run_dir: Where replies are kept, in a folder for each data set and model. A grid that was interrupted
+            resumes, and one that has grown pays for what is new.
+        max_dollars: One cap on all that this run pays.
+        prices: For a model with no list price: its name, or its key in `models`, to dollars for a million
+            input and output tokens.
+        progress: Is told the name of each trial as it starts.
+
+    Example:
+        data = {"sums": DataSet(student=student, trainset=train, testset=test, metric=number_match)}
+        grid = Grid(data=data, methods={"original": Original, "APS": APS}, models={"mini": lm}, seeds=range(3))
+        print(grid.estimate())
+        print(grid.run().table().latex())
+    """
+
+    data: Mapping[str, DataSet]
+    methods: Methods = field(default_factory=dict)
+    models: Mapping[str, dspy.BaseLM] | None = None
+    seeds: Sequence[int] = (0,)
+    run_dir: StrPath | None = None
+    max_dollars: float | None = None
+    prices: Prices | None = None
+    progress: Callable[[str], object] = lambda message: None
+
+    def __post_init__(self) -> None:
+        _check_named("data", self.data, DataSet, "DataSet(...)")
+        if self.models is not None:
+            _check_named("models", self.models, dspy.BaseLM, "dspy.LM(...)")
+        check_dollar_cap(self.max_dollars)
+
+    def estimate(self) -> Estimate:
+        """The full cost of each data set on each model. Shared replies and early stops make it less."""
+        return self.prepare().estimate
+
+    def run(self) -> GridResults:
+        """Every comparison is checked before the first makes a call."""
+        return self.prepare().run()
+
+    def prepare(self) -> "PreparedGrid":
+        """Check and plan with no LM call. The result has the `estimate`, and can `run` without planning again."""
+        parts = []
+        for model, lm in (self.models or _configured_model()).items():
+            for name, data in self.data.items():
+                place, settings = Place(name, model), {"lm": lm, "adapter": data.adapter or dspy.settings.adapter}
+                with _working_on(place, settings):
+                    parts.append(Part(place, settings, self._prepare(place, data)))
+        return PreparedGrid(parts, self.max_dollars)
+
+    def _prepare(self, place: Place, data: DataSet) -> PreparedComparison:
+        predictors = data.student.predictors()
+        if self.models and predictors and all(p.lm not in (None, dspy.settings.lm) for p in predictors):
+            raise APSError("The student has an LM of its own, so this model would not answer. Use set_lm(None).")
+        methods = {name: _built(row, data.metric) for name, row in {**self.methods, **data.methods}.items()}
+        for name, row in methods.items():
+            if isinstance(row, Method) and name not in data.methods and row.metric != data.metric:
+                raise APSError(
+                    f"{name} would learn from another metric than this data set's. "
+                    f"Give its class, or functools.partial({type(row).__name__}, ...), with no metric."
+                )
+        prices = dict(self.prices or {})
+        if self.models and place.model in prices:
+            prices[dspy.settings.lm.model] = prices[place.model]
+        comparison = Comparison(
+            methods=methods,
+            metric=data.metric,
+            seeds=self.seeds,
+            run_dir=None if self.run_dir is None else Path(self.run_dir) / place.folder,
+            max_dollars=self.max_dollars,
+            prices=prices or None,
+            progress=lambda trial: self.progress(f"{place}: {trial}"),
+        )
+        return comparison.prepare(data.student, trainset=data.trainset, testset=data.testset, ids=data.ids)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One comparison of a grid, with the DSPy settings that it runs under."""
+
+    place: Place
+    settings: Mapping[str, Any] = field(repr=False)
+    comparison: PreparedComparison
+
+
+@dataclass(frozen=True)
+class PreparedGrid:
+    """What `Grid.prepare` returns: every comparison, checked and ready to `run`."""
+
+    parts: Sequence[Part]
+    max_dollars: float | None
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(tuple(Stage.total(str(p.place), p.comparison.estimate.stages) for p in self.parts))
+
+    def run(self) -> GridResults:
+        """Make the calls. Replies that the run folder has are not paid for again."""
+        for part in self.parts:
+            with _working_on(part.place, part.settings):
+                part.comparison.check_evaluators()
+        results = {}
+        with shared_dollar_cap(self.max_dollars):
+            for part in self.parts:
+                with _working_on(part.place, part.settings):
+                    results[part.place] = part.comparison.run_checked()
+        return GridResults.of(results)
+
+
+@contextmanager
+def _working_on(place: Place, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Applies its settings, and makes a refusal say where in the grid it arose."""
+    try:
+        with dspy.context(**settings):
+            yield
+    except APSError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def _configured_model() -> dict[str, dspy.BaseLM | None]:
+    lm = dspy.settings.lm
+    return {lm.model if lm else "its own model": lm}
+
+
+def _built(row: Any, metric: Metric) -> Any:
+    is_builder = callable(row) and not isinstance(row, Method | dspy.Module)
+    return row(metric=metric) if is_builder else row
+
+
+def _check_named(setting: str, given: Any, kind: type, example: str) -> None:
+    if not isinstance(given, Mapping) or not given:
+        raise APSError(f'{setting} must be a dict with a name for each, as in {{"name": {example}}}.')
+    for name, value in given.items():
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise APSError(f"{name!r} can't be a name in {setting}. Use one line of text.")
+        if not isinstance(value, kind):
+            raise APSError(f"{setting}[{name!r}] must be {example}, not {type(value).__name__}.")
