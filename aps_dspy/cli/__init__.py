@@ -11,7 +11,10 @@ from cyclopts import App, CycloptsError
 from dspy.utils.exceptions import DSPyError
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.cli.model import ModelFlags
 from aps_dspy.spending.faults import without_secrets
+
+__all__ = ["ModelFlags", "main"]  # With ModelFlags, a cyclopts script names its model as `aps` does.
 
 app = App(
     name="aps",

@@ -1,41 +1,37 @@
 """`aps compare`."""
 
-import random
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import dspy
 
 from aps_dspy.base.errors import APSError, require_count
+from aps_dspy.cli.compiled_rows import CompiledRow, Given, load_row, rows_by_source
+from aps_dspy.cli.grid_folder import GridFolder
 from aps_dspy.cli.harness_source import TaskFlags
 from aps_dspy.cli.methods import method_named
-from aps_dspy.cli.model import ModelFlags
+from aps_dspy.cli.model import ModelFlags, Models, named_models
 from aps_dspy.cli.outputs import Output
 from aps_dspy.cli.programs import beside_programs
 from aps_dspy.cli.results_folder import ResultsFolder
 from aps_dspy.cli.settings import OptimizerFlags
-from aps_dspy.cli.source import NAMED, DataFlags, Source
-from aps_dspy.cli.terminal import Switch, say
-from aps_dspy.comparison import Comparison
-from aps_dspy.inputs.near_duplicates import duplicate_groups
-from aps_dspy.inputs.text import input_id, input_text, inputs_of
-
-HELD_OUT_SHARE = 1 / 3
-
-
-class Split(NamedTuple):
-    """The test examples are keyed by the ids that they have in the results."""
-
-    train: list[dspy.Example]
-    test: dict[str, dspy.Example]
+from aps_dspy.cli.source import DataFlags
+from aps_dspy.cli.splits import Split, load_splits
+from aps_dspy.cli.terminal import Repeated, Switch, say
+from aps_dspy.comparison import Comparison, DataSet, Grid
+from aps_dspy.comparison.places import Place
 
 
 def compare_command(
     source: str,
     /,
-    *,
+    *more_sources: str,
     methods: str = "original,fixed,aps",
-    test: str | None = None,
+    compiled: Repeated = (),
+    grid_model: Repeated = (),
+    test: Repeated = (),
     limit: int | None = None,
     seeds: int = 1,
     output: Output = Path("comparison"),
@@ -46,18 +42,26 @@ def compare_command(
     model: ModelFlags = ModelFlags(),
     flags: OptimizerFlags = OptimizerFlags(),
 ) -> None:
-    """Compare methods on one task.
+    """Compare methods on one task, or on several tasks and models.
 
     Parameters
     ----------
     source
         A benchmark, a file of examples, or a generative lm-eval task, by its name or its YAML file.
+    more_sources
+        With these, the result is a table of methods by sources.
     methods
         Separated by commas: aps, paper, original, no-prompt, fixed, naive, ape, ape-voting, opro, auto-cot,
         random, fixed-voting, self-consistency, nearest-examples, nearest-answer, knn, miprov2, gepa, or your
         own as module:name. aps@5 sets k.
+    compiled
+        A row for a program that is compiled already, as NAME=selector.json or NAME=module:name. Repeat it for
+        more. If it is for only one of the sources, add ,source=SOURCE.
+    grid_model
+        Another model to run the whole comparison on, written as for --add-model. Repeat it for more.
     test
-        A file of test examples. By default a benchmark's or task's test split, or a third of your file.
+        A file of test examples, one for each source. By default a benchmark's or task's test split, or a
+        third of your file.
     limit
         Use only this many test examples, from the top.
     seeds
@@ -71,59 +75,108 @@ def compare_command(
     """
     require_count("--seeds", seeds)
     require_count("--limit", 1 if limit is None else limit)
-    harness = task.load(source, data, flags.instruction)
-    if harness and test:
-        raise APSError("An lm-eval task scores only its own documents, so it takes no --test.")
-    given = harness.train if harness else data.load(source, "train", instruction=flags.instruction)
-    split = Split(given.examples, harness.test(limit)) if harness else _split(given, test, data)
-    student, ids, testset = given.student, list(split.test)[:limit], list(split.test.values())[:limit]
-    folder = ResultsFolder(output, overwrite)
-    folder.check([source, test, flags.prompts], split.train, len(testset))
+    sources = [source, *more_sources]
+    splits = load_splits(sources, test, limit, data, task, flags.instruction)
+    compiled_rows = rows_by_source(compiled, dict(zip(splits, sources, strict=True)))
+    models, grid_models = _connect(model, grid_model, bool(data.program), flags.prompt_model)
+    reads = [*sources, *test, flags.prompts, *(CompiledRow.parse(text).target for text in compiled)]
 
-    models = model.connect(bool(data.program), model.added(), flags.prompt_model)
     settings = flags.settings(models, output.resolve().name)
-    settings["metric"] = given.metric
     run_dir, max_dollars = settings.pop("run_dir"), settings.pop("max_dollars", None)
-    comparison = Comparison(
-        methods={name: method_named(name, settings, for_comparison=True) for name in _names(methods)},
-        metric=settings["metric"],
-        seeds=range(seeds),
-        run_dir=run_dir,
-        max_dollars=max_dollars,
-        progress=say,
-    )
-    with (beside_programs(models, student) if flags.add_program else models).context():
-        say(given.preview())
-        say(f"{len(split.train):,} training and {len(testset):,} test examples.")
-        print(comparison.estimate(student, trainset=split.train, testset=testset), end="\n\n", flush=True)
-        if flags.dry_run:
-            return
-        results = comparison.run(student, trainset=split.train, testset=testset, ids=ids)
+    shared = {"seeds": range(seeds), "run_dir": run_dir, "max_dollars": max_dollars, "prices": models.prices}
+    data_sets = {}
+    for name, split in splits.items():
+        student = split.source.student
+        given = Given(student, bool(data.program), model.adapter, models.added, settings.get("programs", {}))
+        has_programs = flags.add_program or compiled_rows[name]
+        data_sets[name] = DataSet(
+            student=student,
+            trainset=split.train,
+            testset=split.test.values(),
+            ids=list(split.test),
+            metric=(metric := split.source.metric),
+            methods=_rows(methods, settings | {"metric": metric}, compiled_rows[name], given),
+            adapter=(beside_programs(models, student) if has_programs else models).adapter,
+        )
+
+    with models.context():
+        for name, split in splits.items():
+            _preview(split, data_sets[name].adapter)
+        if more_sources or grid_model:
+            places = {Place(name, key): split for name, split in splits.items() for key in grid_models}
+            grid_folder = GridFolder(output, overwrite, places)
+            grid_folder.check(reads)
+            grid = Grid(data=data_sets, models=grid_models, progress=say, **shared)
+            wrote = _run_grid(grid, grid_folder, flags.dry_run, ids_only)
+        else:
+            (split,), (only,) = splits.values(), data_sets.values()
+            folder = ResultsFolder(output, overwrite)
+            folder.check(reads, split.train, len(split.test))
+            comparison = Comparison(methods=only.methods, metric=only.metric, progress=say, **shared)
+            wrote = _run_one(comparison, only, folder, flags.dry_run, ids_only)
+    if wrote:
+        say(f"\nWrote {wrote}. The replies are in {run_dir}.")
+
+
+def _connect(
+    flags: ModelFlags, grid_flags: Sequence[str], own_program: bool, prompt_model: str | None
+) -> tuple[Models, dict[str, dspy.BaseLM]]:
+    """The command's models, and by name those that a grid runs on. No method may choose among the latter."""
+    added = flags.added()
+    for_grid = named_models(grid_flags, "--grid-model", taken=added)
+    models = flags.connect(own_program, added | for_grid, prompt_model)
+    lms = {name: models.added[name] for name in for_grid}
+    if flags.model in lms:
+        raise APSError(f"Two models are named {flags.model}. Name the second, as in --grid-model big=MODEL.")
+    if flags.model or not lms:
+        lms = {flags.model or models.main.model: models.main} | lms
+    elif flags.price:
+        raise APSError("--price is for --model. Give a --grid-model its own, as in big=MODEL,price=0.5/2.")
+    return replace(models, added={name: models.added[name] for name in added}), lms
+
+
+def _rows(
+    methods: str, settings: dict[str, Any], compiled: Sequence[CompiledRow], given: Given
+) -> Mapping[str, Any]:
+    names = [name.strip() for name in methods.split(",") if name.strip()]
+    rows: dict[str, Any] = {name: method_named(name, settings, for_comparison=True) for name in names}
+    for row in compiled:
+        if row.name in rows:
+            raise APSError(f"Two rows are named {row.name}. Name each, as in --compiled ours={row.target}.")
+        rows[row.name] = load_row(row, given)
+    return rows
+
+
+def _preview(split: Split, adapter: dspy.Adapter | None) -> None:
+    with dspy.context(adapter=adapter):
+        say(split.source.preview())
+    say(f"{len(split.train):,} training and {len(split.test):,} test examples.")
+
+
+def _run_one(
+    comparison: Comparison, data: DataSet, folder: ResultsFolder, dry_run: bool, ids_only: bool
+) -> str | None:
+    """Returns what it wrote, in words."""
+    with dspy.context(adapter=data.adapter):
+        prepared = comparison.prepare(
+            data.student, trainset=data.trainset, testset=data.testset, ids=data.ids
+        )
+        print(prepared.estimate, end="\n\n", flush=True)
+        if dry_run:
+            return None
+        results = prepared.run()
     written = folder.write(results.without_text() if ids_only else results)
     print(results)
-    say(f"\nWrote {written / 'report.html'} and the tables beside it. The replies are in {run_dir}.")
+    return f"{written / 'report.html'} and the tables beside it"
 
 
-def _names(methods: str) -> list[str]:
-    return [name.strip() for name in methods.split(",") if name.strip()]
-
-
-def _split(given: Source, test: str | None, data: DataFlags) -> Split:
-    if not test and given.name not in NAMED:
-        return _hold_out(given)
-    name = test or given.name
-    examples = data.load(name, "test", student=given.student, like=given.layout).examples
-    return Split(given.examples, {f"{Path(name).stem}-test-{i}": e for i, e in enumerate(examples)})
-
-
-def _hold_out(given: Source) -> Split:
-    """A fixed random share of a file is for testing. Near duplicates stay on one side."""
-    texts = [input_text(inputs_of(example)) for example in given.examples]
-    groups = duplicate_groups(texts, list(map(input_id, given.examples))).tolist()
-    count = len(set(groups))
-    tested = set(random.Random(0).sample(range(count), round(HELD_OUT_SHARE * count)))
-    rows = list(zip(given.examples, given.row_numbers, groups, strict=True))
-    return Split(
-        train=[example for example, _, group in rows if group not in tested],
-        test={f"row-{number}": example for example, number, group in rows if group in tested},
-    )
+def _run_grid(grid: Grid, folder: GridFolder, dry_run: bool, ids_only: bool) -> str | None:
+    """Returns what it wrote, in words."""
+    prepared = grid.prepare()
+    print(prepared.estimate, end="\n\n", flush=True)
+    if dry_run:
+        return None
+    results = prepared.run()
+    folder.write(results.without_text() if ids_only else results)
+    print(results)
+    return f"the table to {folder.path}, and a report on each comparison into the folders there"

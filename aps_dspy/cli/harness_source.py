@@ -18,6 +18,11 @@ from aps_dspy.student.signatures import input_names, output_names
 PREFIX = "lm-eval:"  # For a task that has the name of one of our benchmarks.
 
 
+def is_task(source: str) -> bool:
+    """Whether it names an lm-eval task, and no benchmark of ours or file of examples."""
+    return source not in NAMED and (source.startswith(PREFIX) or Path(source).suffix in ("", ".yaml", ".yml"))
+
+
 class HarnessData(NamedTuple):
     """A task's training examples, and a function that gives its first so many test examples by their ids."""
 
@@ -42,8 +47,7 @@ class TaskFlags:
 
     def load(self, source: str, data: DataFlags, instruction: str) -> HarnessData | None:
         """None if `source` is a benchmark of ours or a file of examples."""
-        is_task = source.startswith(PREFIX) or Path(source).suffix in ("", ".yaml", ".yml")
-        if source in NAMED or not is_task:
+        if not is_task(source):
             if self != TaskFlags():
                 raise APSError(f"Those flags are for an lm-eval task. Name one as in {PREFIX}gsm8k.")
             return None

@@ -65,12 +65,7 @@ class ModelFlags:
 
     def added(self) -> dict[str, ModelSpec]:
         """The models of --add-model by name, as they were typed."""
-        specs: dict[str, ModelSpec] = {}
-        for name, spec in map(_named, self.add_model):
-            if key_variable_of(name) in map(key_variable_of, [*specs, WRITER]):
-                raise APSError(f"Two models are named {name}. Name each, as in --add-model big=MODEL.")
-            specs[name] = spec
-        return specs
+        return named_models(self.add_model, "--add-model")
 
     def connect(
         self, own_program: bool, others: Mapping[str, ModelSpec], prompt_model: str | None = None
@@ -159,13 +154,24 @@ class ModelFlags:
         return provider == routes.provider_of(self._spec.model)
 
 
-def _named(text: str) -> tuple[str, ModelSpec]:
+def named_models(texts: Iterable[str], flag: str, taken: Iterable[str] = ()) -> dict[str, ModelSpec]:
+    """A name tells which key a model gets, so no two may share one, or one of the names that are `taken`."""
+    specs: dict[str, ModelSpec] = {}
+    for text in texts:
+        name, spec = _named(text, flag)
+        if key_variable_of(name) in map(key_variable_of, [*specs, *taken, WRITER]):
+            raise APSError(f"Two models are named {name}. Name each, as in {flag} big=MODEL.")
+        specs[name] = spec
+    return specs
+
+
+def _named(text: str, flag: str) -> tuple[str, ModelSpec]:
     """`big=MODEL,...` is named big. Without that, a model goes by its own name."""
     first, comma, options = text.partition(",")
     name, _, model = (part.strip() for part in first.partition("="))
     if not name or "://" in name:
-        raise APSError("--add-model starts with a name and a model, as in big=openai/gpt-4o.")
-    return name, ModelSpec.parse(f"{model or name}{comma}{options}", "--add-model")
+        raise APSError(f"{flag} starts with a name and a model, as in big=openai/gpt-4o.")
+    return name, ModelSpec.parse(f"{model or name}{comma}{options}", flag)
 
 
 def _prices(priced: Iterable[tuple[dspy.BaseLM, tuple[float, float] | None]]) -> Prices | None:

@@ -22,17 +22,17 @@ def added_programs(flags: Iterable[str]) -> dict[str, Any]:
         name = name or path.rpartition(":")[2]
         if name in programs:
             raise APSError(f"Two programs are named {name}. Name each, as in --add-program gepa=module:name.")
-        programs[name] = _program(path)
+        programs[name] = program_at(path, "--add-program")
     return programs
 
 
-def _program(path: str) -> Any:
+def program_at(path: str, flag: str) -> Any:
     """A class, or a function that takes nothing, builds the program. Any other function is one itself."""
-    found = imported(path, "--add-program")
+    found = imported(path, flag)
     if inspect.isclass(found) or (inspect.isfunction(found) and _needs_no_argument(found)):
         found = found()
     if not callable(found):
-        raise APSError(f"--add-program {path} is a {type(found).__name__}, not a dspy.Module or a function.")
+        raise APSError(f"{flag} {path} is a {type(found).__name__}, not a dspy.Module or a function.")
     return found
 
 

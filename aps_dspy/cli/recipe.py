@@ -1,9 +1,9 @@
 """How `aps compile` built its student and its LMs, saved in the selector so that the file loads by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import dspy
 from pydantic import ValidationError
@@ -101,12 +101,24 @@ def load(path: Path, flags: ModelFlags, data: DataFlags, add_program: Sequence[s
     kept = recipe.model_dump(include={"model", "temperature", "max_tokens", "adapter"})
     flags = replace(flags, **{name: value for name, value in kept.items() if getattr(flags, name) is None})
     student, models = own or plain_student(recipe.fields), flags.connect(bool(own), specs)
-    selector = PromptSelector(student, models=models.added, programs=programs)
+    selector = load_selector(path, state, student, models.added, programs)
+    return Loaded(selector, beside_programs(models, student) if programs else models, recipe)
+
+
+def load_selector(
+    path: Path,
+    state: dict[str, Any],
+    student: dspy.Module,
+    models: Mapping[str, dspy.BaseLM],
+    programs: Mapping[str, Any],
+) -> PromptSelector:
+    """`state` is what `SavedSelector.read` made of `path`."""
+    selector = PromptSelector(student, models=models, programs=programs)
     try:
         selector.load_state(state)
     except (KeyError, TypeError, AttributeError) as error:
         raise APSError(f"{path} is damaged: a predictor's state can't be read ({error!r}).") from None
-    return Loaded(selector, beside_programs(models, student) if programs else models, recipe)
+    return selector
 
 
 def _missing_for_student(

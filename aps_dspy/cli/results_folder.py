@@ -45,7 +45,7 @@ class ResultsFolder:
         """Returns the folder. A rerun with more failed requests than the last goes into one of its own."""
         earlier = self._earlier
         is_rerun = earlier is not None and earlier.settings == results.to_json()["settings"]
-        if earlier and is_rerun and _failed(results) > _failed(earlier):
+        if earlier and is_rerun and failed_requests(results) > failed_requests(earlier):
             say(f"More requests failed than last time, so {self.path} is left as it was.")
             results.write(self._partial, overwrite=True)
             return self._partial
@@ -72,5 +72,5 @@ class ResultsFolder:
             raise
 
 
-def _failed(results: Results) -> int:
+def failed_requests(results: Results) -> int:
     return sum(outcome.score is None for trial in results.trials for outcome in trial.outcomes)

@@ -25,7 +25,9 @@ def plan_answers(
     """What testing `program` will cost, and the models and prices behind that. It refuses one that can't run."""
     given = inputs_of(test[0])
     if absent := [field for field in input_names(program) if field not in given]:
-        raise APSError(f"{name} takes the input {absent[0]!r}, and the test examples have {', '.join(given)}.")
+        raise APSError(
+            f"{name} takes the input {absent[0]!r}, and the test examples have {', '.join(given)}."
+        )
     bindings = Bindings(prepare_as_it_is(program))
     if isinstance(program, PromptSelector):
         bindings, prices = program.bindings, {**program.selection.prices, **prices}
@@ -42,13 +44,19 @@ def compile_spend(program: dspy.Module) -> Spend:
 
 def compiled_notes(program: dspy.Module, test: Sequence[dspy.Example]) -> list[str]:
     """What a reader should know before setting its score beside the others'."""
-    notes = ["It was compiled beforehand and is tested once. Check that it did not learn from the test inputs."]
-    if not isinstance(program, PromptSelector):
+    notes = [
+        "It was compiled beforehand and is tested once. Check that it did not learn from the test inputs."
+    ]
+    if isinstance(program, PromptSelector):
+        notes += program.selection.origin.other_models(program.bindings)
+    else:
         notes.append("What its compile cost is not known, and is not counted.")
     if own := sorted({predictor.lm.model for predictor in program.predictors() if predictor.lm}):
         notes.append(f"It calls a model of its own: {', '.join(own)}.")
     if seen := _tested_among_demos(program, test):
-        notes.append(f"{seen} of the {len(test)} test inputs are among its examples, which flatters its score.")
+        notes.append(
+            f"{seen} of the {len(test)} test inputs are among its examples, which flatters its score."
+        )
     return notes
 
 

@@ -108,7 +108,10 @@ class Grid:
         parts = []
         for model, lm in (self.models or _configured_model()).items():
             for name, data in self.data.items():
-                place, settings = Place(name, model), {"lm": lm, "adapter": data.adapter or dspy.settings.adapter}
+                place, settings = (
+                    Place(name, model),
+                    {"lm": lm, "adapter": data.adapter or dspy.settings.adapter},
+                )
                 with _working_on(place, settings):
                     parts.append(Part(place, settings, self._prepare(place, data)))
         return PreparedGrid(parts, self.max_dollars)
@@ -116,7 +119,9 @@ class Grid:
     def _prepare(self, place: Place, data: DataSet) -> PreparedComparison:
         predictors = data.student.predictors()
         if self.models and predictors and all(p.lm not in (None, dspy.settings.lm) for p in predictors):
-            raise APSError("The student has an LM of its own, so this model would not answer. Use set_lm(None).")
+            raise APSError(
+                "The student has an LM of its own, so this model would not answer. Use set_lm(None)."
+            )
         methods = {name: _built(row, data.metric) for name, row in {**self.methods, **data.methods}.items()}
         for name, row in methods.items():
             if isinstance(row, Method) and name not in data.methods and row.metric != data.metric:

@@ -69,7 +69,9 @@ class GridResults(Versioned):
 
     def table(self, methods: Sequence[str] | None = None) -> Table:
         """Methods by data sets. `methods` picks rows and puts them in order."""
-        known = list(dict.fromkeys(name for results in self.comparisons.values() for name in results.by_method))
+        known = list(
+            dict.fromkeys(name for results in self.comparisons.values() for name in results.by_method)
+        )
         chosen = known if methods is None else list(dict.fromkeys(methods))
         if not chosen or not set(chosen) <= set(known):
             raise APSError(f"methods must be a list of some of: {', '.join(known)}.")

@@ -51,7 +51,9 @@ def score_lines(comparisons: Mapping[Place, Findings], methods: Sequence[str]) -
     data_sets = list(dict.fromkeys(place.data for place in comparisons))
     lines = []
     for model in dict.fromkeys(place.model for place in comparisons):
-        of_model = [s for place, found in comparisons.items() if place.model == model for s in found.summaries]
+        of_model = [
+            s for place, found in comparisons.items() if place.model == model for s in found.summaries
+        ]
         for method in methods:
             if summaries := [summary for summary in of_model if summary.method == method]:
                 scores = {name: columns.get(Place(name, model), {}).get(method) for name in data_sets}

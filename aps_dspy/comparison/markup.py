@@ -18,7 +18,7 @@ LATEX_CHARACTERS = {
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 
 def latex_text(text: str) -> str:
@@ -36,5 +36,12 @@ def latex_table(
     columns = "".join(side[0] for side in alignment)
     body = [text for rows in blocks for text in (r"\midrule", *map(line, rows))]
     return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(header), *body, r"\bottomrule", r"\end{tabular}"]
+        [
+            rf"\begin{{tabular}}{{{columns}}}",
+            r"\toprule",
+            line(header),
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
     )

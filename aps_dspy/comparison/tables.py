@@ -5,8 +5,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from aps_dspy.comparison.markup import latex_table, latex_text, markdown_text
 from aps_dspy.comparison.findings import Findings
+from aps_dspy.comparison.markup import latex_table, latex_text, markdown_text
 from aps_dspy.data.export import csv_text
 from aps_dspy.outcomes.outcome import Outcome
 from aps_dspy.report import Interval
@@ -70,7 +70,9 @@ def terminal(results: Findings) -> str:
 def markdown(results: Findings) -> str:
     both = (summary_rows(results), difference_rows(results))
     tables = [
-        _table([{k: markdown_text(v) for k, v in row.items()} for row in rows], "pipe") for rows in both if rows
+        _table([{k: markdown_text(v) for k, v in row.items()} for row in rows], "pipe")
+        for rows in both
+        if rows
     ]
     caveats = map(markdown_text, results.caveats)
     return "\n\n".join([markdown_text(results.verdict), *tables, METHOD_NOTE, *caveats]) + "\n"

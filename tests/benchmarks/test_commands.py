@@ -1,10 +1,10 @@
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from aps_dspy.cli.model import ModelFlags
+from aps_dspy import GridResults
+from aps_dspy.cli import ModelFlags
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from benchmarks import paper
 from benchmarks.recorded import Recording
@@ -25,8 +25,9 @@ def test_the_papers_tables_at_small_settings(server, capsys):
     paper.main(**settings, dry_run=True)
     assert "total" in capsys.readouterr().out and not server.bodies
     paper.main(**settings, output=Path("out"))
-    assert Path("out/tables.md").read_text().count("% (") == 4 + 4 + 4 + 8
-    assert len(json.loads(Path("out/multiarith/results.json").read_text())["trials"]) == 16
+    tables = Path("out/tables.md").read_text(encoding="utf-8")
+    assert tables.count("\n| ") == 4 + (4 + 4 + 4 + 8)  # Four headers, and the rows.
+    assert len(GridResults.load("out/grid.json")["multiarith"].trials) == 16
 
 
 def test_voting_on_recorded_outcomes_stays_above_its_floor(shared_data):
