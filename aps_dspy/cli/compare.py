@@ -21,7 +21,6 @@ from aps_dspy.cli.source import DataFlags
 from aps_dspy.cli.splits import Split, load_splits
 from aps_dspy.cli.terminal import Repeated, Switch, say
 from aps_dspy.comparison import Comparison, DataSet, Grid
-from aps_dspy.comparison.places import Place
 
 
 def compare_command(
@@ -103,10 +102,9 @@ def compare_command(
         for name, split in splits.items():
             _preview(split, data_sets[name].adapter)
         if more_sources or grid_model:
-            places = {Place(name, key): split for name, split in splits.items() for key in grid_models}
-            grid_folder = GridFolder(output, overwrite, places)
+            grid = Grid(data=data_sets, models=grid_models or None, progress=say, **shared)
+            grid_folder = GridFolder(output, overwrite, {place: splits[place.data] for place in grid.places})
             grid_folder.check(reads)
-            grid = Grid(data=data_sets, models=grid_models, progress=say, **shared)
             wrote = _run_grid(grid, grid_folder, flags.dry_run, ids_only)
         else:
             (split,), (only,) = splits.values(), data_sets.values()
@@ -121,16 +119,16 @@ def compare_command(
 def _connect(
     flags: ModelFlags, grid_flags: Sequence[str], own_program: bool, prompt_model: str | None
 ) -> tuple[Models, dict[str, dspy.BaseLM]]:
-    """The command's models, and by name those that a grid runs on. No method may choose among the latter."""
+    """The command's models, and those that were named for a grid, which no method may choose among."""
     added = flags.added()
     for_grid = named_models(grid_flags, "--grid-model", taken=added)
     models = flags.connect(own_program, added | for_grid, prompt_model)
     lms = {name: models.added[name] for name in for_grid}
     if flags.model in lms:
         raise APSError(f"Two models are named {flags.model}. Name the second, as in --grid-model big=MODEL.")
-    if flags.model or not lms:
-        lms = {flags.model or models.main.model: models.main} | lms
-    elif flags.price:
+    if flags.model:
+        lms = {flags.model: models.main} | lms
+    elif lms and flags.price:
         raise APSError("--price is for --model. Give a --grid-model its own, as in big=MODEL,price=0.5/2.")
     return replace(models, added={name: models.added[name] for name in added}), lms
 

@@ -26,7 +26,7 @@ class CompiledRow(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From `NAME=TARGET,source=SOURCE`. Without `NAME=`, a row goes by its file's or its object's name."""
+        """From `NAME=TARGET,source=SOURCE`. Without `NAME=`, it is named as the file or the object is."""
         row, _, source = text.partition(FOR_SOURCE)
         name, _, target = row.rpartition("=")
         own_name = Path(target).stem if _is_file(target) else target.rpartition(":")[2]

@@ -22,7 +22,7 @@ from aps_dspy.variants.preparing import prepare_as_it_is
 def plan_answers(
     name: str, program: dspy.Module, test: Sequence[dspy.Example], metric: Metric, prices: Prices
 ) -> tuple[Stage, Costs]:
-    """What testing `program` will cost, and the models and prices behind that. It refuses one that can't run."""
+    """What testing `program` will cost, and at which models and prices. It refuses one that can't run."""
     given = inputs_of(test[0])
     if absent := [field for field in input_names(program) if field not in given]:
         raise APSError(

@@ -73,7 +73,7 @@ class Comparison:
     def prepare(
         self, student: dspy.Module, *, trainset: Examples, testset: Examples, ids: Sequence[str] | None = None
     ) -> PreparedComparison:
-        """Check and plan with no LM call. The result has the `estimate`, and can `run` without planning again."""
+        """Check and plan with no LM call. The result has the `estimate`, and can `run` the same plan."""
         train, test = checked(trainset, "trainset", student), checked(testset, "testset", student)
         if not test:
             raise APSError("The test set is empty.")

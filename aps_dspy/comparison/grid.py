@@ -75,7 +75,7 @@ class Grid:
 
     Example:
         data = {"sums": DataSet(student=student, trainset=train, testset=test, metric=number_match)}
-        grid = Grid(data=data, methods={"original": Original, "APS": APS}, models={"mini": lm}, seeds=range(3))
+        grid = Grid(data=data, methods={"original": Original, "APS": APS}, seeds=range(3))
         print(grid.estimate())
         print(grid.run().table().latex())
     """
@@ -95,6 +95,11 @@ class Grid:
             _check_named("models", self.models, dspy.BaseLM, "dspy.LM(...)")
         check_dollar_cap(self.max_dollars)
 
+    @property
+    def places(self) -> list[Place]:
+        """The data set and model of each comparison, in the order in which they run."""
+        return [Place(name, model) for model in self.models or [self._own_models] for name in self.data]
+
     def estimate(self) -> Estimate:
         """The full cost of each data set on each model. Shared replies and early stops make it less."""
         return self.prepare().estimate
@@ -104,17 +109,21 @@ class Grid:
         return self.prepare().run()
 
     def prepare(self) -> "PreparedGrid":
-        """Check and plan with no LM call. The result has the `estimate`, and can `run` without planning again."""
+        """Check and plan with no LM call. The result has the `estimate`, and can `run` the same plan."""
         parts = []
-        for model, lm in (self.models or _configured_model()).items():
-            for name, data in self.data.items():
-                place, settings = (
-                    Place(name, model),
-                    {"lm": lm, "adapter": data.adapter or dspy.settings.adapter},
-                )
-                with _working_on(place, settings):
-                    parts.append(Part(place, settings, self._prepare(place, data)))
+        for place in self.places:
+            data = self.data[place.data]
+            lm = self.models[place.model] if self.models else dspy.settings.lm
+            settings = {"lm": lm, "adapter": data.adapter or dspy.settings.adapter}
+            with _working_on(place, settings):
+                parts.append(Part(place, settings, self._prepare(place, data)))
         return PreparedGrid(parts, self.max_dollars)
+
+    @property
+    def _own_models(self) -> str:
+        """The name for what the students call when `models` is not given."""
+        lms = [p.lm or dspy.settings.lm for data in self.data.values() for p in data.student.predictors()]
+        return " and ".join(sorted({lm.model for lm in lms if lm})) or "no model"
 
     def _prepare(self, place: Place, data: DataSet) -> PreparedComparison:
         predictors = data.student.predictors()
@@ -186,11 +195,6 @@ def _working_on(place: Place, settings: Mapping[str, Any]) -> Iterator[None]:
     except APSError as error:
         error.args = (f"{place}: {error}",)
         raise
-
-
-def _configured_model() -> dict[str, dspy.BaseLM | None]:
-    lm = dspy.settings.lm
-    return {lm.model if lm else "its own model": lm}
 
 
 def _built(row: Any, metric: Metric) -> Any:

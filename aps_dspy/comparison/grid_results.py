@@ -13,9 +13,11 @@ from aps_dspy.base.values import Frozen
 from aps_dspy.comparison.grid_scores import score_lines
 from aps_dspy.comparison.grid_table import COST_HEADER, Table
 from aps_dspy.comparison.places import Place
-from aps_dspy.comparison.results import Results
+from aps_dspy.comparison.results import Results, first_line
 
 JSON_FILE = "grid.json"
+# Most compiles make these notes, which would bury the others. Each comparison's own report has them.
+ROUTINE_NOTES = ("Dropped as hopeless", "Left out of selection", "The selector's file", "It kept the best")
 
 
 class Entry(Frozen):
@@ -83,7 +85,7 @@ class GridResults(Versioned):
 
     @classmethod
     def check_folder(cls, folder: StrPath, overwrite: bool = False) -> None:
-        """Raise `APSError` if the `FILES` can't be written. Call it before a run, so that no call is wasted."""
+        """Raise `APSError` if the `FILES` can't be written. Call it before anything is spent."""
         for name in cls.FILES:
             path = Path(folder) / name
             check_writable(path)
@@ -133,7 +135,10 @@ class GridResults(Versioned):
                 facts.append(f"{failed} failed requests are left out (run again to fill them in)")
             lines.append(" ".join([f"{place}: {'; '.join(facts)}.", *results.notes]))
             trials = (trial for trial in results.trials if trial.method in methods)
-            for remark in dict.fromkeys(f"{t.method}: {note}" for t in trials for note in t.notes):
+            notes = [
+                (t.method, note) for t in trials for note in t.notes if not note.startswith(ROUTINE_NOTES)
+            ]
+            for remark in dict.fromkeys(f"{method}: {first_line(note)}" for method, note in notes):
                 remarks.setdefault(remark, []).append(place)
         for remark, places in remarks.items():
             is_everywhere = len(places) == len(self.comparisons)

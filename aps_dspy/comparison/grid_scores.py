@@ -93,7 +93,7 @@ def _line(model: str, scores: dict[str, Score | None], summaries: Sequence[Summa
 
 
 def _average(scores: Sequence[Score | None], by_seed: Sequence[Sequence[float]]) -> Score | None:
-    """Each data set weighs the same. `by_seed` is data sets by seeds, and the spread is of each seed's mean."""
+    """Each data set weighs the same. `by_seed` is data sets by seeds. The spread is of each seed's mean."""
     means = [score.mean for score in scores if score and score.percent]
     if len(means) < len(scores):
         return None

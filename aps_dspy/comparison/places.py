@@ -26,6 +26,6 @@ class Place(NamedTuple):
 
 
 def _folder_name(name: str) -> str:
-    """A name that is not safe on every file system is simplified, and a hash keeps it apart from its likes."""
+    """A name that is not safe on every file system is simplified, and a hash keeps it distinct."""
     safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:LONGEST_NAME]
     return name if safe == name else f"{safe}-{digest(name)[:HASH_CHARACTERS]}".lstrip("-")

@@ -1,5 +1,6 @@
 """A finished comparison, and the files that it is written to."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,6 +13,7 @@ from aps_dspy.comparison.records import Item, Trial
 
 LEFT_OUT = "(left out)"
 JSON_FILE = "results.json"
+QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|(?!\1).)*\1""")  # As a variant's name quotes its prompt.
 # Each other file, and a text that is always in it. That tells it from a user's own file of the same name.
 MARKS = {
     "results.md": "Adjusted p is Holm's",
@@ -83,11 +85,17 @@ class Results(Findings):
     __repr__ = __str__
 
 
+def first_line(note: str) -> str:
+    """A note says what happened in its first line. Any others show a request or a reply."""
+    return note.partition("\n")[0]
+
+
 def _without_text(trial: Trial) -> Trial:
     return trial.model_copy(
         update={
             "replies": [],
             "prompts": [],
+            "notes": [QUOTED.sub(LEFT_OUT, first_line(note)) for note in trial.notes],
             "outcomes": [replace(outcome, answer=outcome.answer and LEFT_OUT) for outcome in trial.outcomes],
             "heat_map": trial.heat_map and trial.heat_map.model_copy(update={"examples": []}),
         }

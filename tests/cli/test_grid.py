@@ -4,12 +4,15 @@ import pytest
 
 from aps_dspy import GridResults, Results
 from tests.fakes import examples
+from tests.harness_tasks.test_harness import data  # noqa: F401
 from tests.server import KEY, Server
 
 
 @pytest.fixture
 def run(run):
-    Path("more.csv").write_text("Q,Gold\n" + "".join(f"{e.question},{e.answer}\n" for e in examples(9, 200)))
+    Path("more.csv").write_text(
+        "Question,Gold\n" + "".join(f"{e.question},{e.answer}\n" for e in examples(9, 200))
+    )
     return run
 
 
@@ -45,6 +48,13 @@ def test_a_saved_selector_and_a_module_are_rows(run):
     ours = GridResults.load("grid/grid.json").table(["ours"]).lines[0]
     assert ours.scores["train"] is None and ours.scores["more"].mean == 1
     assert "give --adapter plain" in run(f"compare more.csv @ {only} --adapter xml -o other")[2]
+
+
+def test_a_task_and_a_file_each_take_their_own_flags(run, data):  # noqa: F811
+    flags = "--answer Gold --num-fewshot 0 --methods original --dry-run"
+    status, out, error = run(f"compare lm-eval:aps_multiarith more.csv @ {flags}")
+    assert status == 0, error
+    assert "lm-eval:aps_multiarith on mine" in out and "more on mine" in out
 
 
 @pytest.mark.parametrize(

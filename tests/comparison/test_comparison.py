@@ -268,3 +268,17 @@ def test_results_of_version_2_open():
 
 def rule(question):
     return "no idea"
+
+
+def test_notes_for_publishing_quote_no_prompt_or_request():
+    stored = scored(a=[1]).to_json()
+    stored["trials"][0]["notes"] = [
+        "The writer's: 'Use Ann\\'s…' #1f, \"It's 4\", big.",
+        "None.\nRequest:\n  Ann",
+    ]
+    notes = Results.from_json(stored).without_text().trials[0].notes
+    assert notes == ["The writer's: (left out) #1f, (left out), big.", "None."]
+
+
+def test_only_the_heat_map_that_the_page_shows_is_made(engine):
+    assert [(t.method, t.seed) for t in compare(seeds=(3, 4)).trials if t.heat_map] == [("fixed", 3)]

@@ -187,3 +187,10 @@ def test_names_get_folders_of_their_own_inside_the_grids(one, other):
     first, second = Place(one, "m").folder, Place(other, "m").folder
     assert len(first.parts) == 2 and "." not in str(first)
     assert (str(first).casefold() == str(second).casefold()) == (one == other)
+
+
+def test_without_models_a_student_keeps_its_own(engine):
+    program = student()
+    program.set_lm(lm_of(able(), "fake/own"))
+    results = Grid(data={"a": data_set(student=program)}, methods={"original": Original}).run()
+    assert results["a", "fake/own"].leader.score.mean == 1 and not engine.requests
