@@ -85,7 +85,8 @@ def compare_command(
     shared = {"seeds": range(seeds), "run_dir": run_dir, "max_dollars": max_dollars, "prices": models.prices}
     data_sets = {}
     for name, split in splits.items():
-        student = split.source.student
+        student, metric = split.source.student, split.source.metric
+        assert metric  # A source that has no answers was refused.
         given = Given(student, bool(data.program), model.adapter, models.added, settings.get("programs", {}))
         has_programs = flags.add_program or compiled_rows[name]
         data_sets[name] = DataSet(
@@ -93,7 +94,7 @@ def compare_command(
             trainset=split.train,
             testset=split.test.values(),
             ids=list(split.test),
-            metric=(metric := split.source.metric),
+            metric=metric,
             methods=_rows(methods, settings | {"metric": metric}, compiled_rows[name], given),
             adapter=(beside_programs(models, student) if has_programs else models).adapter,
         )

@@ -37,7 +37,7 @@ def load_splits(
         raise APSError("Give --test once for each source, in their order, or not at all.")
     is_mixed = len(set(map(is_task, sources))) > 1  # Then each kind of source takes its own flags.
     splits = {}
-    for name, source, test in zip(_names(sources), sources, tests or [None] * len(sources), strict=True):
+    for name, source, test in zip(_names(sources), sources, tests or [""] * len(sources), strict=True):
         if is_mixed and is_task(source):
             flags = DataFlags(metric=data.metric, program=data.program), task
         else:
@@ -56,7 +56,7 @@ def _names(sources: Sequence[str]) -> list[str]:
 
 
 def _load(
-    source: str, test: str | None, limit: int | None, data: DataFlags, task: TaskFlags, instruction: str
+    source: str, test: str, limit: int | None, data: DataFlags, task: TaskFlags, instruction: str
 ) -> Split:
     if harness := task.load(source, data, instruction):
         if test:

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, field_serializer, field_validator
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.base.storage import StrPath, Versioned, check_writable, write_text
+from aps_dspy.base.storage import StrPath, Versioned, write_text
 from aps_dspy.base.values import Frozen
 from aps_dspy.comparison.grid_scores import score_lines
 from aps_dspy.comparison.grid_table import COST_HEADER, Table
 from aps_dspy.comparison.places import Place
-from aps_dspy.comparison.results import Results, first_line
+from aps_dspy.comparison.results import Results, check_files, first_line
 
 JSON_FILE = "grid.json"
 # Most compiles make these notes, which would bury the others. Each comparison's own report has them.
@@ -86,11 +86,7 @@ class GridResults(Versioned):
     @classmethod
     def check_folder(cls, folder: StrPath, overwrite: bool = False) -> None:
         """Raise `APSError` if the `FILES` can't be written. Call it before anything is spent."""
-        for name in cls.FILES:
-            path = Path(folder) / name
-            check_writable(path)
-            if path.exists() and not overwrite and not cls.wrote(path):
-                raise APSError(f"{path} is not a file that APS wrote. Move it, or choose another folder.")
+        check_files(folder, cls.FILES, cls.wrote, overwrite)
 
     def write(self, folder: StrPath, overwrite: bool = False) -> None:
         """Write the `FILES` into `folder`, and each comparison's own into `folder`/DATA/MODEL.

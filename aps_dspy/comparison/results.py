@@ -1,6 +1,7 @@
 """A finished comparison, and the files that it is written to."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -47,11 +48,7 @@ class Results(Findings):
     @classmethod
     def check_folder(cls, folder: StrPath, overwrite: bool = False) -> None:
         """Raise `APSError` if `write` would. Call it before a comparison, so that no call is wasted."""
-        for name in cls.FILES:
-            path = Path(folder) / name
-            check_writable(path)
-            if path.exists() and not overwrite and not cls.wrote(path):
-                raise APSError(f"{path} is not a file that APS wrote. Move it, or choose another folder.")
+        check_files(folder, cls.FILES, cls.wrote, overwrite)
 
     def write(self, folder: StrPath, overwrite: bool = False) -> None:
         """Write the `FILES` into `folder`: the data as JSON, the tables in three formats, and a web page.
@@ -83,6 +80,17 @@ class Results(Findings):
         return tables.terminal(self)
 
     __repr__ = __str__
+
+
+def check_files(
+    folder: StrPath, names: Iterable[str], is_ours: Callable[[Path], bool], overwrite: bool
+) -> None:
+    """Refuse a file that can't be written, and without `overwrite` one that is the user's own."""
+    for name in names:
+        path = Path(folder) / name
+        check_writable(path)
+        if path.exists() and not overwrite and not is_ours(path):
+            raise APSError(f"{path} is not a file that APS wrote. Move it, or choose another folder.")
 
 
 def first_line(note: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import dspy
 
@@ -35,7 +35,7 @@ from aps_dspy.spending.prices import Prices
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
 MAX_ANSWER = 200
 
-Row = Method | dspy.Module  # An optimizer, or a program that is compiled already.
+Row: TypeAlias = Method | dspy.Module  # An optimizer, or a program that is compiled already.
 
 
 @dataclass(frozen=True, kw_only=True)
