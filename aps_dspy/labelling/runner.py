@@ -152,7 +152,6 @@ class Runner:
 
         def row(example: dspy.Example, variants: Sequence[Variant]) -> list[Callable[[], Cell]]:
             seen[name := self.groups.input_id(example) if self.groups else input_id(example)] += 1
-            scoring = self.groups and Scoring(tuple(inputs_of(example)), self.groups.twins(example))
             scoring = Scoring(tuple(inputs_of(example)), self.groups.twins(example)) if self.groups else None
             return [functools.partial(cell, example, f"{name}-{seen[name]}", scoring, v) for v in variants]
 
