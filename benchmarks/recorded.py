@@ -95,7 +95,7 @@ class Recording:
     The others are prompts, named by their number, or in a priced table models with their own prices.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, embeddings: bool = True) -> None:
         self.name = folder.name
         listed = folder / "variants.json"
         self.columns = json.loads(listed.read_bytes()) if listed.exists() else None
@@ -118,7 +118,8 @@ class Recording:
         self.lms = {name: dspy.LM(name, engine=self, cache=False) for name in self.models}
         self.student = dspy.Predict("question -> answer")
         self.settings = {"lm": self.lms[self.models[0]], "adapter": PlainAdapter(), "disable_history": True}
-        _ = self.train.embeddings, self.test.embeddings
+        if embeddings:
+            _ = self.train.embeddings, self.test.embeddings
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Recording":
         return self

@@ -17,7 +17,6 @@ from aps_dspy.selection import Policy, Strategy
 from aps_dspy.selection.best_score import is_prompt
 from aps_dspy.selection.budget import TOLERANCE
 from aps_dspy.selection.costs import Unit, costs_in, unit_of
-from aps_dspy.variants.variant import ORIGINAL
 
 # Each fold trains the others, so one variant's luck is counted twice. That can up to double the variance.
 FOLD_INFLATION = 1.5
@@ -124,17 +123,19 @@ def assess(
 def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
     """What can be said without scoring anything."""
     distinct = Distinct.of(table)
-    firsts = {cascade.order[0] for cascade in policy.cascades(distinct.texts)}
+    separated = len(set(distinct.row_of[informative(table.scores)]))
+    # Where no input separates the variants, all inputs go the same way.
+    cheapest_used = not separated and table.original not in (None, policy.cascade(table.inputs[0]).order[0])
     return Assessment(
         inputs=len(distinct.texts),
         repeats=len(table.inputs) - len(distinct.texts),
         prompts=len(table.variants),
         only_prompts=all(map(is_prompt, table.variants)),
         best_fixed_name=table.variants[best_fixed(table)].name,
-        informative_inputs=len(set(distinct.row_of[informative(table.scores)])),
+        informative_inputs=separated,
         percent=scale == (0, 1),
         span=scale.high - scale.low,
-        replaces_original=ORIGINAL in table.variants and firsts != {table.original},
+        cheapest_used=cheapest_used,
     )
 
 

@@ -26,7 +26,7 @@ class Assessment(Frozen):
     held_out: str = ""  # How the scored inputs were kept from training.
     percent: bool = True  # Scores lie between 0 and 1, and print as percentages.
     span: float = 1  # From the lowest score to the highest.
-    replaces_original: bool = False  # Another variant is asked first, on some training input.
+    cheapest_used: bool = False  # No input separates the variants, and a cheaper one replaces the original.
     original: Result | None = None
     best_fixed: Result | None = None  # Chosen afresh in each fold, as the selector is.
     best_fixed_name: str | None = None  # The best on all the training inputs.
@@ -76,7 +76,7 @@ class Assessment(Frozen):
         """One sentence on whether selection helped."""
         if not self.informative_inputs:
             kept = "the original program is kept" if self.original else "there is nothing to select"
-            kept = "the cheapest is used" if self.replaces_original else kept
+            kept = "the cheapest is used" if self.cheapest_used else kept
             return f"No input separates the {self.candidates}, so {kept}."
         gains = {
             "the original": self.gain_over_original,

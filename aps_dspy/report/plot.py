@@ -1,12 +1,13 @@
 """Score against cost, for each variant alone and for the selector at several settings."""
 
 import io
+from itertools import cycle
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from aps_dspy.report.assessment import Assessment
 from aps_dspy.report.results import Result, Trade
@@ -19,6 +20,11 @@ STYLE: Any = {
     "axes.spines.right": False,
 }
 WIDE_RANGE = 30  # Where the dearest costs this many times the cheapest, the axis is logarithmic.
+
+Offsets = tuple[tuple[int, int], ...]  # Of a name from its mark, in points. Neighbours take them in turn.
+ABOVE: Offsets = ((4, 9),)
+BESIDE: Offsets = ((-11, -3), (6, -3))
+BELOW: Offsets = ((4, -14), (4, -24), (4, -34))
 
 
 class TradePlot:
@@ -33,7 +39,7 @@ class TradePlot:
             return result.calls
         return result.cost(self.unit) * (PER_INPUTS if self.unit == "dollars" else 1)
 
-    def draw(self, results: dict[str, Result], label: str, below: bool = False, **style: Any) -> None:
+    def draw(self, results: dict[str, Result], label: str, offsets: Offsets, **style: Any) -> None:
         """Each result with its interval, and its name beside it."""
         if not results:
             return
@@ -46,8 +52,7 @@ class TradePlot:
         ]
         style.setdefault("linestyle", "")
         self.axes.errorbar(costs, means, spread, label=label, elinewidth=0.7, **style)
-        for (name, _), cost, mean in zip(ordered, costs, means, strict=True):
-            offset = 5, -11 if below else 5
+        for (name, _), cost, mean, offset in zip(ordered, costs, means, cycle(offsets)):
             self.axes.annotate(
                 name, (cost, mean), offset, textcoords="offset points", size=8, c=style["color"]
             )
@@ -63,14 +68,20 @@ def trade_plot(found: Assessment, trade: Trade) -> str:
     budgeted = {f"{share:g}": one for one in selectors if (share := one.budget or one.output_budget)}
     unbudgeted = {one.setting: one for one in selectors if not (one.budget or one.output_budget)}
 
-    plot.draw(singles, "each variant alone", color="#566074", marker="s")
-    plot.draw(dict(budgeted), f"k={trade.own.k}, at each budget", color="C0", marker="o", linestyle="-")
-    plot.draw(dict(unbudgeted), "no budget", below=True, color="C2", marker="^")
-    plot.draw({"": trade.own}, "this selector", color="C3", marker="o", markersize=14, fillstyle="none")
+    plot.draw(singles, "each variant alone", BESIDE, color="#566074", marker="s")
+    plot.draw(
+        dict(budgeted), f"k={trade.own.k}, at each budget", ABOVE, color="C0", marker="o", linestyle="-"
+    )
+    plot.draw(dict(unbudgeted), "no budget", BELOW, color="C2", marker="^")
+    plot.draw(
+        {"": trade.own}, "this selector", ABOVE, color="C3", marker="o", markersize=14, fillstyle="none"
+    )
 
     costs = [plot.cost(result) for result in (*singles.values(), *selectors)]
     if min(costs) > 0 and max(costs) > WIDE_RANGE * min(costs):
         axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_minor_formatter(NullFormatter())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     else:
         axes.set_xlim(left=-0.02 * max(costs))
