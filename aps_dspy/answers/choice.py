@@ -3,7 +3,7 @@
 import re
 
 from aps_dspy.answers import cues
-from aps_dspy.answers.markup import plain_text
+from aps_dspy.answers.markup import emphasized, plain_text
 from aps_dspy.answers.number import final_number
 from aps_dspy.answers.options import Options, by_letter, option_quoted, option_valued, option_worded
 from aps_dspy.answers.reply import (
@@ -23,25 +23,28 @@ _OPTION = r"(?i:option|choice|letter|answer)"
 _LEADING_LETTER = re.compile(
     rf"""(?:(?i:therefore|thus|so|hence|then|clearly|indeed|actually|probably|most|likely|the|{_OPTION})\W{{1,3}}){{0,4}}
     \W{{0,4}}(?:([A-Za-z])(?=\ ?[)\]⟧]|["']?(?:[.,:;!](?!\w)|$))
-      |(A)(?=\ (?:[-(0-9]|because|since|as\b|which|with|is\b))
+      |(A)(?=\ (?:[-—(0-9]|because|since|as\b|which|with|is\b))
       |([B-HJ-Z])(?=\ (?![+*/=])))""",
     re.VERBOSE,
 )
 _MARKED_LETTER = re.compile(
-    rf"\b{_OPTION}:? [(\[\"']?([A-Z]|[b-z]|a(?! [a-z]))(?![\w'])|(?<![\w)])[(\[]([A-Za-z])[)\]]"
+    rf"\b{_OPTION}(?:\"?:)? [(\[\"']?([A-Z]|[b-z]|a(?! [a-z]))(?![\w'])|(?<![\w)])[(\[]([A-Za-z])[)\]]"
     r"|(?:^|(?<=[a-z,:.] ))([A-Z]|^[a-z])\)"
     r"|\b(?i:choose|pick|select|go with|it's|it is|it must be|it should be|say) ([A-Z])(?=[.,!]|$)"
     r"|\b([A-Z])(?= is (?:correct|right)\b)"
 )
-_JOINT = r"(?:,? (?:or|and|&) |, ?| ?[/&+;] ?)(?:(?i:option|choice|maybe|possibly) )?"
+_JOINT = r"(?:,? (?:or|and|&|as well as|und|et|y) |, ?| ?[/&+;和或] ?)(?:(?i:option|choice|maybe|possibly) )?"
+_ITS_TEXT = r"(?:\. [^(),;.]{1,40}?| \([^()]{1,40}\))"  # After a letter: ". fir" or " (fir)"
 _SEVERAL = re.compile(  # "A, C", "(A) or (C)", "A) 27 and C) 90" and "AC", but not "B, I think"
     rf"""\W{{0,2}}(?i:(?:both|either|options?|choices?)\ ){{0,2}}\W{{0,2}}
     (?:([A-Za-z])[)"']?(?-x:{_JOINT}| |(?=\())[("']?([A-Za-z])
         (?=[)"'\]](?!\ is\b)|[.,;]|$|\ (?:and|or|are|because)\b)
       |([A-Z])\)[^(),;]{{1,40}}?(?-x:{_JOINT})\(?([A-Z])\)(?!\ (?:is|was|would|does)\b)
+      |([A-Z])(?-x:{_ITS_TEXT}{_JOINT})([A-Z])(?!.{{0,40}}\ is\ )(?-x:{_ITS_TEXT})\.?$
       |([A-Z])([A-Z])[A-Z]{{0,3}}\W{{0,2}}$)""",
     re.VERBOSE,
 )
+_OPENS_WITH_LETTER = re.compile(r"(?:Option )?\W{0,3}[A-Za-z](?:[).:\]]|,? (?:because|since|[-—])|$)")
 _ROLL_CALL = re.compile(r"\b[A-Z](?:, ?[A-Z]){2,25}\b(?:,? (?:and|or) [A-Z]\b)?")
 _PICKS = re.compile(
     r"\b(?:closest|nearest|match(?:es|ing)|correspond\w{0,3}|choose|pick|select|go with|is (?:correct|right)"
@@ -49,7 +52,8 @@ _PICKS = re.compile(
     re.I,
 )
 _REJECTS = re.compile(
-    r"n't\b|\b(?:not|cannot|incorrect|wrong|eliminat\w{1,3}|rule[sd]? out|too \w{1,6}|if)\b", re.I
+    r"n't\b|[❌✗]|\b(?:not|cannot|incorrect|wrong|eliminat\w{1,3}|rule[sd]? out|too \w{1,6}|if|unlike)\b",
+    re.I,
 )
 _NO_OPTION_FITS = re.compile(
     r"\b(?:none|not|no)\b[^.]{0,50}\b(?:options?|choices?|listed)\b|\b(?:options|choices)\b[^.]{0,30}(?:\bnot|n't)\b",
@@ -71,11 +75,35 @@ def extract_choice(reply: str | None, options: Options | None = None) -> str | N
     if quoted := option_quoted(plain_text(spoken).strip(), offered):
         return quoted
     said = _without_speaker(sentences(spoken), offered)
+    if _only_lists(said, offered):
+        return None
     letter = _final_choice(said, offered)
     if letter or any(declarations(said)) or any(_picks_nothing(s, offered) for s in said):
         return letter
     declared = _declared_letter(sentences(thought), offered)
-    return declared[0] if declared else None
+    return _emphasized_option(spoken, offered) or (declared[0] if declared else None)
+
+
+def _only_lists(said: list[str], offered: dict[str, str]) -> bool:
+    """Whether the reply is a few options, one a line, and nothing else."""
+    letters = [_leading(sentence, offered) for sentence in said[: len(offered) + 1]]
+    are_bare = (
+        letter and sentence.strip("(")[1:].strip(" ).:") in ("", offered[letter])
+        for letter, sentence in zip(letters, said, strict=False)
+    )
+    return 1 < len(set(letters)) == len(said) and all(are_bare)
+
+
+def _emphasized_option(spoken: str, offered: dict[str, str]) -> str | None:
+    """The option that the first sentence ends on in bold, as in "The conifer is **fir**. The others..."."""
+    first = re.split(r"\n|(?<=\*\*\.) |(?<=\.\*\*) ", spoken.strip(), maxsplit=1)[0]
+    bold = emphasized(first)
+    if len(bold) != 1 or not re.search(r"\b(?:is|are) \*\*[^*]+\*\*\.?$", first) or _REJECTS.search(first):
+        return None
+    phrase = plain_text(bold[0])
+    letter = _marked(phrase, offered) or option_worded(phrase, offered)
+    is_qualified = second_thoughts(sentences(spoken)) or re.search(r"\b(?:But|However)\b", spoken)
+    return None if is_qualified else letter
 
 
 def _picks_nothing(sentence: str, offered: dict[str, str]) -> bool:
@@ -127,7 +155,7 @@ def _declared_letter(said: list[str], offered: dict[str, str]) -> tuple[str | No
 
 def _opening_letter(said: list[str], offered: dict[str, str]) -> tuple[str, int] | None:
     """A reply that starts with its choice, and is not going through the options in turn."""
-    if not said or not re.match(r"(?:Option )?\W?[A-Za-z](?:[).:\]]|,? (?:because|since|-)|$)", said[0]):
+    if not said or not _OPENS_WITH_LETTER.match(said[0]):
         return None
     letter = None if _names_several(said[0], offered) else _leading(said[0], offered)
     if not letter or _REJECTS.search(said[0][:30]) or _is_listed(said, 0, offered):
@@ -139,7 +167,10 @@ def _mentioned_letter(said: list[str], offered: dict[str, str]) -> str | None:
     """The last letter that a sentence picks out, or one that the closing sentence names."""
     said = without_afterthoughts(said)
     for i in reversed(range(len(said))):
-        letter = _marked(said[i], offered) or (len(said[i]) < 4 and _leading(said[i], offered))
+        is_bare = re.fullmatch(r"(?:(?:So|Thus|Hence|Therefore),? )?\W{0,3}[A-Za-z]\W{0,2}", said[i])
+        letter = _marked(said[i], offered) or (
+            is_bare and not _REJECTS.search(said[i]) and _leading(said[i], offered)
+        )
         if not letter or only_plans(said[i]) or _names_several(said[i], offered):
             continue
         is_closing = i == len(said) - 1 or (i >= len(said) - 3 and cues.CONCLUDES.match(said[i]))

@@ -22,8 +22,8 @@ ANSWER_IS = _cue(
     r"(?: (?:to|for|in|of|among|from|based|that|here) [^:=]{0,60}?)?(?: \([^()]{1,30}\))?"
     r"(?:,? (?:therefore|then|thus),?)?"
     r"(?: (?:is|would be|should be|must be|will be|remains|(?:seems|appears"
-    r"|has) to be)\b ?:?| ?[:=]| -(?= )|$)"
-    r"|(?:答案|答え|正解|정답)(?: ?(?:应该|应)?[是为為は은:：]){1,2}|故选:?"
+    r"|has) to be)\b ?:?| ?(?:=>|->|[:=→])| -(?= )|$)"
+    r"|(?:答案|答え|正解|정답)(?: ?(?:应该|应)?[是为為は은:：]){1,2}|故选:?|^选(?=[A-Z])"
     r"|\b(?:antwort|réponse|respuesta|resposta|risposta|antwoord|ответ|उत्तर|الإجابة)"
     r"(?: (?:correcte|correcta|correta|corretta|finale?))?(?: (?:ist|lautet|est|es|é|è|is|هي)\b ?:?| ?:)"
 )
@@ -59,8 +59,8 @@ ASIDE = _cue(
     + r"(?:(?:let's|let us|let me|we can|you can|to|as a|quick|sanity|please|just) ){0,2}(?:double.)?"
     r"(?:check(?:ing)?|verify(?:ing)?|verification|confirm|note|remember|keep in mind"
     r"|for (?:example|instance)"
-    r"|by the way|if (?:instead|you (?:meant?|want|can|have any))|(?:this"
-    r"|that) (?:includes|assumes|is because))\b"
+    r"|by the way|if (?:instead|you(?:'d| would)? (?:meant?|want|like|can|have any))|want me to|shall I"
+    r"|(?:this|that) (?:includes|assumes|is because)|confidence(?: score)?(?=\"?:))\b"
 )
 COURTESY = _cue(
     r"\b(?:hope (?:this|that|it)|let me know|feel free|would you like|do you want|thank|good luck)"

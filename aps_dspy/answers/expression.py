@@ -16,16 +16,19 @@ _NOT_PROSE = re.compile(
     r"\\(?:text|mbox|begin|end)\w*\{[^{}]*\}|\\[a-zA-Z]+|\b(?:sqrt|sin|cos|tan|log|and)\b"
 )
 _PROSE = re.compile(r"[A-Za-z]{4}|\b(?:is|so|we|it|the|are|has|not|get)\b", re.IGNORECASE)
-_CLOCK = re.compile(r"[0-9]:[0-9]{2}")
+_CLOCK = re.compile(r"[0-9]:[0-5][0-9](?![0-9])")
 _BASE = re.compile(r"[0-9]_\{?([0-9]+)")
+_TWO_QUANTITIES = re.compile(r"[0-9][ \\,]{0,3}\\(?:text|mbox|mathrm)\{ ?[A-Za-z][^{}]*\}(?: |\\[ ,])?[0-9]")
 _TYPED = [
     (r"(?<![\\a-z])sqrt\(([^()]*)\)|√\(([^()]*)\)|√([0-9]+|[a-z])", r"\\sqrt{\1\2\3}"),
     (r"(?<![\\a-z])pi\b|π", r"\\pi "),
     (r"(?<![\\a-z])(sin|cos|tan|log|ln)\b", r"\\\1"),
     (r"(?:\^|(?<=[\w)])\*\*)(?:\(([^()]*)\)|(-?[0-9]+))", r"^{\1\2}"),
+    (r"\\text\{ ?thousand\}", r"\\times 10^{3}"),
     (r"\\text\{ ?million\}", r"\\times 10^{6}"),
     (r"\\text\{ ?billion\}", r"\\times 10^{9}"),
     (r"(?<=[0-9])(?: |\\,)(?=[0-9]{3}\b)", ""),
+    (r"(?<=[0-9]) ?\\q?quad ?(?=[0-9])", ", "),
     (r"\A([0-9]+) (?=[0-9 ]+\Z)", r"\1, "),  # math-verify would add "1 2" up.
     (r"\A[^,;<>=]*=[^,;<>]*=", ""),  # Of a chain of equations, the end is the answer.
     (r"²", "^2"),
@@ -47,8 +50,7 @@ def extract_math(reply: str | None) -> str | None:
         return None
     if (number := _plain_number(stated)) and number.exact is not None:
         return str(number.exact)
-    is_literal = _CLOCK.search(stated) or _BASE.search(stated) or _is_words(stated)
-    return (None if is_literal else verifier.standard_form(stated)) or _spelling(stated)
+    return (None if _is_literal(stated) else verifier.standard_form(stated)) or _spelling(stated)
 
 
 def same_math(gold: str, reply: str) -> bool:
@@ -62,11 +64,16 @@ def same_math(gold: str, reply: str) -> bool:
         return True
     if (number := _plain_number(expected)) and (stated_as_number := _plain_number(stated)):
         return same_number(number, stated_as_number)
-    # math-verify would divide 4:30 as a ratio, drop the base of 52_8 and multiply the letters of a word.
-    bases = [_BASE.findall(side) for side in (expected, stated)]
-    if _CLOCK.search(expected) or (all(bases) and bases[0] != bases[1]) or _is_words(expected):
-        return False
-    return verifier.are_equal(expected, stated)
+    return not (_is_literal(expected) or _is_literal(stated)) and verifier.are_equal(expected, stated)
+
+
+def _is_literal(latex: str) -> bool:
+    """Whether only its spelling can be compared.
+
+    math-verify would divide 4:30, drop the base of 52_8, keep the 2 of "2 hours 3 minutes" and multiply the
+    letters of a word.
+    """
+    return any(form.search(latex) for form in (_CLOCK, _BASE, _TWO_QUANTITIES)) or _is_words(latex)
 
 
 def _stated_expression(reply: str) -> str | None:
@@ -136,5 +143,6 @@ def _is_words(latex: str) -> bool:
 def _spelling(latex: str) -> str:
     """The expression without what only changes its look. Words lose their case, but variables keep it."""
     text = re.sub(r"\\(?:text\w*|mbox|mathrm)\{([^{}]*)\}", r"\1", latex)
+    text = re.sub(r"_\{([0-9]+)\}", r"_\1", text)
     text = re.sub(r"\\(?:left|right)\b|\\[ ,;!]|(?<![0-9]) | (?![0-9])|(?<=[ap])\.|(?<=m)\.", "", text)
     return text.casefold() if _is_words(text) or _is_words(latex) or _CLOCK.search(text) else text

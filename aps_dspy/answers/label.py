@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from aps_dspy.answers import cues
 from aps_dspy.answers.fields import as_text
+from aps_dspy.answers.markup import emphasized
 from aps_dspy.answers.reply import declarations, second_thoughts, sentences
 from aps_dspy.answers.text import extract_text, folded, readings
 from aps_dspy.answers.thoughts import without_thoughts
@@ -14,6 +16,7 @@ from aps_dspy.answers.thoughts import without_thoughts
 _NEAR = 80  # characters of context on each side of a label
 _LETTER = r"[^\W\u2e80-\ud7ff]"  # Chinese, Japanese and Korean words have no space after them.
 _EVERYDAY_WORDS = {"a", "i", "no", "none", "not", "one", "other"}  # Labels only where they end a phrase.
+_TRUTH_VALUES = [("false", "true"), ("no", "yes")]
 
 _NAMES_LABEL = re.compile(
     r"\b(?:label|class|category|classification|sentiment|intent|topic|verdict|prediction|conclusion)"
@@ -21,19 +24,26 @@ _NAMES_LABEL = re.compile(
     r"|\b(?:classif|categori[sz]|label)\w{0,4}(?: \w{1,12}){0,3}? (?:as|under)\b",
     re.IGNORECASE,
 )
-_CLAUSE_END = re.compile(r"[,;:(—]| - |\b(?:but|so|because|since|therefore|and (?:is|it|thus))\b")
+_CLAUSE_END = re.compile(
+    r"[,;:(—]| - |\b(?:but|so|because|since|therefore|and (?:is|it|thus|the|should)|making|which makes)\b"
+)
 _DENIED_BEFORE = re.compile(
-    r"n't\b|\b(?:not|cannot|never|neither|nor|hardly|unlikely|rather than|instead of|far from|other than"
-    r"|nicht|kein\w{0,2}|pas|não)\b|\b(?:no|non|without|nothing|isnt|less)\W(?:\w+ ){0,2}$|[不非没].{0,2}$"
+    r"n't\b|\b(?:not(?! only)|cannot|never|neither|nor|hardly|unlikely|rather than|instead of|far from"
+    r"|other than|unlike|lack(?:s|ing)?|free (?:of|from)|nothing|none of|i doubt"
+    r"|no (?:evidence|signs?|indication|reason|way)|nicht|kein\w{0,2}|pas|não)\b"
+    r"|\b(?:no|non|without|isnt|less)\W(?!(?:a )?doubt)(?:\w+ ){0,2}$|[不非没].{0,2}$"
 )
 _DENIED_DIRECTLY = re.compile(r"(?:n't|\bnot|\bno|\bnon)\W{1,2}(?:(?:an?|really|considered) )?\W?$")
 _DENIED_AFTER = re.compile(
-    r"\W{0,3}(?:(?:no|false|free)\W{0,2}$|(?:is|does|would)(?: not|n't)|is (?:wrong|incorrect|unlikely)"
+    r"\W{0,3}(?:(?:no|false|free|0%?)\W{0,2}$|(?:is|does|would)(?: not|n't)|is (?:wrong|incorrect|unlikely)"
     r"|では(?:ない|ありません))"
 )
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|although|though|while|despite|anything but)\b")
+_CONTRAST = re.compile(r"\b(?:but|however|yet|overall|also|partly)\b", re.IGNORECASE)
+_ASSERTS = re.compile(r"(?:\bis|'s) (?:an? |about )?$")
+_AS_A_NOUN = re.compile(r"\b(?:the|their|his|her|your|my|\w+'s) $")
 _AFTER_OPENING = re.compile(r"\W{0,2}(?:$|[,:;(—]| ?- |because|since|as )")
-_ALTERNATIVE = re.compile(r"\W{0,3}(?:(?:or|and)\W{1,3})?(?:maybe |possibly )?")
+_ALTERNATIVE = re.compile(r"[^\w(]{0,3}|(?:\W{0,3}(?:or|and|maybe|possibly)){1,2}\W{1,3}|: ?[0-9.]+%?\W{1,3}")
 
 
 class Mention(NamedTuple):
@@ -42,6 +52,7 @@ class Mention(NamedTuple):
     label: str
     start: int
     end: int
+    before: str  # The words that lead up to it.
 
 
 def extract_label(reply: str | None, labels: Sequence[str] | None = None) -> str | None:
@@ -61,10 +72,13 @@ def extract_label(reply: str | None, labels: Sequence[str] | None = None) -> str
     for reading in readings(reply or ""):
         if label := known.named(reading):
             return label
-    said = [s for s in sentences(without_thoughts(reply or "")) if not s.endswith("?")]
+    spoken = without_thoughts(reply or "")
+    said = [s for s in sentences(spoken) if not s.endswith("?")]
+    if not any(map(known.is_mentioned, said)):
+        return _truth_value(said, known)
     declared = _declared_label(said, known) or _opening_label(said, known)
     if not declared:
-        return _only_label(said, known)
+        return _only_label(said, known) or _foremost_label(spoken, said, known)
     label, position = declared
     doubts = second_thoughts(said[position + 1 :])
     return _only_label(doubts, known) if any(map(known.is_mentioned, doubts)) else label
@@ -86,6 +100,9 @@ class _LabelSet:
         """The label that is the whole of the folded `text`."""
         return self._by_text.get(text) or self._by_words.get(_words(text))
 
+    def are(self, labels: Sequence[str]) -> bool:
+        return self._by_text.keys() == set(labels)
+
     def is_mentioned(self, sentence: str) -> bool:
         return bool(self._pattern.search(_words(sentence)))
 
@@ -96,21 +113,33 @@ class _LabelSet:
             start, end = match.span()
             before, after = text[max(0, start - _NEAR) : start], text[end : end + _NEAR]
             clause = _CLAUSE_END.split(before)[-1]
-            is_everyday = match[0] in _EVERYDAY_WORDS and re.match(r" (?!because|since|or\b|and\b)\w", after)
+            is_everyday = match[0] in _EVERYDAY_WORDS and re.match(
+                r" (?!because|since|(?:or|and|it|they)\b)\w", after
+            )
             if is_everyday or _SUPPOSED.search(clause) or before.endswith("anything but "):
                 continue
             if _DENIED_DIRECTLY.search(clause):
                 opposites = (self._by_words.get(f"{word} {match[0]}") for word in ("not", "non", "no"))
-                if opposite := next(filter(None, opposites), None):
-                    yield Mention(opposite, start, end)
+                other = None if re.match(r" \w", after) else self._other_truth_value(match[0])
+                if opposite := next(filter(None, opposites), other):
+                    yield Mention(opposite, start, end, before)
             elif not _DENIED_BEFORE.search(clause) and not self._is_denied_by(after):
-                yield Mention(self._by_words[match[0]], start, end)
+                yield Mention(self._by_words[match[0]], start, end, before)
+
+    def has_alternatives(self, sentence: str) -> bool:
+        """Whether two labels stand side by side, as in "spam or ham"."""
+        text = _words(sentence)
+        pairs = pairwise(self.affirmed(sentence))
+        return any(_ALTERNATIVE.fullmatch(text[first.end : second.start]) for first, second in pairs)
 
     def denied(self, sentence: str) -> Iterator[str]:
         text = _words(sentence)
         for match in self._pattern.finditer(text):
             if _DENIED_DIRECTLY.search(text[max(0, match.start() - _NEAR) : match.start()]):
                 yield self._by_words[match[0]]
+
+    def _other_truth_value(self, word: str) -> str | None:
+        return self.named("true" if word == "false" else "false") if self.are(("false", "true")) else None
 
     def _is_denied_by(self, after: str) -> bool:
         return bool(_DENIED_AFTER.match(after)) and not self.named(after.strip(" ,/"))
@@ -160,6 +189,35 @@ def _leading_label(sentence: str, known: _LabelSet) -> str | None:
     if others and _ALTERNATIVE.fullmatch(text[first.end : others[0].start]):
         return None
     return first.label if _AFTER_OPENING.match(text, first.end) else None
+
+
+def _truth_value(said: list[str], known: _LabelSet) -> str | None:
+    """A reply that opens with "Yes" where the labels are true and false, or the other way round."""
+    for labels, other_words in permutations(_TRUTH_VALUES):
+        if known.are(labels) and (opening := _opening_label(said, _label_set(other_words))):
+            return known.named(labels[other_words.index(opening[0])])
+    return None
+
+
+def _foremost_label(spoken: str, said: list[str], known: _LabelSet) -> str | None:
+    """Of several labels, the one that stands out while the others are only words of the explanation.
+
+    It is alone in bold or on a line, or else it follows "is": "It is billing: the account was charged".
+    """
+    if second_thoughts(said) or any(map(known.has_alternatives, said)):
+        return None
+    mentions = [mention for sentence in said for mention in known.affirmed(sentence)]
+    asserted = {mention.label for mention in mentions if _ASSERTS.search(mention.before)}
+    set_apart = {known.named(folded(phrase)) for phrase in (*emphasized(spoken), *said)} - {None}
+    if set_apart:
+        foremost = set_apart | asserted
+    elif asserted and not _CONTRAST.search(spoken):
+        foremost = {mention.label for mention in mentions if not _AS_A_NOUN.search(mention.before)}
+    else:
+        return None
+    denied = {label for sentence in said for label in known.denied(sentence)}
+    is_stated = foremost <= {mention.label for mention in mentions} - denied
+    return foremost.pop() if len(foremost) == 1 and is_stated else None
 
 
 def _only_label(said: list[str], known: _LabelSet) -> str | None:

@@ -26,7 +26,7 @@ _LONGEST_JOINT = 30  # characters between two boxes of one list
 _SYMBOLS = {
     "times": "*", "cdot": "*", "div": "/", "approx": "=", "pi": "π", "sqrt": "√", "circ": "°", "newline": " ",
     "degree": "°", "pm": "±", "mp": "±", "leq": "≤", "le": "≤", "geq": "≥", "ge": "≥", "lt": "<", "gt": ">",
-    "neq": "≠", "ne": "≠", "infty": "∞",
+    "neq": "≠", "ne": "≠", "infty": "∞", "Omega": "Ω",
 }  # fmt: skip
 _CHARACTERS = str.maketrans("−–‒‐‑﹣×·÷⁄≈’“”\r٫٬、", '------**//=\'""\n.,,') | {ord("。"): ". "}
 _REWRITES = [
@@ -36,6 +36,8 @@ _REWRITES = [
     (r"<(\$?[0-9][0-9,.]{0,30}+|[A-Z])>", r"\1"),  # a request's <placeholder>, filled in
     (r"\b((?i:day|week|month|year|step) [0-9]{1,2}:)(?=[0-9])", r"\1 "),  # a heading, not a ratio
     (r"\\(?:textdollar|dollar|pounds|euro)(?![a-z])(?:\{\})?", ""),
+    # A first line that is one quantity in bold is the answer, unless a calculation follows.
+    (r"\A(?=\*\*-?\$?[0-9][0-9,.]{0,30}+(?<!\.)%?(?: [a-z]{1,20}){0,3}\.?\*\*\.?\n[^=]*+\Z)", "Answer: "),
     (r"<sup>([^<]{1,20})</sup>", r"^\1"),
     (r"(?<=[0-9])\*\*(?=[0-9])", "^"),
     (r"(?<=[0-9])!(?= ?(?:\$|\\[)\]]))", "(!)"),  # In mathematics this is a factorial, not an exclamation.
@@ -49,12 +51,14 @@ _REWRITES = [
         lambda number: number[0].replace(" ", ","),
     ),
     (r"([$€£][0-9.]{1,10})M\b", r"\1 million"),
+    (r"([$€£][0-9.]{1,10})(?:B|bn)\b", r"\1 billion"),
     (r"\\[dt]?frac ?([0-9])([0-9])", r"\\frac{\1}{\2}"),
     (r"\\(?:left|right|displaystyle|(?i:large|huge)|bf|bm|rm|it)\b|\\(?:text)?color\{\w{1,12}\}", ""),
     (r"\\[!()\[\]]|\\(?=[$%])", ""),
     (r"\\(?:begin|end)\{[a-z*]{1,20}\}|\\[ ,;:\\]|\\q?quad|[~\t]|(?<![A-Z] )&", " "),
     (rf"\\({'|'.join(_SYMBOLS)})(?![a-z])", lambda command: _SYMBOLS[command[1]]),
     (r"\+/-", "±"),
+    (r"\\mu ?(?=[mgsFC]\b|\\text|\\mathrm)", "μ"),  # the prefix of a unit
 ]
 _GROUP = r"\{([^{}]{0,400}+)\}"
 _INNERMOST_GROUPS = [
@@ -89,6 +93,7 @@ _WRAPPERS = [
     )
 ]
 _DEEPEST_WRAPPING = 6
+_BOLD = re.compile(r"(?<!\w)\*\*(?=\S)([^*\n]{1,400}+)\*\*")
 
 
 def plain_text(reply: str) -> str:
@@ -139,7 +144,12 @@ def wrappings(text: str) -> Iterator[str]:
 
 
 def without_bold(text: str) -> str:
-    return re.sub(r"(?<!\w)\*\*(?=\S)([^*\n]{1,400}+)\*\*", r"\1", text)
+    return _BOLD.sub(r"\1", text)
+
+
+def emphasized(text: str) -> list[str]:
+    """The phrases in bold, but for those that head a line of a list, as "**Price**: low" does."""
+    return [bold[1] for bold in _BOLD.finditer(text) if ":" not in text[bold.end() - 3 : bold.end() + 1]]
 
 
 def marked_answer(text: str) -> str | None:

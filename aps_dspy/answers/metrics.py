@@ -86,5 +86,3 @@ choice_match.extractor = extract_choice  # type: ignore[attr-defined]
 label_match.extractor = extract_label  # type: ignore[attr-defined]
 math_match.extractor = extract_math  # type: ignore[attr-defined]
 text_match.extractor = extract_text  # type: ignore[attr-defined]
-
-folded_text = extract_text

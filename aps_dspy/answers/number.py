@@ -29,7 +29,7 @@ _ONLY_A_PREMISE = re.compile(r"(?:Since|Because|If|When|After) [^,=]*")
 _WORD = r"[^\W\d_π]"
 # A lone letter after a number is a variable, unless it is a common unit.
 _UNIT = re.compile(
-    rf"(?:[ %°¢.,()'\"/-]|(?:{_WORD}{{2,}}+|[mgshlLCFKNJWVpc])(?:\^?[23])?"
+    rf"(?:[ %°¢.,()'\"/-]|(?:{_WORD}{{2,}}+|[mgshlLCFKNJWVpcΩ]|(?<= )A)(?:\^?[23])?"
     r"|a(?= )|[A-Za-z][-.](?=[A-Za-z])|M\.|[\u2e80-\ud7ff])*+"
 )
 _CURRENCY = re.compile(rf"[ +({{\[]*+(?:(?!(?:sqrt|log|ln|sin|cos|tan|not)\b){_WORD}{{2,}}+[.: ]*+){{0,3}}")

@@ -62,6 +62,7 @@ _NUMERAL = re.compile(
     )""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
+_HALF_OF_DAY = re.compile(r"(?: o'clock)? ?([ap])\.?m\b", re.IGNORECASE)
 
 
 class Numeral(NamedTuple):
@@ -74,6 +75,7 @@ class Numeral(NamedTuple):
     end: int
     in_words: bool
     is_listed: bool = False  # One of several, as in "7, 11 or 13".
+    half_of_day: str = ""  # "a" or "p", if it is an hour with am or pm.
 
 
 def numerals(text: str) -> list[Numeral]:
@@ -91,7 +93,7 @@ def values(text: str) -> set[str]:
 def _numeral(match: re.Match[str]) -> Numeral:
     size = _size(match)
     if size is None:
-        written = re.sub(r" |\.(?=m)", "", match[0].lower())
+        written = re.sub(r" |\.(?=m)|^0(?=[0-9]:)", "", match[0].lower())
         return Numeral(written, None, None, *match.span(), in_words=False)
     exact = -size if match["minus"] else size
     if match["over"] or match["part"] or match["exponent"]:
@@ -100,7 +102,11 @@ def _numeral(match: re.Match[str]) -> Numeral:
         value = _decimal(exact, _MOST_PLACES)
         written = value if match["power"] or match["scale"] else match["digits"] or value
         places = len(written.partition(".")[2])
-    return Numeral(value, exact, places, *match.span(), in_words=bool(match["words"]))
+    clock = _HALF_OF_DAY.match(match.string, match.end())
+    half_of_day = clock[1].lower() if clock else ""
+    return Numeral(
+        value, exact, places, *match.span(), in_words=bool(match["words"]), half_of_day=half_of_day
+    )
 
 
 def _size(match: re.Match[str]) -> Fraction | None:

@@ -18,7 +18,7 @@ def same_number(gold: Numeral, stated: Numeral) -> bool:
     written to six places or more. A computed gold answer, such as 3.33333333333333, equals itself rightly
     rounded to at least two places and three significant digits: 3.33, but not 3.3 or 3.34.
     """
-    if gold.is_listed or stated.is_listed:
+    if gold.is_listed or stated.is_listed or {gold.half_of_day, stated.half_of_day} == {"a", "p"}:
         return False
     if gold.exact is None or stated.exact is None:
         shorter, longer = sorted((gold.value, stated.value), key=len)

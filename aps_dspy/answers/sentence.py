@@ -18,7 +18,7 @@ _OPERATOR_BEFORE = re.compile(
     r"|\\(?:binom|overline|bar|lfloor|lceil)(?:\{\w{1,9}\})?) ?[({]?$"
 )
 _OPERATOR_AFTER = re.compile(
-    r"[abijnqruvxyz]\b(?!\.m)|\)?\^|_[0-9]|\((?:!|[0-9]{1,9})\)|\.?\\(?:overline|bar|dot)"
+    r"[abeijnqruvxyz]\b(?!\.m)|/[nxz]\b| e\^|\)?\^|_[0-9]|\((?:!|[0-9]{1,9})\)|\.?\\(?:overline|bar|dot)"
     rf"| ?(?:[π√±≤≥<]|pi\b|\\?(?:{_FUNCTION})\b)| (?:plus|squared|cubed|factorial|to the power)\b"
     r"|%?\)? ?(?:[+*]|/(?= ?[0-9(])|(?:[-x]|plus|minus|times) (?=[0-9]|[b-z]\b|a\b(?! [a-z])))"
 )
@@ -36,8 +36,10 @@ _FOLLOWS_FROM = re.compile(
 )
 _GIVES_REASON = re.compile(r"\b(?:because|since|as there|assuming|given that|compared (?:to|with))\b")
 _RESULT = re.compile(r"=|\b(?:equals|to get|we get|gives(?: us)?)(?= -?[0-9])")
-_LIST_JOINT = re.compile(r"[,;] | ?[,;]? (?:or|and) |-")
-_LIST_END = re.compile(r" ?(?:[.)\]}⟧]|\\}|$|,? (?:or|and) -?[0-9]|[,;] -?[0-9]|are\b|,? ?respectively)")
+_LIST_JOINT = re.compile(r"[,;]? | ?[,;]? (?:or|and) (?:maybe |perhaps |possibly )?|-")
+_LIST_END = re.compile(
+    r" ?(?:[.)\]}⟧]|\\}|$|,? (?:or|and) -?[0-9]|[,;] -?[0-9]|(?<= )[0-9]|are\b|,? ?respectively)"
+)
 _SECOND_SOLUTION = re.compile(
     r"(\b[a-z] = -?[0-9./]{1,20})(?:,|,? or|,? and) [a-z] = (?=-?[0-9./]{1,20}\W*$)"
 )
@@ -98,7 +100,7 @@ def _are_listed(text: str, first: Numeral, second: Numeral) -> bool:
     unit = re.match(r"%| [a-z]+", text[second.end : second.end + _NEAR])
     if unit and joint == f"{unit[0]} or ":  # "5 days or 6 days"
         return first.value != second.value
-    if not _LIST_JOINT.fullmatch(joint) or (joint == ", " and not _LIST_END.match(text, second.end)):
+    if not _LIST_JOINT.fullmatch(joint) or (joint in (", ", " ") and not _LIST_END.match(text, second.end)):
         return False  # "In 2010, 500 people came" is no list.
     if first.exact is None or second.exact is None:
         return True

@@ -48,10 +48,13 @@ def folded(text: str) -> str:
 
 
 def _declared(text: str) -> str | None:
-    """What follows a closing "The answer is" or "Answer:", if that is the end of the reply."""
+    """What follows a closing "The answer is" or "Answer:", if only an explanation comes after it."""
     phrases = list(cues.ANSWER_IS.finditer(text))
     if not phrases:
         return None
     before, answer = text[: phrases[-1].start()], text[phrases[-1].end() :].strip()
+    first_line, _, rest = answer.partition("\n")
+    if cues.EXPLAINS.match(rest) and not cues.RETRACTS.search(rest):
+        answer = first_line
     lead = re.split(r"\n|[.!?] ", before)[-1]
     return answer if _INTRODUCTION.fullmatch(lead) and "\n" not in answer else None

@@ -15,6 +15,7 @@ _OPENINGS = [
     r"\A\s{0,5}(?:assistant)?analysis(?=[A-Z])",  # gpt-oss, from a server that drops special tokens
     r"<\|channel>thought",  # Gemma
     r"◁think▷",  # Kimi
+    r'<details type="reasoning"[^<>]{0,100}>',  # Open WebUI
     r"<\|begin_of_thought\|>|<\|START_THINKING\|>",  # OpenThinker, Command
     r"\A\s{0,5}Here (?:is my thought process|are my reasoning steps):",  # Granite, Apriel
 ]
@@ -28,7 +29,7 @@ _CLOSINGS = [
     r"\[BEGIN FINAL RESPONSE]",
 ]
 _MARKER = re.compile(
-    rf"(?P<opening>{'|'.join(_OPENINGS)})|{'|'.join(_CLOSINGS)}|(?P<phrase>Here is my response:)"
+    rf"(?P<opening>{'|'.join(_OPENINGS)})|{'|'.join(_CLOSINGS)}|(?P<phrase>Here is my response:|</details>)"
 )
 _WRAPPER = re.compile(
     r"<\|(?:return|end|im_end|eot_id|endoftext|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>"

@@ -3,6 +3,10 @@ import pytest
 from aps_dspy.answers import extract_number
 
 NOTATION = [
+    (r"\boxed{42\,\Omega}", "42"),
+    (r"\boxed{42 \mu m}", "42"),
+    (r"\boxed{42 \text{ A}}", "42"),
+    ("The answer is $3.5B.", "3500000000"),
     ("18", "18"),
     (" 29.\n", "29"),
     ("$29.00", "29"),
@@ -92,6 +96,10 @@ NOTATION = [
 ]
 
 NOT_ONE_NUMBER = [
+    "The answer is 3 or maybe 4.",
+    "The answer is 3 4 5.",
+    "The answer is 3/x.",
+    "The answer is 2e.",
     r"\boxed{7, 11, 13}",
     r"\boxed{7,11}",
     r"\boxed{(3, 4)}",
@@ -207,6 +215,11 @@ CONCLUDED = [
 ]
 
 RAMBLING = [
+    ("**16 eggs**\nShe eats 3, so 16 - 3 = 13 are left.", "13"),
+    ("**42 apples**\n\nHere is the breakdown:\n- Monday: 20\n- Tuesday: 22", "42"),
+    ("The total is 42.\n\nConfidence: 95%", "42"),
+    ("It's 42. Want me to walk through the 3 steps?", "42"),
+    ("The cost is $42. If you'd like, I can show it with a 10% discount.", "42"),
     ("3 + 4 = 7. So Tom has 7 pens. So Tom has 7 pens. So Tom has 7 pens. So Tom h", "7"),
     ("The answer is 125.\nThe answer is 125.\nThe answer is 12", "125"),
     ("The answer is 7.\n\nQuestion: Ann has 3 cats and gets 2. How many?\nThe answer is 5.", "7"),

@@ -8,6 +8,7 @@ FORMS = [
     "<thinking>{}</thinking>{}",
     "<thought>{}</thought>{}",
     "<reasoning>{}</reasoning>{}",
+    '<details type="reasoning" done="true">\n<summary>Thought</summary>\n{}\n</details>\n{}',
     "<seed:think>{}</seed:think>{}",
     "{}</think>{}",
     "{}[/THINK]{}",
