@@ -1,5 +1,6 @@
 """A DSPy program as an lm-eval model."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import dspy
@@ -26,6 +27,7 @@ class ProgramLM(LM):
 
     Args:
         program: It is given the task's text, and never the gold answer.
+        labels: The classes, for a classifier that takes them as its input `labels`.
         run_dir: Where replies are kept. The same folder resumes.
         afresh: Kept replies only finish a run that was cut short, and a finished one is asked again.
         num_threads: Calls in flight at once.
@@ -40,6 +42,7 @@ class ProgramLM(LM):
         self,
         program: dspy.Module,
         *,
+        labels: Sequence[str] = (),
         run_dir: StrPath | None = None,
         afresh: bool = False,
         num_threads: int | None = None,
@@ -50,6 +53,7 @@ class ProgramLM(LM):
         self.program, self.run_dir, self.num_threads = program, run_dir, num_threads
         self.afresh, self.max_dollars, self.prices = afresh, max_dollars, prices
         self.names = input_names(program)
+        self.constants = {"labels": list(labels)} if labels and "labels" in self.names else {}
         self.reader = program.selection.reader if isinstance(program, PromptSelector) else AnswerReader()
         self.spend: Spend | None = None
 
@@ -125,7 +129,8 @@ class ProgramLM(LM):
         fields = functions.inputs(request.doc) if ours else {}
         if ours and set(fields) == set(self.names) and text == functions.request({**fields, "prompt": ""}):
             return fields
-        first, *others = sorted(self.names, key=lambda name: name != "question")
+        fields |= self.constants
+        first, *others = sorted(self.names, key=lambda name: (name in self.constants, name != "question"))
         if missing := [name for name in others if name not in fields]:
             raise APSError(
                 f"The program needs {missing[0]!r}, which the task {request.task_name} doesn't give."

@@ -53,6 +53,7 @@ def eval_command(
     with models.context():
         spend = command.run(
             program=selector,
+            labels=recipe.labels,
             run_dir=run_dir or answers_folder(file),
             afresh=run_dir is None,
             max_dollars=max_dollars,

@@ -2,31 +2,25 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 from string import ascii_uppercase
 from typing import Any, Literal
 
 import dspy
 
-from aps_dspy.answers import choice_match, gold_number, label_match, math_match, number_match, text_match
+import aps_dspy.answers
+import aps_dspy.data
+from aps_dspy.answers import extract_number, gold_number
 from aps_dspy.answers.text import folded
 from aps_dspy.base.errors import APSError
-from aps_dspy.data import synthetic_match
 from aps_dspy.data.choosing import Chosen
 from aps_dspy.data.finder import listed
 from aps_dspy.data.names import CLASSES, may_be_input, role_name
+from aps_dspy.data.nested import SAMPLE_ROWS
 from aps_dspy.data.options import LETTER
 from aps_dspy.inputs.text import input_id
 
-METRICS: dict[str, Callable[..., Any]] = {
-    "number": number_match,
-    "math": math_match,
-    "choice": choice_match,
-    "label": label_match,
-    "text": text_match,
-    "synthetic": synthetic_match,
-}
 RULES = {
     "number": "the reply's final number must equal the answer",
     "math": "the reply's final expression must be equivalent to the answer",
@@ -34,6 +28,7 @@ RULES = {
     "label": "the reply must state the right label",
     "text": "the whole reply must be the answer, apart from case, spacing and markup",
 }
+METRICS = (*RULES, "synthetic")
 
 MOST_LABELS = 100
 MOST_LABEL_WORDS = 6
@@ -41,15 +36,21 @@ FEW_LABELS = 12  # So few make a closed set in a column with a name such as `cat
 UNSEEN_LABEL_SHARE = 0.1  # The most that a closed set may leave uncovered.
 MOST_TEXT_WORDS = 20  # No reply repeats a longer answer word for word.
 OPTION_CHECKS = 50  # The examples on which every other option is tried too.
-PAIRS = (("true", "false"), ("yes", "no"))
+PAIRS = (("true", "false"), ("yes", "no"), ("t", "f"), ("y", "n"))
 
 TEX = re.compile(r"\\[a-zA-Z]{2,}|\$[^$\s][^$]*[^$\s]\$|\$[a-zA-Z]\$")
 EXPRESSION = re.compile(r"\\[a-zA-Z]{2,}|[\w)]\^[\w({-]|[√π]|\bsqrt\(")
+NAME_OR_SENTENCE = re.compile(r"\d+ [A-Z][a-z]{2}.*|(?!.*####)(?:\S+\s+){3}.*\.", re.DOTALL)
 ZERO_PADDED = re.compile(r"0\d+")
 CODE_NAMES = {"code", "zip", "zipcode", "postcode", "id", "phone", "pin", "sku"}
 
 
 Use = Literal["training", "testing", "answering"]
+
+
+def built_in(name: str) -> Callable[..., Any]:
+    """The metric for one of `METRICS`."""
+    return getattr(aps_dspy.data if name == "synthetic" else aps_dspy.answers, f"{name}_match")
 
 
 def accepted(example: dspy.Example) -> list[str]:
@@ -77,7 +78,7 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
     answers = [accepted(example)[0] for example in examples]
     column = set(role_name(columns.answer or "").split("_"))
     unused = list(filter(may_be_input, columns.ignored))
-    if unused and all(map(LETTER.fullmatch, answers)):
+    if unused and all(map(LETTER.fullmatch, answers)) and not _are_truth_values(answers):
         raise APSError(
             "The answers are letters, but no options were found. Name their columns with --options from "
             f"{listed(unused)}, or give --metric label if the letters are classes."
@@ -92,7 +93,10 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
         )
     others = [answer for answer in answers if gold_number(answer) is None]
     is_mathematics = 2 * sum(bool(TEX.search(example.question)) for example in examples) > len(examples)
+    if _are_named_classes(examples, answers, column):
+        return "label"
     if not others:
+        _refuse_numbers_in_words(answers)
         return _number_or_code(answers, column, is_mathematics)
     if 10 * sum(bool(EXPRESSION.search(answer)) for answer in others) > len(others):
         return "math"
@@ -113,6 +117,7 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
             "exactly. Give a metric of your own with --metric module:name, a shorter column with --answer, "
             "--metric number if each ends on a number, or --metric text to compare them even so."
         )
+    _refuse_numbers_in_words(answers)
     return "text"
 
 
@@ -168,7 +173,7 @@ def _as_reply(answer: str, metric: str) -> str:
 
 def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
     def passes(reply: str) -> bool:
-        return bool(METRICS[metric](example, dspy.Prediction(answer=reply)))
+        return bool(built_in(metric)(example, dspy.Prediction(answer=reply)))
 
     answers = accepted(example)
     if not answers:
@@ -185,11 +190,36 @@ def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
 
 def _are_class_numbers(answers: list[str], column: set[str]) -> bool:
     are_small = all(re.fullmatch(r"-1|\d{1,2}", answer) for answer in answers)
-    if not are_small or column.isdisjoint(CLASSES):
+    if not are_small:
         return False
     numbers = set(map(int, answers)) - {-1}
     repeat = len(answers) >= 2 * len(numbers)
+    if column.isdisjoint(CLASSES):  # A flag such as is_duplicate.
+        return numbers == {0, 1} and repeat and "answer" not in column
     return numbers <= {0, 1} or (repeat and min(numbers) <= 1 and max(numbers) <= len(numbers))
+
+
+def _are_truth_values(answers: Iterable[str]) -> bool:
+    spellings = set(map(folded, answers))
+    return any(spellings <= set(pair) for pair in PAIRS)
+
+
+def _are_named_classes(examples: Sequence[dspy.Example], answers: list[str], column: set[str]) -> bool:
+    """Whether the answers are classes though they hold numbers, as "2 stars" and the account 4000 do."""
+    are_bare = all(re.fullmatch(r"[-\d.,]+", answer) for answer in answers)
+    names = CLASSES - {"label"} if are_bare else CLASSES  # Any answer may be called a label.
+    return bool(column & names) and 2 * len(set(answers)) <= len(answers) and _is_closed_set(examples, column)
+
+
+def _refuse_numbers_in_words(answers: list[str]) -> None:
+    """The number is all of "She has 5 pens.", but only a part of "5 March" or "5 Mill Road"."""
+    sample = answers[:SAMPLE_ROWS]
+    worded = [answer for answer in sample if NAME_OR_SENTENCE.fullmatch(answer) and extract_number(answer)]
+    if 2 * len(worded) > len(sample):
+        raise APSError(
+            f"The answers have numbers among words, as {worded[0]!r:.60} does. Give --metric number if only "
+            "the number counts, or --metric text if all of it counts."
+        )
 
 
 def _number_or_code(answers: list[str], column: set[str], is_mathematics: bool) -> str:
@@ -212,7 +242,7 @@ def _is_closed_set(examples: Sequence[dspy.Example], column: set[str]) -> bool:
     """
     distinct = {input_id(example): accepted(example) for example in examples}.values()
     counts = Counter(folded(answer) for answers in distinct for answer in answers)
-    if any(counts.keys() <= set(pair) for pair in PAIRS):
+    if _are_truth_values(counts):
         return True
     are_short = all(len(label.split()) <= MOST_LABEL_WORDS for label in counts)
     if not (are_short and 2 <= len(counts) <= MOST_LABELS) or any(len(answers) > 1 for answers in distinct):

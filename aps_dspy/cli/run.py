@@ -132,4 +132,4 @@ def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[st
         gold = example["answer"]
         row["gold"] = " | ".join(map(str, gold)) if isinstance(gold, list) else gold
         row["score"] = None if gold in ("", None, []) else outcome.score
-    return asked.user_columns(place, answer) | row
+    return asked.output_row(place, row)

@@ -11,13 +11,14 @@ from typing import Any
 import dspy
 from cyclopts import Parameter
 
+import aps_dspy.data
 from aps_dspy.base.errors import APSError
 from aps_dspy.cli import grading
 from aps_dspy.cli.grading import METRICS
 from aps_dspy.cli.layout import Layout, fields_of, for_student, plain_student, typed_row
 from aps_dspy.cli.preview import first_request, listing
 from aps_dspy.cli.terminal import Repeated
-from aps_dspy.data import BENCHMARKS, Columns, load_benchmark, synthetic_examples
+from aps_dspy.data import BENCHMARKS, Columns, load_benchmark
 from aps_dspy.data.cells import cell_text
 from aps_dspy.data.choosing import Chosen
 from aps_dspy.data.columns import Hints
@@ -61,19 +62,27 @@ class Source:
         title = f"{self.name}: {len(self.examples):,} example{'s' * (len(self.examples) != 1)}{scored}."
         return f"{title}\n{listing(facts)}\n{first_request(self.student, self.examples[0])}\n"
 
-    def user_columns(self, place: int, answer: Any) -> dict[str, Any]:
-        """An example under the user's column names. `answer` fills the answer column if it had none."""
+    def output_row(self, place: int, ours: dict[str, Any]) -> dict[str, Any]:
+        """An example under the user's column names, and then `ours`.
+
+        Our answer fills the answer column if it had none. A column with a name that `ours` has too is kept
+        as data_NAME.
+        """
         if not self.rows:
-            return {}
+            return ours
         columns, row = self.columns, self.rows[place]
         names = [*columns.inputs, *columns.options, *([columns.answer] if columns.answer else [])]
         names += [name for name in columns.ignored if not parent_of(name)]
         order = {name: number for number, name in enumerate(self.rows[0])}
         names.sort(key=lambda name: order.get(name, order.get(name.partition(".")[0], len(order))))
         values: dict[str, Any] = {name: _exported(value_at(row, name)) for name in names}
-        if self.layout.answer_column and not columns.answer:
-            values.setdefault(self.layout.answer_column, answer)
-        return values
+        if self.layout.answer_column not in (None, "answer") and not columns.answer:
+            values.setdefault(str(self.layout.answer_column), ours["answer"])
+
+        def kept_as(name: str) -> str:
+            return name if name not in ours and name not in values else kept_as(f"data_{name}")
+
+        return {kept_as(name) if name in ours else name: value for name, value in values.items()} | ours
 
 
 @Parameter(name="*", group="Data")
@@ -179,7 +188,9 @@ class DataFlags:
         self, name: str, split: str, hints: Hints, metric: str | None, need_answers: bool
     ) -> FileExamples:
         if name in NAMED:
-            examples = synthetic_examples(split) if name == "synthetic" else load_benchmark(name, split)
+            examples = (
+                load_benchmark(name, split) if name in BENCHMARKS else aps_dspy.data.synthetic_examples(split)
+            )
             return FileExamples(examples, [], Chosen(), None)
         if not Path(name).suffix:
             raise APSError(f"{name!r} is neither a file nor one of: {', '.join(NAMED)}.")
@@ -199,8 +210,7 @@ class DataFlags:
 
     def _metric_for(self, name: str, read: FileExamples, explained: bool) -> str:
         if name in NAMED:
-            metric = BENCHMARKS[name].metric if name in BENCHMARKS else METRICS[name]
-            return next(key for key in METRICS if METRICS[key] is metric)
+            return BENCHMARKS[name].metric.__name__.removesuffix("_match") if name in BENCHMARKS else name
         if not any(map(grading.accepted, read.examples)):
             raise APSError(f"No row of {name} has an answer in {read.columns.answer!r}. Give --answer.")
         if self.labels and "options" not in read.examples[0]:
@@ -226,7 +236,7 @@ def metric_named(name: str) -> Callable[..., Any]:
         raise APSError(
             f"There is no metric {name!r}. Choose from {', '.join(grading.RULES)}, or give module:name."
         )
-    return METRICS.get(name) or imported(name, "--metric")
+    return grading.built_in(name) if name in METRICS else imported(name, "--metric")
 
 
 def imported(name: str, flag: str) -> Any:

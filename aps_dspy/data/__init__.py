@@ -1,10 +1,11 @@
 """Examples from the paper's benchmarks, from a user's own file or table, or from the synthetic workload."""
 
+from typing import Any
+
 from aps_dspy.data.benchmarks import BENCHMARKS, load_benchmark
 from aps_dspy.data.columns import Columns
 from aps_dspy.data.files import load_file
 from aps_dspy.data.records import as_examples
-from aps_dspy.data.synthetic import synthetic_examples, synthetic_match
 
 __all__ = [
     "BENCHMARKS",
@@ -15,3 +16,12 @@ __all__ = [
     "synthetic_examples",
     "synthetic_match",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The synthetic workload is imported only for those who ask for it."""
+    if name not in ("synthetic_examples", "synthetic_match"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from aps_dspy.data import synthetic
+
+    return getattr(synthetic, name)

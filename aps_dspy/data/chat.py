@@ -1,11 +1,11 @@
-"""Chat messages in OpenAI's form (role, content) or ShareGPT's (from, value)."""
+"""Chat messages in OpenAI's form (role, content), ShareGPT's (from, value) or Gemini's (role, parts)."""
 
 from typing import Any, NamedTuple
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data.cells import cell_text, structure_in
 
-FORMS = (("role", "content"), ("from", "value"))
+FORMS = (("role", "content"), ("from", "value"), ("role", "parts"))
 ROLES = {"human": "user", "developer": "system"} | dict.fromkeys(
     ("gpt", "chatgpt", "bing", "bard", "bot", "ai", "model"), "assistant"
 )

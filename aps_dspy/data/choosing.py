@@ -59,6 +59,7 @@ def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, ne
     question = next((column for column in inputs if role_name(column) == "question"), inputs[0])
     free = [column for column in free if column not in inputs]
 
+    answer = answer or next(filter(file.is_marked, options), None)
     answer = answer or file.answer(free, inputs, hints.columns.answer, need_answers)
     if answer in inputs and not file.is_chat(answer):
         raise APSError(f"The column {answer!r} can't be both an input and the answer.")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data.cells import is_empty, structure_in
-from aps_dspy.data.finder import ColumnFinder, flags, listed
-from aps_dspy.data.names import may_be_input
+from aps_dspy.data.finder import PROSE_WORDS, ColumnFinder, flags, listed
+from aps_dspy.data.names import FILING, may_be_input, role_name
 
-PROSE_WORDS = 3  # A column whose values have this many words on average may be part of the question.
+MOST_WORDS_IN_A_HEADING = 6
 
 
 def refuse_json(file: ColumnFinder, column: str) -> None:
@@ -25,9 +25,12 @@ def refuse_to_drop(
     file: ColumnFinder, unused: list[str], inputs: list[str], options: list[str], answer: str | None
 ) -> None:
     """Asks about unused prose, and about any unused column if equal inputs have different answers."""
-    unknown = list(filter(may_be_input, unused))
+    holds_answer = (answer or "").partition(".")[0]
+    unknown = [column for column in unused if may_be_input(column) and column != holds_answer]
     prose = [column for column in unknown if file.mean_words(column) >= PROSE_WORDS]
-    doubted = [column for column in prose if not _is_copy(file, column, inputs)]
+    doubted = [
+        column for column in prose if not _is_copy(file, column, inputs) and not _files_rows(file, column)
+    ]
     if not doubted and answer and _decide_little(file, [*inputs, *options], answer):
         doubted = [column for column in unknown if len(set(file.texts([column]))) > 1]
     if doubted:
@@ -37,6 +40,13 @@ def refuse_to_drop(
             f"{flags('--input', together)} to send it, or {flags('--input', inputs)} to leave it out."
             + ("" if options else " Options are named with --options.")
         )
+
+
+def _files_rows(file: ColumnFinder, column: str) -> bool:
+    """Whether it sorts the rows under a few headings, such as the subject "Counting & Probability"."""
+    texts = file.texts([column])
+    are_headings = file.mean_words(column) <= MOST_WORDS_IN_A_HEADING and 2 * len(set(texts)) <= len(texts)
+    return are_headings and not FILING.isdisjoint(role_name(column).split("_"))
 
 
 def _is_copy(file: ColumnFinder, column: str, inputs: Sequence[str]) -> bool:

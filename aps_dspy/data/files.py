@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import dspy
 
+from aps_dspy.answers import without_thoughts
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
 from aps_dspy.data import golds
@@ -16,7 +17,7 @@ from aps_dspy.data.choosing import Chosen, choose_columns, wanted_names
 from aps_dspy.data.columns import Columns, Hints
 from aps_dspy.data.golds import Accepted, AnswerForm
 from aps_dspy.data.header import Table
-from aps_dspy.data.names import SCORED_OPTIONS, role_name
+from aps_dspy.data.names import SCORED_OPTIONS, SETS, role_name
 from aps_dspy.data.nested import Row, value_at
 from aps_dspy.data.options import (
     LETTER,
@@ -109,7 +110,7 @@ def examples_in(
     inputs, answer_is = list(values), columns.answer_is
 
     if chosen.answer:
-        reader = _answer_reader(table, chosen.answer, answer_is, hints.columns.answer_is)
+        reader = _answer_reader(table, chosen.answer, chosen.options, answer_is, hints.columns.answer_is)
         accepted = each_row([chosen.answer], reader)
         if not chosen.options and (inline := _inline_options(questions, accepted)):
             values["options"] = inline  # For the grader only, since the question already shows them.
@@ -155,17 +156,21 @@ def _options(cells: Sequence[Any], chosen: Chosen) -> list[Option]:
 
 
 def _answer_reader(
-    table: Table, column: str, form: AnswerForm | None, likely: AnswerForm | None
+    table: Table, column: str, options: Sequence[str], form: AnswerForm | None, likely: AnswerForm | None
 ) -> Callable[[Any], Accepted]:
-    if role_name(column) in SCORED_OPTIONS:
+    cells = [value_at(row, column) for row in table.rows]
+    if role_name(column) in SCORED_OPTIONS or (
+        column in options and any(map(golds.are_marked_options, cells))
+    ):
         return golds.best_scored
     if form == "as-typed":
         return golds.typed_answer
-    cells = [value_at(row, column) for row in table.rows]
     decoded = structure_in if golds.are_saved_structures(cells) else lambda cell: cell
     if not form and likely != "any-of":
-        golds.refuse_parts_as_answers(list(map(decoded, cells)))
-    return lambda cell: golds.accepted_answers(decoded(cell))
+        golds.refuse_parts_as_answers(
+            list(map(decoded, cells)), are_sets=bool(options) or role_name(column) in SETS
+        )
+    return lambda cell: list(filter(None, map(without_thoughts, golds.accepted_answers(decoded(cell)))))
 
 
 def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list[str]]:
@@ -193,4 +198,5 @@ def _interpreted(
         return golds.class_names(accepted, columns.labels, columns.answer_is)
     if likely.labels and likely.answer_is:
         return golds.class_names(accepted, likely.labels, likely.answer_is)
-    return golds.with_decimal_points(accepted, columns.decimal, likely.decimal, table.separator), None
+    accepted = golds.with_decimal_points(accepted, columns.decimal, likely.decimal, table.separator)
+    return golds.with_minus_signs(accepted), None

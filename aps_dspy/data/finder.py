@@ -8,14 +8,16 @@ from typing import Any
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
-from aps_dspy.data.cells import is_empty
+from aps_dspy.data.cells import is_empty, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
+from aps_dspy.data.golds import are_marked_options
 from aps_dspy.data.header import Table
 from aps_dspy.data.names import parent_of, plain_name, role_name
 from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
 
 LETTERS_IN_A_WORD = 3  # In scripts that are written without spaces.
 MOST_LISTED = 20
+PROSE_WORDS = 3  # A column whose values have this many words on average may be part of the question.
 
 
 def flags(flag: str, values: Iterable[str]) -> str:
@@ -97,7 +99,7 @@ class ColumnFinder:
             if column not in self.filled and role_name(column) in names.QUESTION_NAMES:
                 raise APSError(f"Row 1 of {self.source} has nothing in {column!r}, and nor has any other.")
         usual = (column for column in free if role_name(column) in names.ANSWER_NAMES)
-        answer = answer or next(usual, None) or (free[-1] if len(free) > 1 else None)
+        answer = answer or next(usual, None) or self._likeliest_answer(free)
         others = [column for column in free if column != answer and names.may_be_input(column)]
         likely = [column for column in others if self.mean_words(column) > 1] or others[:1]
         guess = f"{flags('--input', likely)} {flags('--answer', filter(None, [answer]))}" if likely else ""
@@ -107,7 +109,9 @@ class ColumnFinder:
         chats = [column for column in inputs if self.is_chat(column)]
         if hinted := self.all_of([likely] if likely else [], among=[*free, *chats]):
             return hinted[0]
-        found = self._usual(free, names.ANSWERS, "answer", "--answer")
+        found = next((column for column in free if self._quiz_options(free, column)), None)
+        found = found or self._usual(free, names.ANSWERS, "answer", "--answer")
+        found = found or next(filter(self.is_marked, free), None)
         found = found or next(filter(self._ends_with_reply, chats), None)
         if found or not needed:
             return found
@@ -119,8 +123,11 @@ class ColumnFinder:
 
     def options(self, free: list[str], answer: str | None) -> list[str]:
         """One column that lists them, a run such as A, B, C, or the answer with its distractors."""
-        free = [column for column in free if column != answer or role_name(column) in names.SCORED_OPTIONS]
-        if listing := self._usual(free, [names.OPTIONS], "options", "--options"):
+        if answer and (role_name(answer) in names.SCORED_OPTIONS or self.is_marked(answer)):
+            return [answer]
+        free = [column for column in free if column != answer]
+        listing = self._usual(free, [names.OPTIONS], "options", "--options")
+        if listing := listing or (answer and self._quiz_options(free, answer)):
             return [listing]
         runs: dict[str, dict[str, str]] = {}
         for column in free:
@@ -147,6 +154,31 @@ class ColumnFinder:
 
     def sample(self, column: str) -> list[Any]:
         return [value_at(row, column) for row in self.table.rows[:SAMPLE_ROWS]]
+
+    def _likeliest_answer(self, free: list[str]) -> str | None:
+        """The last column that holds neither prose nor ids, or else the last."""
+        short = [
+            column for column in free if self.mean_words(column) < PROSE_WORDS and names.may_be_input(column)
+        ]
+        return (short or free)[-1] if len(free) > 1 else None
+
+    def _quiz_options(self, free: list[str], key: str) -> str | None:
+        """A column `answers` that lists the options, because the column `key` says which one is correct."""
+        listing = next((column for column in free if role_name(column) == "answers" and column != key), None)
+        is_called_correct = role_name(key).startswith("correct")
+        if not listing or not (is_called_correct or role_name(key) in names.ANSWER_NAMES):
+            return None
+        rows = list(zip(map(structure_in, self.sample(listing)), self.texts([key]), strict=True))
+        if not all(isinstance(items, list | dict) and len(items) > 1 for items, _ in rows):
+            return None
+        are_positions = all(len(text) == 1 for _, text in rows) and any(
+            text not in items for items, text in rows
+        )
+        return listing if is_called_correct or are_positions else None
+
+    def is_marked(self, column: str) -> bool:
+        """Whether it lists the options, and marks the correct one."""
+        return any(map(are_marked_options, self.sample(column)))
 
     def _ends_with_reply(self, column: str) -> bool:
         return any(is_chat(value) and chat_answer(value) for value in self.sample(column))

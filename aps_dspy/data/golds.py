@@ -6,20 +6,23 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any, Literal
 
+from aps_dspy.answers import gold_number
 from aps_dspy.base.errors import APSError
 from aps_dspy.data.cells import QUOTED, Rounded, cell_text, is_empty, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
 from aps_dspy.data.names import plain_name
-from aps_dspy.data.options import READINGS, Option, by_any_wording, lettered
+from aps_dspy.data.options import READINGS, Option, by_any_wording, lettered, listed_option
 
 AnswerForm = Literal["letter", "text", "from-0", "from-1", "any-of", "as-typed"]
 DecimalMark = Literal["point", "comma"]
 Accepted = list[str]  # The right answers of one row. It is empty where the row has none.
 
 ANSWER_KEYS = ("text", "value", "answer", "aliases")  # SQuAD's and TriviaQA's.
+MARK_KEYS = ("correct", "is_correct", "isCorrect")
 SAVED_STRUCTURE = re.compile(rf"\[\s*(?:{QUOTED}[\s,]*)*\]|\[?\{{\s*{QUOTED}\s*:.*", re.DOTALL)
 PART = re.compile(r"-?\d+(?:\.\d+)?|[A-Za-z]")
 
+IN_BRACKETS = re.compile(r"([$€£]?) ?\(([$€£]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?%?)\)")
 WITH_COMMA = re.compile(r"([-+−]?(?:\d{1,3}(?:[. \xa0\u202f]\d{3})+|\d+)(?:,\d+)?)(\s?[%€]?)")
 WITH_POINT = re.compile(r"[-+−]?(?:[1-9]\d{0,2}(?:,\d{2})*(?:,\d{3})+|\d*)(?:\.\d+)?\s?[%€]?")
 
@@ -50,10 +53,13 @@ def accepted_answers(value: Any) -> Accepted:
     return [cell_text(value)]
 
 
-def refuse_parts_as_answers(values: Sequence[Any]) -> None:
-    """Lists of different numbers or letters are more often one answer in parts than ways to write one."""
+def refuse_parts_as_answers(values: Sequence[Any], are_sets: bool) -> None:
+    """Lists of different numbers or letters are more often one answer in parts than ways to write one.
+
+    So are any lists that `are_sets`, as those of tags or of options are.
+    """
     lists = [list(map(str, value)) for value in values if isinstance(value, list) and len(value) > 1]
-    if lists and all(all(map(PART.fullmatch, items)) for items in lists):
+    if are_sets or all(all(map(PART.fullmatch, items)) for items in lists):
         distinct = [{item.removesuffix(".0").casefold() for item in items} for items in lists]
         if differing := next((items for items in distinct if len(items) > 1), None):
             raise APSError(
@@ -76,12 +82,26 @@ def typed_answer(value: Any) -> Accepted:
 def best_scored(value: Any) -> Accepted:
     """The options with the highest score in BIG-bench's {"oak": 0, "fir": 1}."""
     scores = {option: float(str(score)) for option, score in option_scores(value).items()}
-    return [cell_text(option) for option, score in scores.items() if score == max(scores.values())]
+    best = max(scores.values(), default=0)
+    return [cell_text(option) for option, score in scores.items() if score == best and any(scores.values())]
+
+
+def are_marked_options(value: Any) -> bool:
+    """Whether it is a list such as [{"text": "oak", "correct": false}, {"text": "fir", "correct": true}]."""
+    items = structure_in(value)
+    are_objects = isinstance(items, list) and len(items) > 1 and all(isinstance(item, dict) for item in items)
+    return are_objects and any(key in item for item in items for key in MARK_KEYS)
+
+
+def _is_marked_correct(option: dict[str, Any]) -> bool:
+    return any(cell_text(option.get(key)).casefold() in ("true", "yes", "1") for key in MARK_KEYS)
 
 
 def option_scores(value: Any) -> dict[str, Any]:
-    """From BIG-bench's mapping, or from TruthfulQA's parallel lists."""
+    """From BIG-bench's mapping, TruthfulQA's parallel lists, or a quiz's marked options."""
     scores = structure_in(value) or {}
+    if are_marked_options(scores):
+        return {listed_option(item).text: int(_is_marked_correct(item)) for item in scores}
     if not isinstance(scores, dict):
         raise APSError("it should map each option to its score.")
     if isinstance(scores.get("choices"), list) and isinstance(scores.get("labels"), list):
@@ -119,6 +139,20 @@ def _with_point(answer: str) -> str:
     if not (match := WITH_COMMA.fullmatch(answer)):
         return answer
     return re.sub(r"[.\s]", "", match[1]).replace(",", ".") + match[2]
+
+
+def with_minus_signs(golds: list[Accepted]) -> list[Accepted]:
+    """Among plain numbers, ($500.00) is how accounts write -$500.00."""
+    others = [answer for accepted in golds for answer in accepted if not IN_BRACKETS.fullmatch(answer)]
+    has_brackets = len(others) < sum(map(len, golds))
+    if not (has_brackets and others and all(map(gold_number, others))):
+        return golds
+    return [[_with_minus(answer) for answer in accepted] for accepted in golds]
+
+
+def _with_minus(answer: str) -> str:
+    match = IN_BRACKETS.fullmatch(answer)
+    return f"-{match[1]}{match[2]}" if match else answer
 
 
 def class_names(
@@ -177,7 +211,8 @@ def _mixed_places(
     best = max(places, key=lambda name: sum(map(bool, places[name])))
     row = _first_misfit(golds, places[best]) or 0
     advice = (
-        f"Mend it, or give --answer-is {best} to leave such rows out."
+        f"Mend it, or give --answer-is {best} to leave such rows out. "
+        "If those columns hold no options, name them with --input or --ignore."
         if any(places[best])
         else "Name the right columns with --options and --answer, or name others with --input or --ignore."
     )

@@ -20,7 +20,9 @@ AFTER_QUESTION = {"input", "context", "passage"}
 
 SCORED_OPTIONS = {"target_scores", "mc1_targets"}  # BIG-bench's and TruthfulQA's hold the answer too.
 OPTIONS = {"options", "choices", "endings", "candidates", "answer_choices", "answer_options", *SCORED_OPTIONS}
-ONE_OPTION = re.compile(r"(|options?|choices?|answers?|ans|ending|opt?|sol)_?([a-z]|\d{1,2})")
+ONE_OPTION = re.compile(
+    r"(|(?:mcq?_|answer_)?(?:options?|choices?|answers?)|alternative|ans|ending|opt?|sol)_?([a-z]|\d{1,2})"
+)
 WRONG_OPTION = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)s?_?\d*")
 
 ANSWERS = [
@@ -28,6 +30,7 @@ ANSWERS = [
     {"label_text", "label_name", "answerkey", "answer_key", "final_answer", "final_ans", "correct_answer"},
     {"output", "target", "targets", "label", "gold", "correct", "expected", "ideal", "ground_truth"},
     {"gold_answer", "gold_label", "expected_answer", "expected_output", "correct_option", "cop"},
+    {"answer_index", "answer_idx", "correct_index", "correct_choice", "correct_answer_num", "right_answer"},
     SCORED_OPTIONS,
 ]
 # These are the answer only in a file that must have one, and has no better.
@@ -36,6 +39,10 @@ POSSIBLE_ANSWERS = [
     {"category", "class", "sentiment", "intent"},
 ]
 CLASSES = {"label", "category", "class", "sentiment", "intent", "topic", "emotion"}
+# A list in one of these is more likely one answer in parts than several that are each right.
+SETS = {"label", "labels", "tags", "classes", "categories", "topics", "entities", "keywords"}
+# Short values that repeat in one of these are headings, and no part of the question.
+FILING = {"subject", "topic", "category", "type", "source", "domain", "difficulty", "section", "author"}
 
 # A column with one of these words in its name explains the answer or files the row.
 NOT_FOR_THE_MODEL = {
@@ -54,14 +61,19 @@ def plain_name(column: str) -> str:
 
 def role_name(path: str) -> str:
     """The part of a dotted path that says what it holds: `choices` in question.choices."""
-    *parents, last = [plain_name(part) for part in re.split(r"(?<=\w)\.(?=\w)", path)]
+    *parents, last = map(_in_words, re.split(r"(?<=\w)\.(?=\w)", path))
     return parents[-1] if parents and last in ("text", "stem", "content", "value") else last
+
+
+def _in_words(name: str) -> str:
+    """correctAnswer is correct_answer."""
+    return plain_name(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", name))
 
 
 def parent_of(column: str) -> str:
     """The object that a column is a part of. The text of an object counts as the object itself."""
     parent, _, last = column.rpartition(".")
-    return parent if plain_name(last) == role_name(column) else parent.rpartition(".")[0]
+    return parent if _in_words(last) == role_name(column) else parent.rpartition(".")[0]
 
 
 def may_be_input(column: str) -> bool:

@@ -41,7 +41,7 @@ def options_in_cell(value: Any) -> list[Option]:
         pairs = zip(texts, labels, strict=True)
         return [Option(_one_text(text), cell_text(label)) for text, label in pairs if not is_empty(text)]
     if isinstance(value, list):
-        return _without_letters([_listed_option(item) for item in value])
+        return _without_letters([listed_option(item) for item in value])
     text = cell_text(value)
     if options := options_in_text(text, at_start=True):
         return options
@@ -104,7 +104,8 @@ def _one_text(value: Any) -> str:
     return cell_text(value)
 
 
-def _listed_option(item: Any) -> Option:
+def listed_option(item: Any) -> Option:
+    """One item of a list of options: a text, or an object with a text and perhaps a label."""
     if isinstance(item, dict) and item.keys() & TEXT_KEYS:
         return Option(cell_text(_first(item, TEXT_KEYS)), cell_text(_first(item, LABEL_KEYS)) or None)
     return Option(cell_text(item))

@@ -8,6 +8,8 @@ from typing import Any
 
 import dspy
 
+from aps_dspy.answers import without_thoughts
+
 CITIES = {
     "Australia": "Sydney Melbourne Perth Brisbane Adelaide",
     "Brazil": "Recife Curitiba Manaus Fortaleza Brasilia",
@@ -63,7 +65,7 @@ def synthetic_examples(split: str = "train") -> list[dspy.Example]:
 
 def named_answer(reply: str, question: str) -> str | None:
     """The one month, country, mood or domain in the reply's first line, apart from any echo of the input."""
-    line = reply.strip().partition("\n")[0].casefold().replace(question.casefold(), " ")
+    line = without_thoughts(reply).partition("\n")[0].casefold().replace(question.casefold(), " ")
     answers = (*calendar.month_name[1:], *CITIES, *OPINIONS, *DOMAINS)
     named = [answer for answer in answers if re.search(rf"\b{re.escape(answer.casefold())}\b", line)]
     return named[0] if len(named) == 1 else None

@@ -4,6 +4,8 @@ import csv
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import dspy
@@ -127,6 +129,11 @@ def test_it_asks_before_any_call(aps, command, arguments, question):
         ("answer", [0, 1, 0, 1], "the number metric"),
         ("zip code", ["01234", "90210"], "the text metric"),
         ("answer", ["9:15", "10:30"], "the text metric"),
+        ("answer", ["5 March", "5 April"], "--metric number if only the number counts"),
+        ("answer", ["She has 5 pens.", "So the answer is 7."], "--metric number if only the number counts"),
+        ("label", ["1 star", "2 stars"] * 2, "labels:   1 star, 2 stars"),
+        ("category", [4000, 6100] * 2, "labels:   4000, 6100"),
+        ("is_duplicate", [0, 1, 0, 1], "--labels negative,positive"),
         ("label", [0, 1, 0, 1], "--labels negative,positive"),
         ("output", ["word " * 50], "--metric module:name"),
         ("answer", ["1", "", "3"], "In row 2, it has no answer. They are left out."),
@@ -164,6 +171,36 @@ def test_a_classifier_keeps_the_users_column_names(aps):
     (row,) = csv.DictReader(Path("out.csv").read_text("utf-8-sig").splitlines())
     assert (row["id"], row["subject"], row["category"]) == ("7", "Lost", "delivery")
     assert aps.server.answered[-1].startswith("Lost\n")
+
+
+def test_a_column_with_one_of_our_names_is_kept(aps):
+    row = {"prompt": "Two sixes?", "answer": "12", "status": "open", "score": "9", "data_score": "8"}
+    write("a.jsonl", [row])
+    (out,) = aps.compile("a.jsonl").answers("--data a.jsonl", "It is 11.")
+    assert (out["answer"], out["status"], out["score"]) == ("11", "ok", 0)
+    kept = ("data_prompt", "data_answer", "data_status", "data_data_score", "data_score")
+    assert [out[name] for name in kept] == list(row.values())
+
+
+def test_initials_of_yes_and_no_are_no_options(aps):
+    Path("a.csv").write_text("text,answer,owner\nPaid?,Y,sales\nLate?,N,sales\n")
+    assert "labels:   N, Y" in aps.compile("a.csv --dry-run").error
+
+
+def test_serving_does_not_import_the_synthetic_workload():
+    code = (
+        "import sys, aps_dspy.cli.run, aps_dspy.cli.show; sys.exit('aps_dspy.data.synthetic' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_synthetic_workload_is_graded_without_thoughts(aps):
+    aps.compile("synthetic")
+    (row,) = aps.answers("--data synthetic --limit 1", "?")
+    (row,) = aps.answers(
+        "--data synthetic --limit 1", f"<think>\nLyon is in France.\n</think>\n{row['gold']}"
+    )
+    assert row["score"] == 1
 
 
 def test_numbered_classes_are_sent_by_name(aps):

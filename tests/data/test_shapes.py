@@ -45,6 +45,16 @@ def by_position(row, answer, first=0):
 
 
 OPTION_FILES = {
+    "a quiz that marks its answers": [
+        {"question": TREE, "answers": [{"text": t, "correct": t == "fir"} for t in ("oak", "fir", "ash")]}
+    ],
+    "a quiz with a key": by_position({"question": TREE, "answers": ["oak", "fir", "ash"]}, "correctIndex"),
+    "a quiz with a label": by_position({"question": TREE, "answers": ["oak", "fir", "ash"]}, "label"),
+    "belebele": by_position(
+        {"question": TREE, "mc_answer1": "oak", "mc_answer2": "fir", "mc_answer3": "ash"},
+        "correct_answer_num",
+        first=1,
+    ),
     "mmlu": by_position({"question": TREE, "subject": "botany", "choices": ["oak", "fir", "ash"]}, "answer"),
     "from one": by_position({"question": TREE, "choices": ["oak", "fir", "ash"]}, "answer", first=1),
     "mmlu-pro": [
@@ -225,6 +235,23 @@ OTHER_FILES = {
     "by column": ({"question": [WHERE, "?"], "answer": ["jar", "no"]}, [WHERE], "jar"),
     "by column and index": ({"question": {"0": WHERE}, "answer": {"0": "jar"}}, [WHERE], "jar"),
     "the names of classes": ([{"text": KEY, "label": 1, "label_text": "news"}], [KEY], "news"),
+    "camel case": ([{"questionText": WHERE, "expectedAnswer": "jar"}], [WHERE], "jar"),
+    "headings": (2 * [{"problem": WHERE, "subject": "Counting & Probability", "answer": 1}], [WHERE], "1"),
+    "a thought in the answer": ([{"input": WHERE, "output": "<think>A box?</think>jar"}], [WHERE], "jar"),
+    "gemini": (
+        [
+            {
+                "contents": [
+                    {"role": "user", "parts": [{"text": WHERE}]},
+                    {"role": "model", "parts": [{"text": "jar"}]},
+                ]
+            }
+        ],
+        [WHERE],
+        "jar",
+    ),
+    "a loss in brackets": ("question,answer\n?,($500.00)\n!,$30.00", ["?"], "-$500.00"),
+    "a point is no loss": ('question,answer\n?,"(1,200)"\n!,"(3,4)"', ["?"], "(1,200)"),
     "thousands": ('question,answer\n?,"1,125"', ["?"], "1,125"),
     "decimal commas": ("question;answer\n?;1.234,5\n?;2", ["?"], "1234.5"),
 }
@@ -268,6 +295,12 @@ QUESTIONS = {
         Columns(answer="answer.place"),
         [WHERE, "jar"],
     ),
+    "JSON as the answer": (
+        'question,output\nWho?,"{""name"": ""Al"", ""age"": 3}"',
+        "keys name, age.*dotted path",
+        Columns(answer="output.name"),
+        ["Who?", "Al"],
+    ),
     "an object as the question": (
         [{"input": {"who": "key", "verb": "is"}, "answer": "jar"}],
         "--input from 'input.who', 'input.verb'",
@@ -291,6 +324,18 @@ QUESTIONS = {
         "seems to have no header",
         Columns(("1",), "2"),
         ["It rains", "statement"],
+    ),
+    "several options at once": (
+        [{"question": TREE, "options": ["oak", "fir", "ash"], "answer": ["oak", "ash"]}],
+        "lists ash, oak.*--answer-is any-of",
+        Columns(answer_is="any-of"),
+        [TREE, TREES, ["A", "C"]],
+    ),
+    "the class before the text": (
+        f"v1,v2\nham,{KEY}\nspam,{WHERE}",
+        "--input v2 --answer v1",
+        Columns(("v2",), "v1"),
+        [KEY, "ham"],
     ),
     "two splits": (
         {split: [{"question": split, "answer": "jar"}] for split in ("train", "test")},

@@ -72,6 +72,18 @@ def test_compare_and_eval_agree_on_every_item(run, server, task, filter_name):
     assert scores == [sample["exact_match"] for sample in samples] and set(scores) == {0, 1}
 
 
+def test_eval_tells_a_classifier_its_labels(run, server):
+    rows = [{"question": "Win now!", "label": "spam"}, {"question": "See you.", "label": "ham"}]
+    Path("data/mail").mkdir()
+    Path("data/mail/test.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task = task_file("mail", ("test",), "mail", doc_to_text="{{question}}", doc_to_target="label")
+    server.reply = lambda text: "spam"
+    assert run("compile data/mail/test.jsonl --method original @")[0] == 0
+    assert run(f"eval selector.json --tasks {task} --log_samples --output_path out @")[0] == 0
+    assert "Win now!\n\nAnswer with one of: ham, spam" in server.answered
+    assert [sample["exact_match"] for sample in logged("none")] == [1, 0]
+
+
 def test_a_task_with_one_split_needs_a_division_that_eval_then_keeps(run, server):
     task = task_file("lone", splits=("train",), training_split=None)
     assert "Give --train-first N" in run(f"compile {task} @")[2] and not server.bodies
