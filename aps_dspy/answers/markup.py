@@ -136,6 +136,8 @@ def wrappings(text: str) -> Iterator[str]:
     text = text.strip()
     yield text
     for _ in range(_DEEPEST_WRAPPING):
+        if text[:1].isalnum():  # The usual case, and no wrapper starts so.
+            return
         wrapped = next(filter(None, (wrapper.fullmatch(text) for wrapper in _WRAPPERS)), None)
         if not wrapped:
             return

@@ -35,6 +35,7 @@ _WRAPPER = re.compile(
     r"<\|(?:return|end|im_end|eot_id|endoftext|(?:begin|end)_of_solution|(?:START|END)_RESPONSE)\|>"
     r"|\[END FINAL RESPONSE]"
 )
+_SIGNS = ("<", "[", "◁", "analysis", "assistantfinal", "Here ")  # Every marker has one of these in it.
 _ANSWER_TAG = re.compile("<ans(?:wer)?>")
 
 
@@ -61,6 +62,8 @@ def without_thoughts(text: str) -> str:
 
 def split_thoughts(text: str) -> Reply:
     """The finished thoughts in `text`, and all that stands outside any thought."""
+    if not any(sign in text for sign in _SIGNS):
+        return Reply("", text)
     thoughts: list[str] = []
     spoken: list[str] = []
     is_thinking, position, end = False, 0, len(text.rstrip())
