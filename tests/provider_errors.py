@@ -27,6 +27,12 @@ def openrouter(status, message, http_status=None):
     return Sent(http_status or status, {"error": {"code": status, "message": message}})
 
 
+def chat(content, finish_reason, **choice):
+    """A 200 that was billed for no output."""
+    choice |= {"message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+    return Sent(200, {"model": "any", "choices": [choice], "usage": {"completion_tokens": 0}})
+
+
 ANTHROPIC_RATE = anthropic(
     429, "rate_limit_error", "This request would exceed the rate limit of 20,000 input tokens per minute."
 )
@@ -44,6 +50,7 @@ GEMINI_QUOTA = gemini(
     {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "47s"},
 )
 GEMINI_QUOTA_WITH_WAIT = gemini(429, "RESOURCE_EXHAUSTED", "Token limit exceeded. Please retry in 47.2s.")
+GEMINI_BROKEN = Sent(200, {"candidates": [{"content": {"parts": [{"text": "<a"}]}, "finishReason": "OTHER"}]})
 OPENAI_NO_CREDIT = openai(429, "insufficient_quota", "You exceeded your current quota.")
 OPENAI_NO_MODEL = openai(404, "model_not_found", "The model `gone` does not exist.")
 OPENAI_DAILY_LIMIT = openai(429, "rate_limit_exceeded", "Limit on requests per day. Try again in 7h12m3s.")

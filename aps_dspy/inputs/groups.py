@@ -18,8 +18,10 @@ class InputGroups:
         texts = [input_text(inputs_of(example)) for example in examples]
         # Hashing is slow and asked for often. Holding the examples keeps their ids from being reused.
         self._examples, self._ids = list(examples), dict(zip(map(id, examples), ids, strict=True))
+        # Examples with no labels are not known to agree.
+        answers = [digest(e.labels().toDict() or name) for e, name in zip(examples, ids, strict=True)]
         members = defaultdict(set)
-        for name, number in zip(ids, duplicate_groups(texts, ids), strict=True):
+        for name, number in zip(ids, duplicate_groups(texts, ids, answers), strict=True):
             members[number].add(name)
         self._twins = {name: group for group in map(frozenset, members.values()) for name in group}
 

@@ -1,18 +1,21 @@
 """Find the inputs that are one question written in several ways, so that they count once.
 
-A model that gets a question right also gets its twin right, so a twin is no new evidence. Two rules
-find twins. Both look texts up in a dictionary and never compare pairs, so time grows with the texts.
+A model that gets a question right also gets its twin right, so a twin is no new evidence. Four rules
+find twins. They look texts up in a dictionary and never compare pairs, so time grows with the texts.
 
 1. Texts are twins if their wording is equal: what is left without case, spacing, punctuation and
    courtesies such as "Please answer" and "Thanks".
 2. A text is the twin of one that it contains, if all it adds is a remark before or after it: a few words,
    set off by punctuation, that hold no number, name, operator or negation.
+3. A stock remark, which is found around many of the inputs, needs no punctuation to set it off.
+4. Texts that differ only in stock remarks are twins if their answers are equal. That tells "Homework: ..."
+   and "Urgent: ..." from "Translate: ..." and "Summarise: ...".
 """
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +28,7 @@ MIN_QUESTION = 6  # A shorter text is often part of another by chance.
 MAX_REMARK = 8  # Words before a question, and words after it.
 REMARK_CHARACTERS = 100  # How far from each end a remark is looked for.
 MAX_OWN_REMARKS = 3  # A text with more remarks that occur nowhere else is a template, and they fill it in.
+MIN_STOCK_USES, MIN_STOCK_SHARE = 3, 0.02  # The questions that a stock remark is around, among all texts.
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # In Thai, Japanese and Chinese a character is a word.
 _PUNCTUATION = r""".,;:!?"'`_\-\u2010-\u201f\u2026¡¿«»、。「」،؛؟।\u200b-\u200f\ufeff"""
@@ -53,7 +57,7 @@ COURTESY = re.compile(
 
 OPENING_ENDS = re.compile(r"[.:;,!?\u2014\])-]\s|[\n。]")
 CLOSING_STARTS = re.compile(r"(?<=[.!?])\s|[\n。]|\s(?=[(\[\u2014-])|(?<=[:\])\"])\s(?=[A-Z][a-z]+ [a-z])")
-NAME = re.compile(r"\w,? +[A-Z][a-z]")  # A capital letter inside a sentence.
+NAME = re.compile(r"(?<=\w),? +([A-Z][a-z]+)")  # A capital letter inside a sentence.
 CHANGES_THE_QUESTION = re.compile(
     r"\d|[^\w\s()\[\]]|[(\[](?! \w)|(?<!\w )[)\]]|\b(?:"  # Brackets may only enclose words.
     r"no|not|never|none|nor|neither|cannot|without|except|false|wrong|opposite|reversed?"
@@ -72,8 +76,14 @@ class Reading(NamedTuple):
     question: str
     closing: str
 
+    @property
+    def remarks(self) -> tuple[str, str]:
+        return self.opening, self.closing
 
-def duplicate_groups(texts: Sequence[str], ids: Sequence[Hashable] = ()) -> NDArray[np.intp]:
+
+def duplicate_groups(
+    texts: Sequence[str], ids: Sequence[Hashable] = (), answers: Sequence[Hashable] = ()
+) -> NDArray[np.intp]:
     """A number for each text, which repeats and near duplicates share. They count up from 0 as they appear.
 
     >>> duplicate_groups(["What is 2 + 3?", "What is 2 - 3?", "Please answer: what is 2+3. Thanks"])
@@ -81,10 +91,16 @@ def duplicate_groups(texts: Sequence[str], ids: Sequence[Hashable] = ()) -> NDAr
 
     `ids` name whole inputs, where there may be more to one than its text. Texts with one id share a
     number. If one text has several ids, as one question about many images does, the ids tell them apart.
+    `answers` are the gold answers, where they are known.
     """
     wordings = {text: _wording(text) for text in dict.fromkeys(texts)}
-    questions = _questions_inside(wordings)
-    names: list[Hashable] = [questions.get(wordings[text], wordings[text]) for text in texts]
+    readings = {reading for text, wording in wordings.items() for reading in _readings(text, wording)}
+    inside = _shortest_questions([*_set_off(readings), *_stock(_around_inputs(wordings), len(wordings))])
+    questions = [inside.get(wordings[text], wordings[text]) for text in texts]
+    if len(answers):
+        stock = _stock(readings, len(wordings))
+        questions = _joined_by_answer(questions, [wordings[text] for text in texts], answers, stock)
+    names: list[Hashable] = list(questions)
     if len(ids):
         ids_of_text = Counter(text for text, _ in set(zip(texts, ids, strict=True)))
         names = [
@@ -117,25 +133,78 @@ def _wording(text: str, least: int = MIN_WORDING) -> str:
     return " ".join(["", *tokens])
 
 
-def _questions_inside(wordings: dict[str, str]) -> dict[str, str]:
-    """For each wording that is another input with remarks around it, the wording of that input."""
-    readings = {reading for text, wording in wordings.items() for reading in _readings(text, wording)}
+def _set_off(readings: Collection[Reading]) -> list[Reading]:
+    """The readings whose question is another input, by rule 2."""
     # Some input must start with the question and some must end with it. Otherwise it is only a shared
     # template or context, as in "<passage> Who won?" and "<passage> Who lost?".
     starts = {reading.question for reading in readings if not reading.opening}
     ends = {reading.question for reading in readings if not reading.closing}
-    wrapped = [
-        r for r in readings if (r.opening or r.closing) and r.question in starts and r.question in ends
-    ]
+    wrapped = [r for r in readings if any(r.remarks) and r.question in starts and r.question in ends]
 
-    uses = Counter((reading.opening, reading.closing) for reading in wrapped)
-    own_remarks = Counter(r.question for r in wrapped if uses[r.opening, r.closing] == 1)
-    found = defaultdict(list)
-    for reading in wrapped:
-        if own_remarks[reading.question] <= MAX_OWN_REMARKS or uses[reading.opening, reading.closing] > 1:
-            found["".join(reading)].append(reading.question)
-    # A text joins one question and no further, so groups can't grow into chains.
-    return {wording: min(inside, key=lambda q: (len(q), q)) for wording, inside in found.items()}
+    uses = Counter(reading.remarks for reading in wrapped)
+    own_remarks = Counter(reading.question for reading in wrapped if uses[reading.remarks] == 1)
+    return [r for r in wrapped if own_remarks[r.question] <= MAX_OWN_REMARKS or uses[r.remarks] > 1]
+
+
+def _around_inputs(wordings: dict[str, str]) -> set[Reading]:
+    """Each input as it is, and as any other input with a few harmless words around it."""
+    inputs = set(wordings.values())
+    heads = {tuple(wording.split(maxsplit=MIN_WORDING)[:MIN_WORDING]) for wording in inputs}
+    readings = set()
+    for text, wording in wordings.items():
+        words = wording.split()
+        for start in range(min(MAX_REMARK, len(words) - MIN_WORDING) + 1):
+            if tuple(words[start : start + MIN_WORDING]) not in heads:
+                continue
+            for stop in range(max(len(words) - MAX_REMARK, start + MIN_WORDING), len(words) + 1):
+                opening, closing = " ".join(["", *words[:start]]), " ".join(["", *words[stop:]])
+                question = wording[len(opening) : len(wording) - len(closing)]
+                if question in inputs and _is_harmless(opening + closing, text):
+                    readings.add(Reading(opening, question, closing))
+    return readings
+
+
+def _is_harmless(remark: str, text: str) -> bool:
+    if not remark:
+        return True
+    names = {name.casefold() for name in NAME.findall(text)}
+    return not CHANGES_THE_QUESTION.search(remark) and names.isdisjoint(remark.split())
+
+
+def _stock(readings: Collection[Reading], texts: int) -> list[Reading]:
+    """The readings that share their question with another, and have stock remarks or none.
+
+    Stock remarks are fewer than the questions that they wrap, unlike the words that fill in a template.
+    """
+    forms = Counter(reading.question for reading in readings)
+    shared = [reading for reading in readings if forms[reading.question] > 1]
+    uses = Counter(reading.remarks for reading in shared)
+    least = max(MIN_STOCK_USES, MIN_STOCK_SHARE * texts)
+    return [r for r in shared if not any(r.remarks) or uses[r.remarks] >= max(least, forms[r.question])]
+
+
+def _shortest_questions(readings: Collection[Reading]) -> dict[str, str]:
+    """By the wording that was read. A text joins one question and no further, so no chains can grow."""
+    longest_first = sorted(readings, key=lambda r: (len(r.question), r.question), reverse=True)
+    return {"".join(reading): reading.question for reading in longest_first}
+
+
+def _joined_by_answer(
+    questions: list[str], wordings: list[str], answers: Sequence[Hashable], stock: list[Reading]
+) -> list[str]:
+    """The question of each text, once those that rule 4 joins go by the first of theirs."""
+    inside = defaultdict(list)
+    for reading in stock:
+        inside["".join(reading)].append(reading.question)
+    twins = defaultdict(set)
+    for question, wording, answer in zip(questions, wordings, answers, strict=True):
+        for shared in inside[wording]:
+            twins[shared, answer].add(question)
+    first: dict[str, str] = {}
+    for group in twins.values():
+        for question in group:
+            first[question] = min(first.get(question, question), *group)
+    return [first.get(question, question) for question in questions]
 
 
 def _readings(text: str, wording: str) -> Iterator[Reading]:

@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import dspy
@@ -58,6 +58,8 @@ class Runner:
     threads: int = 8
     groups: InputGroups | None = None
     score_check: ScoreCheck | None = None
+    # Once the program is known to work, later trouble is down to some variants or inputs, and stops nothing.
+    _has_worked: bool = field(default=False, init=False)
 
     @property
     def nothing_scored(self) -> str | None:
@@ -144,7 +146,7 @@ class Runner:
             if self.score_check:
                 self.score_check.see(example, result)
             read.append(bool(result.token_limit) or not isinstance(result.error, ValueError))
-            if len(read) == HOPELESS_RUNS and result.error and not any(read):
+            if len(read) == HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
                 raise result.error
             if keep:
                 return result
@@ -199,7 +201,9 @@ class Runner:
         self.spend.cut_off += statuses[Status.CUT_OFF]
         limits = [self.spend.token_limit, *(cell.token_limit for cell in cells)]
         self.spend.token_limit = min(filter(None, limits), default=None)
-        if cells and statuses[Status.FAILED] == len(cells) and (error := cells[-1].error):
+        self._has_worked |= Status.OK in statuses
+        nothing_answered = cells and statuses[Status.FAILED] == len(cells) and not self._has_worked
+        if nothing_answered and (error := cells[-1].error):
             raise self.meter.explained(error)
 
     def _is_hopeless(self) -> bool:

@@ -21,6 +21,8 @@ from dspy.utils.exceptions import (
     LMProviderError,
     LMRateLimitError,
     LMServerError,
+    LMTimeoutError,
+    LMTransportError,
     LMUnsupportedModelError,
     is_retryable_lm_error,
 )
@@ -38,8 +40,9 @@ STATED_WAIT = re.compile(
     r"(?:retry|try again)(?: in | after |Delay\W+)((?:\d[\d.]* ?(?:ms|h|m|s)[a-z]* ?)+)", re.IGNORECASE
 )
 SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-# DSPy reports these endings as "stop". They are OpenRouter's, vLLM's, DeepSeek's and the Responses API's.
-BROKEN_ENDINGS = ("error", "abort", "insufficient_system_resource", "failed", "cancelled")
+# DSPy reports these endings as "stop". Besides "error", "model_error" and the like, they are vLLM's,
+# DeepSeek's, the Responses API's and Gemini's.
+BROKEN_ENDING = re.compile(r"\w*error|abort(ed)?|insufficient_system_resource|failed|cancelled|OTHER")
 SECRET_NAME = re.compile(r"key|token$|secret|password|authorization", re.IGNORECASE)
 
 
@@ -107,6 +110,13 @@ def stated_wait(error: LMError) -> float:
     return sum(float(amount) * SECONDS_IN[unit] for amount, unit in amounts)
 
 
+def timed_out(error: LMError) -> bool:
+    """Whether the request was sent, and we stopped waiting for its reply."""
+    if isinstance(error, LMTransportError):  # DSPy tells a time-out from a broken connection only in words.
+        return "read timed out" in error.message
+    return isinstance(error, LMTimeoutError) and not error.status
+
+
 def error_in(response: Response) -> LMError | None:
     """The failure that a 200 may carry in place of an answer."""
     if response.finish_reason == "content_filter":
@@ -114,12 +124,14 @@ def error_in(response: Response) -> LMError | None:
     if response.provider_data is None and response.finish_reason != "error":
         return None  # A custom engine, or a kept reply.
     body = response.provider_data or {}
-    choices = body.get("choices")
-    choice = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
-    for ending in (response.finish_reason, choice.get("finish_reason"), body.get("status")):
-        if ending in BROKEN_ENDINGS:
+    choice, candidate = _first(body.get("choices")), _first(body.get("candidates"))
+    endings = [choice.get("finish_reason"), candidate.get("finishReason"), body.get("status")]
+    for ending in (response.finish_reason, *endings, choice.get("error") and "error"):
+        if isinstance(ending, str) and BROKEN_ENDING.fullmatch(ending):
             return LMServerError(f"The reply ended with finish_reason {ending!r}.", model=response.model)
-    is_empty = not (choice or response.usage.output_tokens or _has_content(response))
+    # A model that chooses to say nothing still ends its turn, and its text is "" or was billed.
+    ended_turn = choice.get("finish_reason") and (choice.get("message") or {}).get("content") is not None
+    is_empty = not (ended_turn or response.usage.output_tokens or _has_content(response))
     if is_empty and response.finish_reason == "stop":
         return LMServerError("The server sent a 200 with no reply in it.", model=response.model)
     return None
@@ -151,6 +163,10 @@ def _status(error: LMError) -> int:
     if (error.status or 200) == 200 and re.fullmatch(r"[45]\d\d", code):
         return int(code)
     return error.status or 0
+
+
+def _first(choices: Any) -> dict[str, Any]:
+    return choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
 
 
 def _has_content(response: Response) -> bool:

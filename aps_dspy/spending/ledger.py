@@ -42,7 +42,6 @@ class Ledger:
         self.spend = Spend(dollars=0, paid_dollars=0)
         self.shared: Ledger | None = dspy.settings.get(SHARED_LEDGER)
         self._held: list[float] = []  # The most that each call in flight can cost.
-        self._set_aside = 0.0
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
 
@@ -113,7 +112,7 @@ class Ledger:
     def set_aside(self, dollars: float) -> None:
         """Keep dollars out of reach for a request whose reply was lost, and which may be billed."""
         with self._lock:
-            self._set_aside += dollars
+            self.spend.unconfirmed_dollars += dollars
         if self.shared:
             self.shared.set_aside(dollars)
 
@@ -132,7 +131,7 @@ class Ledger:
     def _left(self) -> float:
         if self.max_dollars is None:
             return math.inf
-        return self.max_dollars - (self.spend.dollars or 0) - self._set_aside
+        return self.max_dollars - (self.spend.dollars or 0) - self.spend.unconfirmed_dollars
 
     def _hold(self, most: float, least: float) -> float:
         with self._lock:

@@ -1,19 +1,20 @@
 """Get one reply from an endpoint: under the caps, at the server's pace, and with every retry counted."""
 
 import threading
+import time
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import dspy
 from dspy.lm15 import Response
-from dspy.utils.exceptions import LMError, LMServerError, LMTimeoutError, LMTransportError, LMUnexpectedError
+from dspy.utils.exceptions import LMError, LMServerError, LMTransportError, LMUnexpectedError
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import CallResult, PreparedCall
 from aps_dspy.spending.concessions import Concessions
 from aps_dspy.spending.endpoint import Endpoint
-from aps_dspy.spending.faults import Fault, error_in, fault_of, flawed, retyped, stated_wait
+from aps_dspy.spending.faults import Fault, error_in, fault_of, flawed, retyped, stated_wait, timed_out
 from aps_dspy.spending.health import Health
 from aps_dspy.spending.interception import send_once
 from aps_dspy.spending.journal import Journal
@@ -27,6 +28,7 @@ from aps_dspy.spending.worst_case import Tries, WorstCase, cut_by, refuses_limit
 FIRST_WAIT = 0.1  # Seconds. It doubles, so that the attempts after a passing fault span about 13 seconds.
 ATTEMPTS = {Fault.THROTTLED: PAUSES + 1, Fault.PASSING: 8}  # Other faults get one.
 BRIEF_ATTEMPTS = 2
+SLOW_FAILURE = 30.0  # Seconds. By then the model may have written a long reply, which a proxy gave up on.
 
 
 class Reply(NamedTuple):
@@ -88,15 +90,10 @@ class Sender:
                 self._note_failed(key)
                 if not known_bad:
                     self.worth_resuming |= fault in ATTEMPTS
-                    if (
-                        health.seems_lasting(error, fault, input_id, started_down)
-                        and not self._still_answers()
-                    ):
-                        self.halt.stop(error)
+                    self._stop_if_lasting(error, input_id, started_down)
                 raise
-            filtered = error_in(reply.response)
-            if filtered and health.seems_lasting(filtered, Fault.BAD_INPUT, input_id, started_down):
-                self.halt.stop(filtered)
+            if filtered := error_in(reply.response):
+                self._stop_if_lasting(filtered, input_id, started_down)
             if not health.worth_asking_again(flawed(reply.response, call.request.config.max_tokens), flaws):
                 return reply
             flaws += 1
@@ -122,15 +119,21 @@ class Sender:
             return 1
         return min(ATTEMPTS.get(fault, 1), BRIEF_ATTEMPTS) if brief else ATTEMPTS.get(fault, 1)
 
+    def _stop_if_lasting(self, error: LMError, input_id: str, started_down: bool) -> None:
+        """Even an error that blames its input may hit every request, as for a suspended account."""
+        if self.health.seems_lasting(error, input_id, started_down) and not self._still_answers():
+            self.halt.stop(error)
+
     def _still_answers(self) -> bool:
         """Whether a request that succeeded before still does. If so, the others failed on their inputs."""
         with self._testing:
             if self._last_good is None:
                 return False
-            if not self.health.failures:  # Another thread has had a good reply since.
+            if not self.health.lost_inputs:  # Another thread has had a good reply since.
                 return True
             lm, call, _ = self._last_good
-            return self.try_briefly(lm, call) is not None
+            reply = self.try_briefly(lm, call)
+            return reply is not None and not error_in(reply.response)
 
     def _attempt(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
         started = self.pace.wait_for_turn(self.halt)
@@ -176,11 +179,12 @@ class Sender:
             if not (self.health.ever_succeeded or tries.cut_at):
                 self._require_cap_above(quote.dollars(quote.least))
             held = self._admit(quote.dollars(quote.most), quote.dollars(quote.least))
-            limit = quote.limit_within(held)
+            limit, started = quote.limit_within(held), time.monotonic()
             try:
                 reply = self._request(lm, replace(call, request=with_limit(call.request, limit)))
                 self.worst_case.learn(quote, held, reply.charge, tries)
             except LMError as error:
+                self.ledger.set_aside(self._possible_bill(error, held, time.monotonic() - started))
                 if limit is None or call.request.config.max_tokens or not refuses_limit(error):
                     raise
                 tries.refused_limit = limit
@@ -191,10 +195,22 @@ class Sender:
                 return reply
             tries.cut_at = limit or 0
 
+    def _possible_bill(self, error: LMError, worst: float, seconds: float) -> float:
+        """For a request that brought no reply. Those that time out tend to be the longest."""
+        if seconds > SLOW_FAILURE or timed_out(error):
+            return worst
+        if isinstance(error, LMTransportError) and self._last_good:
+            return min(self._last_good[2].dollars or 0, worst)
+        return 0
+
     def _admit(self, most: float, least: float) -> float:
         if self.halt.is_set():
             raise Stop
-        return self.ledger.admit(most, least)
+        held = self.ledger.admit(most, least)
+        if self.halt.is_set():  # It was set while this call waited for dollars.
+            self.ledger.release(held)
+            raise Stop
+        return held
 
     def _require_cap_above(self, one_call: float) -> None:
         if self.ledger.max_dollars is not None and one_call > self.ledger.max_dollars:
@@ -210,8 +226,6 @@ class Sender:
         except LMError as error:
             if isinstance(partial := getattr(error, "partial", None), Response):
                 self.ledger.charge(self.endpoint.bill(call.request, partial))
-            elif isinstance(error, LMTimeoutError | LMTransportError) and self._last_good:
-                self.ledger.set_aside(self._last_good[2].dollars or 0)
             # From a custom engine this is a bug. From DSPy's own, it is a body of the wrong shape.
             if type(error) is LMUnexpectedError and isinstance(lm.engine, str):
                 raise LMServerError(f"The reply could not be read: {error.message}", model=lm.model) from None
@@ -226,7 +240,8 @@ class Sender:
 
     def _stop_if_failures_ate_the_cap(self) -> None:
         """An outage that uses up the cap must not pass for a finished run."""
-        if len(failures := list(self.health.failures)) >= 2 * ATTEMPTS[Fault.PASSING]:
+        outage = 2 * ATTEMPTS[Fault.PASSING] if self.health.ever_succeeded else 1
+        if len(failures := list(self.health.failures)) >= outage:
             for key in {key for key, _ in failures}:
                 self._note_failed(key)
             self.halt.stop(failures[-1][1])

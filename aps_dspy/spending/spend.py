@@ -13,6 +13,7 @@ class Spend:
         reused_calls: Replies that came from the run folder or DSPy's cache.
         reused_since: When the oldest of those arrived, as in "2026-03-01 14:05:09 UTC".
         paid_dollars: `dollars` without the reused replies.
+        unconfirmed_dollars: What a dollar cap kept back for requests whose replies were lost.
         failed: Outcomes that are missing because a request failed.
         bad_format: Outcomes whose reply could not be read. They count as wrong.
         cut_off: Outcomes with a reply that hit the token limit.
@@ -26,6 +27,7 @@ class Spend:
     reused_calls: int = 0
     reused_since: str | None = None
     paid_dollars: float | None = None
+    unconfirmed_dollars: float = 0
     failed: int = 0
     bad_format: int = 0
     cut_off: int = 0
@@ -41,6 +43,11 @@ class Spend:
             lines.append(f"{self.reused_calls:,} of the calls were reused{paid}.")
         if self.reused_since:
             lines[-1] += f" The result rests on those replies, the oldest from {self.reused_since}."
+        if self.unconfirmed_dollars:
+            lines.append(
+                f"The cap kept back {money(self.unconfirmed_dollars)} more for requests that timed out or "
+                "broke off, since they may be billed."
+            )
         if self.failed or self.bad_format or self.cut_off:
             limit = f" of {self.token_limit} (max_tokens)" if self.cut_off and self.token_limit else ""
             lines.append(

@@ -83,6 +83,35 @@ def test_groups_are_the_questions_in_any_order():
         assert list(groups) == [first_seen.index(number) for number, _ in pairs]
 
 
+SHORT = [f"Capital of {country}?" for country in ("Peru", "Mali", "Laos", "Chad", "Fiji")]
+LONG = [QUESTION.replace("12", str(number)) for number in range(10, 15)]
+
+
+@pytest.mark.parametrize("questions", [SHORT, LONG])
+def test_a_stock_remark_needs_no_punctuation(questions):
+    wrappers = ["{}", "do you know {}", "{} again", "So {} I forgot", "Just curious: {}"]
+    texts = [wrapper.format(question) for wrapper in wrappers for question in questions]
+    assert list(duplicate_groups(texts)) == [0, 1, 2, 3, 4] * 5
+
+
+@pytest.mark.parametrize("remark", [" in 1990", " times two", " of Peru", " or not"])
+def test_a_stock_number_name_or_negation_is_another_question(remark):
+    questions = [f"What was the {thing}" for thing in ("population", "area", "income", "debt")]
+    assert count(questions + [question + remark for question in questions]) == 8
+
+
+def test_equal_answers_tell_remarks_from_tasks():
+    texts = [f"{opening}: {question}" for opening in ("Homework", "Urgent") for question in LONG]
+    assert list(duplicate_groups(texts, answers="abcde" * 2)) == [0, 1, 2, 3, 4] * 2
+    assert list(duplicate_groups(texts, answers="abcdefghij")) == list(range(10))
+
+
+def test_the_words_that_fill_in_templates_are_no_remarks():
+    templates = [f"Say whether this review of a {thing} is kind. " for thing in ("film", "book", "play")]
+    texts = [template + word for template in templates for word in ("great", "fine", "superb", "good")]
+    assert list(duplicate_groups(texts, answers=["yes"] * 12)) == list(range(12))
+
+
 def test_real_questions_stay_apart_and_find_their_twins(shared_data):
     lines = (shared_data / "datasets/gsm8k/test.jsonl").read_text().splitlines()[:300]
     questions = [json.loads(line)["question"] for line in lines]

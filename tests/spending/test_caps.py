@@ -46,6 +46,20 @@ def test_the_cap_holds_and_cuts_no_reply_whatever_their_lengths(server, seed):
     assert server.billed(*GPT_4O) <= cap and all(cell.outcome.status == "ok" for cell in cells)
 
 
+def test_requests_that_time_out_may_be_billed_in_full(server):
+    slow = examples(60)[3].question
+    server.thinking = lambda text: 3000 if slow in text else 0
+    server.fault = lambda text: "hang" if slow in text else None
+    _, spend = answer(server, {"name": MINE, "max_tokens": 4000, "timeout": 0.4}, max_dollars=0.06)
+    assert 0.03 < server.billed(*GPT_4O) <= 0.06 and "timed out" in str(spend)
+
+
+def test_a_first_request_that_times_out_and_uses_up_the_cap_is_named(server):
+    server.fault = lambda text: "hang"
+    with pytest.raises(dspy.LMError, match="timed out"):
+        answer(server, {"name": MINE, "timeout": 0.05}, max_dollars=0.06)
+
+
 def test_a_reply_that_our_limit_cut_is_asked_for_again(server):
     server.thinking = lambda text: 9000 if "sum of 10 and" in text else 0
     free = compile_on(server, rows=12, lm={"name": MINE}, prices={MINE: GPT_4O})

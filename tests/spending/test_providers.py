@@ -7,7 +7,7 @@ import pytest
 
 from aps_dspy.spending.faults import is_fatal
 from tests import provider_errors as errors
-from tests.fakes import examples, rankings, student
+from tests.fakes import aps, examples, rankings, student
 from tests.spending.test_faults import compile_on
 
 CLAUDE = {"name": "anthropic/claude-sonnet-4-5", "max_tokens": 100}
@@ -46,6 +46,9 @@ def clock(monkeypatch):
         (GEMINI, errors.GEMINI_QUOTA),
         ({}, "error"),
         ({}, "abort"),
+        ({}, errors.chat("<a", "model_error")),
+        (ROUTER, errors.chat("<a", None, error={"code": 502, "message": "Upstream failed."})),
+        (GEMINI, errors.GEMINI_BROKEN),
         ({}, errors.PROXY_PAGE),
         ({}, errors.Sent(200, b"")),
         ({}, errors.Sent(200, {})),
@@ -87,6 +90,11 @@ def test_a_quota_is_waited_out(server, clock, lm, fault, seconds, most_refused):
         ({}, 403, "Refused"),
         ({}, 404, "Refused"),
         ({}, "abort", "abort"),
+        ({}, "content_filter", "content filter"),
+        ({}, errors.openai(403, "denied", "Your account was flagged."), "account"),
+        (CLAUDE, errors.anthropic(400, "invalid_request_error", "Monthly token limit reached."), "Monthly"),
+        (ROUTER, errors.chat("", None), "no reply"),
+        ({}, errors.chat(None, "stop"), "no reply"),
     ],
 )
 def test_a_lasting_failure_stops_the_run_with_its_cause(server, lm, fault, cause):
@@ -112,9 +120,26 @@ def test_one_refused_input_is_missing_on_every_resume(server, lm, fault):
     assert len(server.answered) == 33
 
 
-def test_many_refused_inputs_in_a_row_are_not_an_outage(server):
-    server.fault = lambda text: 400 if 30 < len(server.bodies) <= 51 and text not in server.answered else None
+@pytest.mark.parametrize("fault", [400, "content_filter", errors.OPENROUTER_FLAGGED])
+def test_many_refused_inputs_in_a_row_are_not_an_outage(server, fault):
+    server.fault = lambda text: (
+        fault if 30 < len(server.bodies) <= 51 and text not in server.answered else None
+    )
     assert compile_on(server, num_threads=1).report.spend.failed == 20
+
+
+def test_a_flagged_validation_input_does_not_undo_the_compile(server):
+    valset = examples(1, start=100)
+    server.fault = lambda text: errors.OPENROUTER_FLAGGED if valset[0].question in text else None
+    with dspy.context(lm=server.lm()):
+        report = aps().compile(student(), trainset=examples(12), valset=valset).report
+    assert report.spend.failed > 0 and report.assessment.scored_inputs == 12
+
+
+def test_a_model_that_chooses_to_say_nothing_is_wrong(server):
+    server.fault = lambda text: errors.chat("", "stop") if "sum" in text else None
+    spend = compile_on(server, rows=12).report.spend
+    assert (spend.bad_format, spend.failed) == (18, 0)
 
 
 def test_a_filter_that_stops_every_reply_stops_the_run(server):
