@@ -10,7 +10,7 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.cli.harness_source import TaskFlags
 from aps_dspy.cli.methods import method_named
 from aps_dspy.cli.model import ModelFlags
-from aps_dspy.cli.outputs import Output, Reads, check_output, keep_earlier, refusal
+from aps_dspy.cli.outputs import Output, Reads, check_apart, check_output, keep_earlier, refusal
 from aps_dspy.cli.programs import beside_programs
 from aps_dspy.cli.recipe import Recipe, SavedModel
 from aps_dspy.cli.settings import OptimizerFlags
@@ -67,6 +67,7 @@ def compile_command(
 
     models = model.connect(bool(data.program), model.added(), flags.prompt_model)
     settings = flags.settings(models, output.stem) | {"metric": train.metric, "seed": seed}
+    check_apart(output, settings["run_dir"])
     optimizer = method_named(method, settings | ({} if k is None else {"k": k}))
     with (beside_programs(models, student) if flags.add_program else models).context():
         say(train.preview())

@@ -13,9 +13,14 @@ from cyclopts import Parameter
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath, check_writable, keep_copy
 from aps_dspy.cli.terminal import say
+from aps_dspy.optimizer import basis
+from aps_dspy.outcomes import stored
+from aps_dspy.spending import journal
 
 Output = Annotated[Path, Parameter(alias="-o")]
 Reads = Iterable[StrPath | None]
+
+RUN_FILES = (journal.FILE_NAME, stored.FILE_NAME, basis.FILE_NAME)
 
 
 def check_output(path: Path, reads: Reads, is_ours: Callable[[Path], bool], overwrite: bool) -> None:
@@ -27,6 +32,13 @@ def check_output(path: Path, reads: Reads, is_ours: Callable[[Path], bool], over
         raise APSError(f"{path} is a file that this command reads. Choose another --output.")
     if not overwrite and path.stat().st_size and not is_ours(path):
         raise refusal(f"{path} exists, and this command did not write it.")
+
+
+def check_apart(path: Path, run_dir: StrPath) -> None:
+    """The run folder may not exist yet, so `check_output` can't tell that the two would collide."""
+    target, folder = path.resolve(), Path(run_dir).resolve()
+    if folder.is_relative_to(target) or (target.parent == folder and target.name in RUN_FILES):
+        raise APSError(f"The run folder needs {path} for itself. Choose another --output.")
 
 
 def refusal(reason: str) -> APSError:

@@ -11,6 +11,7 @@ from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.cli.answers_file import AnswersFile, json_lines
 from aps_dspy.cli.model import ModelFlags
+from aps_dspy.cli.outputs import check_apart
 from aps_dspy.cli.recipe import load
 from aps_dspy.cli.settings import answers_folder
 from aps_dspy.cli.source import DataFlags, Source, typed_source
@@ -76,6 +77,7 @@ def run_command(
     examples = asked.examples[:limit]
     answers = AnswersFile(output, overwrite) if output else None
     if answers:
+        check_apart(answers.path, run_dir or answers_folder(file))
         answers.check([file, source], limit=None if source and examples == asked.examples else len(examples))
 
     with models.context():

@@ -32,10 +32,10 @@ DATED_NAME = re.compile(r"20\d\d-?[01]\d-?[0-3]\d")
 def identity_in(response: Response) -> Identity:
     """The model that a reply names, and its fingerprint."""
     identity = {"model": digest(response.model)}
-    fingerprint = (response.provider_data or {}).get("system_fingerprint")
     # A dated snapshot has fixed weights. Its fingerprint only follows the provider's machines.
-    if fingerprint and not DATED_NAME.search(response.model):
-        identity["fingerprint"] = digest(fingerprint)
+    if response.provider_data is not None and not DATED_NAME.search(response.model):
+        fingerprint = response.provider_data.get("system_fingerprint")
+        identity["fingerprint"] = digest(fingerprint) if fingerprint else ""  # Gaining one is a change too.
     return identity
 
 

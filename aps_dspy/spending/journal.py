@@ -19,6 +19,7 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath, check_format, write_text
 
 FORMAT, VERSION = "aps-journal", 2
+FILE_NAME = "journal.jsonl"
 FINISHED = "finished"
 
 
@@ -45,7 +46,7 @@ class Journal:
         except Timeout:
             raise APSError(f"Another run is using {folder}. Wait for it, or choose another folder.") from None
         try:
-            path = self.folder / "journal.jsonl"
+            path = self.folder / FILE_NAME
             for key, value in _read(path):
                 self._take_in(key, value)
             self._file = path.open("ab", buffering=0)

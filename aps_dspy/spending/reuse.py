@@ -56,7 +56,7 @@ class KeptReplies:
         self._latest: Identity = {}
         self._said: defaultdict[str, set[str]] = defaultdict(set)  # By this run's fresh replies.
         self._changes: Counter[str] = Counter()
-        self._trusted_models: set[str] = set()  # Of the replies that were reused before a fresh one came.
+        self._trusted: list[KeptReply] = []  # Those that were reused before a fresh one came.
         self._lock = threading.Lock()
 
     @cached_property
@@ -96,8 +96,8 @@ class KeptReplies:
         """Whether a fresh reply might show a swap. It can't if the server only echoes the name."""
         if self.checked or hasattr(self.endpoint.lm.engine, "identity"):
             return False
-        says_more = bool(kept.identity.keys() & {"fingerprint", "listed"}) or self._names_model(kept.response)
-        return says_more or "names its model" in self._habits
+        described = kept.identity.get("fingerprint") or "listed" in kept.identity | self._identity
+        return bool(described) or self._names_model(kept.response) or "describes its model" in self._habits
 
     def is_current(self, kept: KeptReply) -> bool:
         for name, value in kept.identity.items():
@@ -113,7 +113,7 @@ class KeptReplies:
 
     def note_reused(self, kept: KeptReply) -> None:
         if not self._said:
-            self._trusted_models.add(kept.identity["model"])
+            self._trusted.append(kept)
 
     def observe(self, response: Response) -> None:
         """Take in what a fresh reply says. Raises if it shows that replies already reused were stale."""
@@ -124,11 +124,11 @@ class KeptReplies:
                 self._said[name].add(value)
                 if self._changes[name] > CHANGES_OF_A_SWAP:
                     self._note_habit(f"{name} varies")
-            if self._names_model(response):
-                self._note_habit("names its model")
-            trusted, self._trusted_models = self._trusted_models, set()
+            if self._names_model(response) or identity.get("fingerprint"):
+                self._note_habit("describes its model")
+            trusted, self._trusted = self._trusted, []
             self._latest, self.checked = identity, True
-        if len(trusted) == 1 and identity["model"] not in trusted and "model varies" not in self._habits:
+        if trusted and not any(map(self.is_current, trusted)):
             raise APSError(
                 f"The server now answers {self.endpoint.lm.model} with another model than the one whose "
                 "replies were reused. Run again to ask the new one for all of them."

@@ -66,10 +66,20 @@ def test_a_swap_in_the_middle_of_a_run_keeps_only_the_new_models_replies(server)
     assert ask(server, num_threads=1)[:2] == ({"2"}, 10)
 
 
-def test_a_server_that_only_now_names_its_model_stops_a_resumed_run(server):
+@pytest.mark.parametrize(("before", "after"), [([], ["vllm", "fingerprint"]), (["fingerprint"], [])])
+def test_a_sign_that_comes_or_goes_shows_a_swap(server, before, after):
+    for answer, signs in [(1, before), (2, after)]:
+        server.fingerprint = lambda: None
+        for sign in [None, *signs]:
+            serve(server, answer, sign)
+        assert ask(server)[:2] == ({str(answer)}, 20)
+
+
+@pytest.mark.parametrize("sign", ["name", "fingerprint"])
+def test_a_server_that_only_now_names_its_model_stops_a_resumed_run(server, sign):
     serve(server, 1, None)
     ask(server, rows=10)
-    serve(server, 2, "name")
+    serve(server, 2, sign)
     with pytest.raises(ValueError, match="another model"):
         ask(server, num_threads=1)
     assert ask(server)[0] == {"2"}
