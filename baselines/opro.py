@@ -56,7 +56,7 @@ class OPRO(Method):
 
         score(["", SEED_PROMPT])
         for step in range(self.steps):
-            if runner.nothing_scored:
+            if step and runner.nothing_scored:  # A first written instruction may still mend the format.
                 break
             count = min(
                 self.samples, (self.max_calls - runner.spend.calls) // (1 + inputs * task.costs.calls_per_run)

@@ -11,6 +11,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import digest
 from aps_dspy.baselines.proposer_adapter import ProposerAdapter
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
@@ -67,6 +68,7 @@ class Peer(Method):
     def run_optimizer(
         self, student: dspy.Module, teacher: dspy.Module | None, task: Task, runner: Runner
     ) -> dspy.Module:
+        """Compile `student`, whose calls are metered. A subclass builds its own optimizer here."""
         assert self.optimizer
         optimizer = copy.copy(self.optimizer)  # Optimizers keep the state of a run on themselves.
         # It may call its own LMs from threads of its own, which the context does not reach.
@@ -76,7 +78,7 @@ class Peer(Method):
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         bindings = replace(task.bindings, programs={TEACHER: task.teacher} if task.teacher else {})
-        adapter, before, notes = dspy.settings.adapter, program_digest(task.student), []
+        adapter, before, notes = dspy.settings.adapter, _learned_state(task.student), []
         with dspy.context(adapter=ProposerAdapter() if type(adapter) is PlainAdapter else adapter):
             program, failed = runner.host(bindings, partial(self._hosted, task=task, runner=runner))
         if failed:
@@ -89,7 +91,7 @@ class Peer(Method):
             name = type(self.optimizer or self).__name__
             bindings = replace(task.bindings, programs={name: prepare_as_it_is(program)})
             return Optimized(Policy.fixed([Variant(program=name)]), notes=notes, bindings=bindings)
-        if program_digest(program) == before:
+        if _learned_state(program) == before:
             notes.append("The program is returned unchanged.")
         bindings = replace(task.bindings, student=program)
         return Optimized(Policy.fixed([ORIGINAL]), notes=notes, bindings=bindings)
@@ -106,6 +108,7 @@ class Peer(Method):
         return task.trainset[size:] or task.trainset, task.trainset[:size]
 
     def writer(self, task: Task) -> dspy.BaseLM:
+        """The LM with which a peer writes its instructions."""
         return task.writer.copy(temperature=1.0, tokens=WRITER_TOKENS)
 
     def _hosted(self, hosted: Bindings, task: Task, runner: Runner) -> dspy.Module:
@@ -130,6 +133,11 @@ class Peer(Method):
             return signature.bind(subject, **given)
         except TypeError as error:
             raise APSError(f"{kind}.compile can't be called: {error}. Use Peer(options={{...}}).") from None
+
+
+def _learned_state(program: dspy.Module) -> str:
+    """A hash of what optimizers tune: instructions, demos, and the thresholds that ReAnchor fits."""
+    return digest(program_digest(program), [predictor.fields for predictor in program.predictors()])
 
 
 def _is_plain_copy(program: dspy.Module, student: dspy.Module) -> bool:

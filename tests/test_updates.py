@@ -6,7 +6,7 @@ import dspy
 import pytest
 
 from aps_dspy import APS, LinearEvaluator, text_match
-from tests.fakes import ADD, MULTIPLY, Engine, aps, examples, lm_of, rankings, student
+from tests.fakes import ADD, MULTIPLY, QUESTION, Engine, aps, examples, lm_of, rankings, student
 from tests.variants.test_examples import copier, tickets
 
 
@@ -52,6 +52,15 @@ def test_a_new_prompt_or_model_pays_for_its_own_column(engine):
     paid(engine, aps(run_dir="run"), examples())
     assert paid(engine, aps(run_dir="run", prompts=[ADD, MULTIPLY, f"{ADD} Twice."]), examples())[0] == 40
     assert paid(engine, aps(run_dir="run", models={"big": lm_of(Engine(), "fake/big")}), examples())[0] == 0
+
+
+@pytest.mark.parametrize("program", [student(), dspy.ChainOfThought("question -> answer")])
+def test_a_prompt_added_to_the_written_ones_leaves_their_replies_in_use(engine, program):
+    _, first = paid(engine, defaults(), examples(100), program)
+    written = first.variants[1].prompt
+    engine.texts.clear()
+    paid(engine, defaults(prompts=[*first.variants, "Mind the signs."], demos=True), examples(100), program)
+    assert not [text for text in engine.texts if written in text and len(QUESTION.findall(text)) == 1]
 
 
 def test_a_selectors_written_prompts_are_kept_on_new_data(engine):

@@ -16,6 +16,7 @@ MIN_SILHOUETTE = 0.1  # Below this, clusters are cuts through one cloud of input
 
 
 def cluster_count(wanted: int, texts: Sequence[str]) -> int:
+    """`wanted`, or fewer where the clusters would be too small."""
     return max(1, min(wanted, len(set(texts)) // MIN_CLUSTER_SIZE))
 
 

@@ -34,6 +34,7 @@ class InputView(Frozen):
         return self.model_copy(update={"fields": tuple(varying)}) if 0 < len(varying) < len(names) else self
 
     def text(self, inputs: Mapping[str, Any]) -> str:
+        """One input as selection reads it: its fields in the order of their names, one after another."""
         names = sorted(name for name in inputs if name not in CALL_OPTIONS and self._reads(name))
         values = [inputs[name] for name in names]
         whole = as_text(values)

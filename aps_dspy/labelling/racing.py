@@ -44,6 +44,7 @@ class Race:
 
     @property
     def rows(self) -> int:
+        """How many inputs have been labelled."""
         return len(self.table.inputs)
 
     @property
@@ -73,7 +74,7 @@ class Race:
         """Stop running the variants that have earned nothing where another has.
 
         Those in `may_be_outclassed` also go if they have never beaten the leader. Any other may be worth
-        its low cost for the few inputs that it does solve.
+        its low cost for the few inputs that it does solve. One that calls no LM always stays.
         """
         scores = self._scores(self.running)
         if not len(scores):
@@ -82,7 +83,8 @@ class Race:
         for variant, column in zip(list(self.running), scores.T, strict=True):
             useless = (column <= poor).all() and (scores > poor).any(axis=1).sum() >= CLEAR_LOSSES
             outclassed = variant in may_be_outclassed and (column < leader).sum() >= CLEAR_LOSSES
-            if variant != ORIGINAL and (column <= leader).all() and (useless or outclassed):
+            always_runs = variant == ORIGINAL or self._is_free(variant)
+            if not always_runs and (column <= leader).all() and (useless or outclassed):
                 self.running.remove(variant)
 
     def recall_specialists(self, variants: Sequence[Variant]) -> None:
@@ -92,34 +94,38 @@ class Race:
         for variant in variants:
             later = range(self._rows_run(variant), self.rows)
             unsolved = [self.examples[i] for i in later if (scores[i] <= poor).all()][-SECOND_CHANCES:]
-            unsolved = unsolved[: self._affordable([variant], len(unsolved))]
+            unsolved = unsolved[: self._affordable_rows([variant], len(unsolved))]
             # These inputs are no random sample, so their outcomes stay out of the table.
             tried = self.runner.label(self.bindings, unsolved, [variant], partial=True)
-            self._count([variant], len(tried.inputs))
+            self._deduct([variant], len(tried.inputs))
             if (tried.scores > poor).any():
                 self.enter([variant])
 
     def _run(
         self, variants: Sequence[Variant], start: int, stop: int, keep: bool = False
     ) -> list[list[Cell]]:
-        examples = self.examples[start : start + self._affordable(variants, max(stop - start, 0))]
+        """Run these rows, as far as the planned calls go, and put their outcomes in the table."""
+        examples = self.examples[start : start + self._affordable_rows(variants, max(stop - start, 0))]
         if not (examples and variants):
             return []
         cells = self.runner.run(self.bindings, examples, [variants] * len(examples), keep)
-        self._count(variants, len(cells))
+        self._deduct(variants, len(cells))
         self.table = self.table.extended(self.runner.table(self.bindings, examples, variants, cells), start)
         return cells
 
-    def _affordable(self, variants: Sequence[Variant], rows: int) -> int:
-        each = self._calls(variants)
+    def _affordable_rows(self, variants: Sequence[Variant], rows: int) -> int:
+        each = self._calls_per_row(variants)
         return rows if self.calls_left is None or not each else min(rows, self.calls_left // each)
 
-    def _count(self, variants: Sequence[Variant], rows: int) -> None:
+    def _deduct(self, variants: Sequence[Variant], rows: int) -> None:
         if self.calls_left is not None:
-            self.calls_left -= rows * self._calls(variants)
+            self.calls_left -= rows * self._calls_per_row(variants)
 
-    def _calls(self, variants: Sequence[Variant]) -> int:
+    def _calls_per_row(self, variants: Sequence[Variant]) -> int:
         return self.costs.runs("", 1, variants).calls
+
+    def _is_free(self, variant: Variant) -> bool:
+        return not np.nansum(self.table.with_variants([variant]).calls)
 
     def _rows_run(self, variant: Variant) -> int:
         return int(self.table.with_variants([variant]).was_run.sum())
@@ -132,6 +138,7 @@ class Race:
 
 
 def _poor_score(scores: Floats) -> float:
+    """The highest score that is as good as none."""
     known = scores[~np.isnan(scores)]
     low, high = known.min(initial=0), known.max(initial=0)
     return float(low + POOR * (high - low))

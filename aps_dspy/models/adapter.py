@@ -70,7 +70,7 @@ def _inputs(signature: Any, given: Any) -> dict[str, Any]:
 
 def _reply(value: Any) -> str:
     """A demo's output, in the form that `parse` reads."""
-    if isinstance(value, list | dict | BaseModel):
+    if value is None or isinstance(value, list | dict | BaseModel):
         return to_json(value).decode()
     return as_text(value) or " "
 

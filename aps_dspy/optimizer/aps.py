@@ -14,10 +14,11 @@ from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.basis import earlier_basis, first_inputs, labelled_first, save_basis
-from aps_dspy.optimizer.candidates import Proposer
 from aps_dspy.optimizer.method import Method, Optimized, require_prices
 from aps_dspy.optimizer.notes import example_notes, labelling_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
+from aps_dspy.optimizer.proposals import Proposals
+from aps_dspy.optimizer.proposer import Proposer
 from aps_dspy.optimizer.refitting import check_describes, metric_digest, wanted_variants
 from aps_dspy.optimizer.rounds import label_in_rounds
 from aps_dspy.optimizer.task import Task
@@ -114,7 +115,10 @@ class APS(Method):
 
     @classmethod
     def paper(cls, metric: Metric, **settings: Any) -> Self:
-        """The paper's settings. Any setting of `APS` or of `Database` can be changed by name."""
+        """The paper's settings. Any setting of `APS` or of `Database` can be changed by name.
+
+        Unless `max_calls` is given, the cap is just what writing and labelling all the prompts takes.
+        """
         database = Database(
             clusters=10,
             prompts_per_cluster=3,
@@ -129,21 +133,22 @@ class APS(Method):
         database = replace(settings.pop("database", database), **changes)
         given, clusters = settings.get("prompts"), database.clusters or 10
         written = clusters * (database.prompts_per_cluster or 3) if given is None else 0
-        calls = written + clusters * (database.inputs_per_cluster or 10) * (1 + written + len(given or ()))
+        candidates = 1 + written + len(given or ())  # The original is one.
+        inputs = clusters * (database.inputs_per_cluster or 10)
         paper: dict[str, Any] = {
             "k": 5,
             "voting": "majority",
             "evaluator": TransformerEvaluator(),
             "demos": False,
             "racing": False,
-            "max_calls": calls,
+            "max_calls": written + inputs * candidates,
         }
         return cls(metric, **paper | settings, database=database)
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         plan = self._plan(task)
-        check_evaluator(self.evaluator, plan.given)
-        save_basis(self.run_dir, plan.basis)
+        check_evaluator(self.evaluator, plan.proposals.given)
+        save_basis(self.run_dir, plan.proposals.basis)
 
         # 1. The candidates: the paper's prompt database, examples, and the user's models and programs.
         proposer = Proposer(plan, runner, self.seed, task.bindings)
@@ -159,11 +164,8 @@ class APS(Method):
         with runner.reserving(plan.validation):
             race = label_in_rounds(proposer, variants, to_label)
         notes = [*proposer.notes, *labelling_notes(plan, race, runner.spend.calls - calls_before)]
-        table, bindings = (
-            race.table,
-            proposer.with_newer_examples(race.bindings.keeping_demos_of(race.table.variants)),
-        )
-        unscored = table.rows_of({task.groups.group_id(example) for example in proposer.shown})
+        table, bindings = race.table, proposer.final_bindings(race.table.variants)
+        unscored = table.rows_of({task.groups.group_id(example) for example in proposer.seen_by_writer})
         self._store(table, unscored, task, bindings)
 
         # 3. The ranking and the vote, scored on inputs that they did not learn from.
@@ -184,6 +186,10 @@ class APS(Method):
         if isinstance(outcomes, OutcomeTable):
             stored, variants = StoredOutcomes.of(outcomes, view=bindings.view), list(outcomes.variants)
             bindings.require(variants, "A selector for this table", "Give that to APS.")
+            if any(variant.demos for variant in variants):
+                raise APSError(
+                    "A table doesn't hold the examples that its variants show. Give the run folder."
+                )
         else:
             stored = StoredOutcomes.from_run(outcomes)
             check_describes(stored, bindings, self.metric)
@@ -241,20 +247,25 @@ class APS(Method):
             raise APSError("The student has no predictor to give a prompt to.")
         if task.teacher and not shows_examples:
             raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
-        given = [*task.bindings.as_given, *(self._own_prompts or ())]
         proposes = self.prompts is None or shows_examples
-        return Plan(
+        earlier = earlier_basis(self.run_dir, task.trainset)
+        has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
+        # Each round of a batch may take a day. A folder of version 1 has paid for whole rows already.
+        in_rounds = self.racing and not self.batch_api and (proposes or not first_inputs(self.run_dir))
+        proposals = Proposals(
             task,
-            self.caps,
             self.database,
-            given=list(dict.fromkeys(given)),
-            basis=earlier_basis(self.run_dir, task.trainset) if proposes else task.trainset,
+            runs=self.caps.runs(task.costs),
+            given=list(dict.fromkeys([*task.bindings.as_given, *(self._own_prompts or ())])),
+            basis=earlier or task.trainset,
             k=self.k,
-            writes=takes_prompts and self.prompts is None,
+            writes_prompts=takes_prompts and self.prompts is None,
+            keeps_written_prompts=has_kept_prompts and bool(earlier),
             shows_examples=takes_prompts and shows_examples,
             has_budget=bool(self.budget or self.output_budget),
-            in_rounds=self.racing and not self.batch_api,  # Each round of a batch may take a day.
+            in_rounds=in_rounds,
         )
+        return Plan(proposals, self.caps)
 
     def _store(self, table: OutcomeTable, unscored: list[int], task: Task, bindings: Bindings) -> None:
         if self.run_dir is not None:
@@ -272,6 +283,7 @@ class APS(Method):
 
 
 def _texts(name: str, given: Any, kind: Any = str) -> tuple[Any, ...] | None:
+    """The setting `name` as a tuple. One string is refused, since it would be read letter by letter."""
     if given is None:
         return None
     if isinstance(given, Iterable) and not isinstance(given, str | Mapping):

@@ -20,7 +20,7 @@ ID_CHARACTERS = 12
 
 
 class Basis(Versioned):
-    """It holds only hashes of the inputs."""
+    """The file that records the basis. It holds only hashes of the inputs."""
 
     FORMAT: ClassVar[str] = "aps-basis"
 
@@ -28,13 +28,13 @@ class Basis(Versioned):
 
 
 def earlier_basis(run_dir: StrPath | None, trainset: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """The examples to propose from: the folder's earlier ones while they are most of the data, or all."""
+    """The folder's earlier examples while they are most of `trainset`, and otherwise none."""
     if run_dir is None:
-        return list(trainset)
+        return []
     Basis.check_replaceable(path := Path(run_dir) / FILE_NAME)
     earlier = set(Basis.load(path).ids) if path.exists() else set()
     kept = [example for example in trainset if _id(example) in earlier]
-    return kept if len(kept) >= MIN_SHARE * len(trainset) else list(trainset)
+    return kept if len(kept) >= MIN_SHARE * len(trainset) else []
 
 
 def save_basis(run_dir: StrPath | None, examples: Sequence[dspy.Example]) -> None:
@@ -43,13 +43,14 @@ def save_basis(run_dir: StrPath | None, examples: Sequence[dspy.Example]) -> Non
 
 
 def first_inputs(run_dir: StrPath | None) -> list[str]:
-    """The ids of the inputs that the folder's table asks to have labelled first."""
+    """The ids of the inputs that a folder of version 1 labelled. It drew another sample than today's."""
     if run_dir is None or not (Path(run_dir) / stored.FILE_NAME).exists():
         return []
     return stored.StoredOutcomes.from_run(run_dir).first_inputs
 
 
 def labelled_first(run_dir: StrPath | None, examples: Sequence[dspy.Example]) -> list[dspy.Example]:
+    """`examples`, with those in front whose replies a folder of version 1 holds."""
     places = {name: place for place, name in enumerate(first_inputs(run_dir))}
     return sorted(examples, key=lambda e: places.get(input_id(e), len(places))) if places else list(examples)
 

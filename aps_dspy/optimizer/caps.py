@@ -8,7 +8,10 @@ from aps_dspy.labelling.costs import Costs
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.variants.variant import Variant
 
-MIN_INPUTS = 10
+MIN_INPUTS = 10  # Fewer can't tell candidates apart.
+PROMPT_GROWTH = 1.2  # The number of prompts is this times the fourth root of the runs.
+MIN_RUNS_PER_PROMPT = 12
+MAX_PROMPTS = 16
 
 
 @dataclass(frozen=True)
@@ -50,4 +53,5 @@ def prompt_count(runs: int) -> int:
 
     On recorded tables a few prompts find most of the gain, and choosing among them needs many inputs.
     """
-    return max(min(round(1.2 * runs**0.25), runs // 12, 16), 2)
+    count = round(PROMPT_GROWTH * runs**0.25)
+    return max(min(count, runs // MIN_RUNS_PER_PROMPT, MAX_PROMPTS), 2)

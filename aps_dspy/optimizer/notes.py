@@ -15,18 +15,25 @@ def labelling_notes(plan: Plan, race: Race, calls: int) -> Iterator[str]:
     if nothing_scored := race.runner.nothing_scored_so_far:
         yield nothing_scored
         return
+    proposals = plan.proposals
+    if proposals.shows_examples and not proposals.in_rounds and not proposals.first_round_demos:
+        yield (
+            "No examples were shown. This program's examples would be its own successful runs, "
+            "which need labelling in rounds, or a teacher."
+        )
     if dropped := race.dropped:
         yield f"Dropped as hopeless after their first inputs: {', '.join(v.name for v in dropped)}."
-    if race.rows < PLAN_TOLERANCE * plan.inputs and len(race.running) > 1:
-        planned = plan.labelling.calls / plan.inputs / len(plan.candidates)
+    if race.rows < PLAN_TOLERANCE * plan.input_count and len(race.running) > 1:
+        planned = plan.labelling.calls / plan.input_count / len(plan.stand_ins)
         taken = calls / race.table.was_run.sum()
         reason = "Runs cost more than was planned"
         if taken * PLAN_TOLERANCE > planned:
             reason = f"A run took {taken:.1f} calls where {planned:.1f} were planned"
-        yield f"{reason}, so the cap paid for {race.rows} of the {plan.inputs} planned inputs."
+        yield f"{reason}, so the cap paid for {race.rows} of the {plan.input_count} planned inputs."
 
 
 def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[str]:
+    """Says so if only a part of the validation set was run."""
     used, given = len(validation.inputs) if validation else 0, len(plan.task.valset)
     if used < given:
         yield (
@@ -36,6 +43,7 @@ def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[st
 
 
 def example_notes(bindings: Bindings) -> Iterator[str]:
+    """Says how much training text the selector carries with it."""
     if held := {demo.input_id for pool in bindings.demos.values() for demo in pool.demos}:
         yield (
             f"The selector's file holds {len(held):,} training examples, and a variant that shows examples "

@@ -1,8 +1,9 @@
 """Check that stored outcomes describe what `APS.fit` was given."""
 
+import dis
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -14,6 +15,7 @@ from aps_dspy.variants.preparing import prompted
 from aps_dspy.variants.variant import Variant
 
 COMPILE_AGAIN = "Compile again with that run_dir: replies that it holds are not paid for twice."
+ASSIGNMENTS = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 
 
 def check_describes(stored: StoredOutcomes, bindings: Bindings, metric: Callable[..., Any]) -> None:
@@ -24,7 +26,7 @@ def check_describes(stored: StoredOutcomes, bindings: Bindings, metric: Callable
         raise APSError(f"These outcomes were scored by another metric. {COMPILE_AGAIN}")
     if stored.prompted is not None and set(stored.prompted) != set(prompted(bindings.student)):
         raise APSError(f"These outcomes are for predictors={list(stored.prompted)}. Give APS the same.")
-    if bindings.view.fields and bindings.view.fields != stored.view.fields:
+    if bindings.view.fields and set(bindings.view.fields) != set(stored.view.fields or ()):
         raise APSError(f"These outcomes hold the inputs as another select_on reads them. {COMPILE_AGAIN}")
 
 
@@ -52,17 +54,20 @@ def wanted_variants(
 def metric_digest(metric: Any) -> str:
     """Changes with a metric's code or its simple settings. Its name and its place in a file don't count."""
     if isinstance(metric, functools.partial):
-        return digest(metric_digest(metric.func), _simple([*metric.args, *metric.keywords.values()]))
-    if not inspect.isfunction(metric):
+        settings = dict(enumerate(metric.args)) | metric.keywords
+        return digest(metric_digest(metric.func), _settings(settings, metric.func))
+    if not inspect.isfunction(metric):  # A method, or an object that can be called.
         owner = getattr(metric, "__self__", metric)
         name = getattr(metric, "__qualname__", type(metric).__qualname__)
-        return digest(name, _simple(getattr(owner, "__dict__", {}).values()))
-    if metric.__module__.startswith(("aps_dspy.", "dspy.")):  # An upgrade must not lock a run folder out.
+        method = metric if inspect.ismethod(metric) else metric.__call__
+        return digest(name, _settings(getattr(owner, "__dict__", {}), method))
+    if str(metric.__module__).startswith(("aps_dspy.", "dspy.")):  # An upgrade must not lock a folder out.
         return digest(metric.__name__)
     names = inspect.getclosurevars(metric)
-    enclosed = [*names.nonlocals.values(), *(names.globals[name] for name in sorted(names.globals))]
-    functions = [_code(value.__code__) for value in enclosed if inspect.isfunction(value)]
-    return digest(_code(metric.__code__), functions, _simple([*enclosed, *(metric.__defaults__ or ())]))
+    enclosed: dict[Any, Any] = {**names.nonlocals, **dict(sorted(names.globals.items()))}
+    functions = [_code(value.__code__) for value in enclosed.values() if inspect.isfunction(value)]
+    defaults = dict(enumerate(metric.__defaults__ or ()))
+    return digest(_code(metric.__code__), functions, _settings(enclosed | defaults, metric))
 
 
 def _code(code: CodeType) -> list[Any]:
@@ -70,6 +75,11 @@ def _code(code: CodeType) -> list[Any]:
     return [code.co_code.hex(), code.co_names, constants]
 
 
-def _simple(values: Any) -> list[Any]:
-    """Containers and other objects are left out, since a metric may keep its own counts in them."""
-    return [value for value in values if isinstance(value, str | bool | int | float)]
+def _settings(values: Mapping[Any, Any], function: Any) -> list[Any]:
+    """The texts and numbers among `values` that `function` only reads.
+
+    A metric may count its own calls: in a name that it assigns to, in a container or in another object.
+    """
+    steps = dis.get_instructions(function.__code__) if hasattr(function, "__code__") else ()
+    assigned = {step.argval for step in steps if step.opname in ASSIGNMENTS}
+    return [v for name, v in values.items() if isinstance(v, str | int | float) and name not in assigned]

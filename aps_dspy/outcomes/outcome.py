@@ -62,10 +62,12 @@ NOT_RUN = Outcome(score=None, calls=0)
 
 
 def worst_score(outcomes: Iterable[Outcome]) -> float:
+    """What an unreadable reply is worth: 0, or the lowest score where the metric goes below that."""
     return min([0.0, *(outcome.score or 0 for outcome in outcomes)])
 
 
 def usage_by_model(calls: Iterable[Usage]) -> tuple[Usage, ...]:
+    """One total for each model."""
     totals: dict[str, Usage] = {}
     for model, read, written in calls:
         before = totals.get(model, Usage(model, 0, 0))

@@ -42,6 +42,7 @@ class StoredOutcomes(Versioned):
 
     @classmethod
     def of(cls, table: OutcomeTable, **details: Any) -> Self:
+        """`details` are the other fields, by name."""
         # The table is checked already, and a large one takes long to check again.
         return cls.model_construct(
             inputs=table.inputs,

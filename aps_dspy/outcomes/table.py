@@ -102,6 +102,7 @@ class OutcomeTable:
         return [[cell.answer for cell in row] for row in self.rows]
 
     def rows_of(self, ids: Collection[str]) -> list[int]:
+        """The numbers of the rows that have one of these ids."""
         return [row for row, name in enumerate(self.ids) if name in ids]
 
     def take(self, rows: Sequence[int] | NDArray[np.int_]) -> "OutcomeTable":

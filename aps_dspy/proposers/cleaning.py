@@ -36,6 +36,7 @@ def instruction_in(reply: str) -> str:
 
 
 def without_chatter(reply: str) -> str:
+    """The reply without thinking, tags, markup or an opening such as "Sure, here it is:"."""
     text = without_thoughts(reply)[: 20 * MAX_PROMPT_CHARACTERS]
     if tagged := TAGGED.search(text):
         text = tagged[2]

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain, cycle, islice, zip_longest
 from math import ceil
 from typing import Literal, NamedTuple
 
@@ -20,15 +20,18 @@ from aps_dspy.proposers.meta_prompts import detailed_meta_prompt, meta_prompt, s
 from aps_dspy.proposers.styles import Style
 
 MAX_CLUSTERS = 10
-FIRST_OF_EACH = 2  # Inputs of each cluster that are labelled first, so that a specialist shows early.
+FIRST_INPUTS_PER_CLUSTER = 2  # They are labelled before the rest, so that a specialist shows early.
 
 
 class Layout(NamedTuple):
-    """What the writer is asked, and which examples serve what."""
+    """Which examples the writer sees, and the order in which examples are labelled."""
 
-    requests: list[PromptRequest]
-    shown: list[dspy.Example]  # The writer's demonstrations, which the report must not score.
+    demonstrations: list[list[dspy.Example]]  # For each cluster.
     to_label: list[dspy.Example]
+
+    @property
+    def seen_by_writer(self) -> list[dspy.Example]:
+        return [example for shown in self.demonstrations for example in shown]
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,10 @@ class Database:
         ]
 
     def count_clusters(self, texts: Sequence[str], prompts: int, most_prompts: int) -> int:
-        """One for each kind of input, as far as the caps allow. Inputs of one kind still get a few."""
+        """One for each kind of input, as far as the caps allow. Inputs of one kind still get a few.
+
+        `prompts` is how many would be written for inputs of one kind, and `most_prompts` is the caps' limit.
+        """
         if self.clusters:
             return cluster_count(self.clusters, texts)
         usual = min(ceil(prompts / (self.prompts_per_cluster or 2)), MAX_CLUSTERS)
@@ -76,39 +82,46 @@ class Database:
         return cluster_count(max(usual, count_kinds(texts, most, self.encoder)), texts)
 
     def count_prompts(self, clusters: int, prompts: int) -> int:
+        """The usual number of `prompts`, and at least one for each cluster."""
         return clusters * self.prompts_per_cluster if self.prompts_per_cluster else max(prompts, clusters)
+
+    def requests_per_prompt(self, task: TaskDescription) -> int:
+        """Each predictor that only prepares the answer gets a text of its own."""
+        return 1 if self.meta_prompt == "paper" else len(task.earlier_steps) + int(task.answer_takes_prompt)
 
     def lay_out(
         self,
         examples: Sequence[dspy.Example],
-        texts: Sequence[str],
+        view: InputView,
         task: TaskDescription,
-        styles: Sequence[Style],
         *,
         clusters: int,
-        prompts: int,
+        for_writer: bool,
         seed: int,
     ) -> Layout:
-        """`examples` come shuffled, so the first of them are a random sample."""
-        if not prompts and not self.inputs_per_cluster:
-            return Layout([], [], list(examples))
-        groups = cluster(texts, clusters, self.encoder, seed)
-        golds = [task.gold(example) for example in examples[: len(texts)]]
-        shown = [self._demonstrations(group, golds, seed) if prompts else [] for group in groups]
-        requests = []
-        for number in range(prompts):
-            # Each cluster's first prompt just states its task. The others take the styles in turn.
-            later = number - len(groups)
-            style = styles[0] if later < 0 else styles[1 + later % (len(styles) - 1)]
-            requests.append(self._request([examples[i] for i in shown[number % len(groups)]], task, style))
-        seen = {i for group in shown for i in group}
-        order = self._labelling_order(groups, seen, len(examples))
-        return Layout(requests, [examples[i] for i in sorted(seen)], [examples[i] for i in order])
+        """Cluster the examples. They come shuffled, so the first of them are a random sample."""
+        if not for_writer and not self.inputs_per_cluster:
+            return Layout([], list(examples))
+        groups = cluster(self.texts(examples, view), clusters, self.encoder, seed)
+        golds = [task.gold(example) for example in examples[:MAX_CLUSTERED]]
+        shown = [self._demonstrations(group, golds, seed) for group in groups] if for_writer else []
+        order = self._labelling_order(groups, {i for group in shown for i in group}, len(examples))
+        return Layout([[examples[i] for i in group] for group in shown], [examples[i] for i in order])
+
+    def requests(
+        self, layout: Layout, task: TaskDescription, styles: Sequence[Style], count: int
+    ) -> list[PromptRequest]:
+        """The clusters take turns. Each one's first prompt has the first style, and later ones the others."""
+        first_styles = [styles[0]] * len(layout.demonstrations)
+        turns = zip(cycle(layout.demonstrations), chain(first_styles, cycle(styles[1:] or styles)))
+        return [self._request(shown, task, style) for shown, style in islice(turns, count)]
 
     def _request(self, shown: Sequence[dspy.Example], task: TaskDescription, style: Style) -> PromptRequest:
         if self.meta_prompt == "paper":
             return PromptRequest(meta_prompt(shown, task))
         steps = {name: step_meta_prompt(shown, task, step) for name, step in task.earlier_steps.items()}
+        if not task.answer_takes_prompt:  # The last step's text takes the place of the answer's.
+            return PromptRequest(steps.popitem()[1], steps=steps)
         return PromptRequest(detailed_meta_prompt(shown, task, style.wish), style.ending, steps)
 
     def _demonstrations(self, group: list[int], golds: Sequence[str], seed: int) -> list[int]:
@@ -122,9 +135,10 @@ class Database:
         return members[: min(self.demonstrations, max(len(group) // 3, 2))]
 
     def _labelling_order(self, groups: list[list[int]], seen: set[int], count: int) -> list[int]:
+        """A few inputs of each cluster come first, and those that the writer has `seen` last."""
         if self.inputs_per_cluster:
             # Taking turns keeps the clusters even if the cap comes early. Small ones leave room for others.
             turns = [i for turn in zip_longest(*groups) for i in turn if i is not None]
             return turns[: len(groups) * self.inputs_per_cluster]
-        first = {i for group in groups for i in sorted(set(group) - seen)[:FIRST_OF_EACH]}
+        first = {i for group in groups for i in sorted(set(group) - seen)[:FIRST_INPUTS_PER_CLUSTER]}
         return sorted(range(count), key=lambda i: (i in seen, i not in first))

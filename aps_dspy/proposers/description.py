@@ -21,37 +21,56 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class TaskDescription:
-    """The student as a writer needs to know it."""
+    """The student as a writer needs to know it.
 
-    instructions: str  # The user's own, which the prompt will follow.
-    outputs: Mapping[str, Any]  # The type of each field that any predictor writes.
-    final: Any  # The signature of the last predictor that writes the answer.
-    earlier_steps: Mapping[str, Any]  # The signatures of the other predictors that take a prompt, by name.
+    Attributes:
+        instructions: The user's own, which the prompt will follow.
+        outputs: The type of each field that any predictor writes.
+        final: The signature of the last predictor that writes the answer.
+        declared: The signature in which the user describes the answer. An agent's is not that of its loop.
+        earlier_steps: The signatures of the other predictors that take a prompt, by name.
+        answer_takes_prompt: False where `predictors` names only such earlier steps.
+    """
+
+    instructions: str
+    outputs: Mapping[str, Any]
+    final: Any
+    declared: Any
+    earlier_steps: Mapping[str, Any]
+    answer_takes_prompt: bool
 
     @classmethod
     def of(cls, student: dspy.Module, labelled: Collection[str]) -> Self:
+        """`labelled` names the fields that the examples give answers for."""
         every = {name: predictor.signature for name, predictor in student.named_predictors()}
         answering = [name for name in every if every[name].output_fields.keys() & set(labelled)]
+        declaring = [every[name] for name in answering[-1:]]
+        declaring += [found for found in signatures(student) if found.output_fields.keys() & set(labelled)]
         answering = answering or list(every)[-1:]
+        final = every[answering[-1]] if answering else None
         texts = (own_instructions(every[name]) for name in prompted(student))
         return cls(
             instructions="\n".join(dict.fromkeys(filter(None, texts))),
             outputs={n: f.annotation for s in signatures(student) for n, f in s.output_fields.items()},
-            final=every[answering[-1]] if answering else None,
+            final=final,
+            declared=declaring[0] if declaring else final,
             earlier_steps={name: every[name] for name in prompted(student) if name not in answering},
+            answer_takes_prompt=any(name in answering for name in prompted(student)),
         )
 
     @property
     def reminder(self) -> str:
+        """A sentence that quotes the user's instructions, if there are any."""
         told = clip(self.instructions, MAX_TASK_CHARACTERS)
         return f"The assistant has already been told: {told}" if told else ""
 
     def show(self, example: dspy.Example) -> str:
+        """An example as the writer sees it."""
         shown = f"Input: {field_lines(inputs_of(example))}"
         return f"{shown}\nOutput: {gold}" if (gold := self.gold(example)) else shown
 
     def gold(self, example: dspy.Example) -> str:
-        """Labels that the program doesn't produce, such as a rationale, are left out."""
+        """Its right output, without labels that the program doesn't produce, such as a rationale."""
         labels = dict(example.labels().items())
         produced = {
             name: one_answer(v, self.outputs[name]) for name, v in labels.items() if name in self.outputs
@@ -86,6 +105,7 @@ def spread_over_labels(items: Sequence[Item], labels: Sequence[str]) -> list[Ite
 
 
 def field_lines(fields: Mapping[str, object]) -> str:
+    """Each field on a line, cut to length. A single field needs no name."""
     texts = {
         name: clip(text, MAX_FIELD_CHARACTERS) for name, value in fields.items() if (text := as_text(value))
     }

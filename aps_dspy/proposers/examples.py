@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple, get_args
 
 import dspy
 from pydantic import BaseModel, JsonValue
@@ -67,14 +68,14 @@ def from_runs(
     worst = worst_score(cell.outcome for row in cells for cell in row)
     enough = worst + SUCCESS * (max(scores, default=worst) - worst)
 
-    def steps(row: Sequence[Cell]) -> Steps | None:
+    def steps(example: dspy.Example, row: Sequence[Cell]) -> Steps | None:
         whole = [cell for cell in row if cell.outcome.status is Status.OK and not cell.variant.program]
         best = max(whole, key=lambda cell: cell.outcome.score or 0, default=None)
         if best is None or (best.outcome.score or 0) <= worst or (best.outcome.score or 0) < enough:
             return None
-        return _traced_steps(best.trace, program.aps_id, prompted(student))
+        return _traced_steps(best.trace, program.aps_id, prompted(student), inputs_of(example))
 
-    return _within_limits(zip(examples, map(steps, cells), strict=False))
+    return _within_limits(zip(examples, map(steps, examples, cells), strict=False))
 
 
 def pool_of(
@@ -106,25 +107,40 @@ def extended_pool(pool: DemoPool, showable: Sequence[Showable], view: InputView)
 
 
 def _gold_outputs(example: dspy.Example, signature: Any) -> dict[str, Any]:
+    """The example's labels, under the names of the signature's outputs."""
     labels, fields = dict(example.labels().items()), signature.output_fields
     if len(labels) == 1 and not labels.keys() & fields.keys():  # The one label has another name.
         labels = {list(fields)[-1]: next(iter(labels.values()))}
-    golds = {name: one_answer(labels.get(name), field.annotation) for name, field in fields.items()}
-    return {name: gold for name, gold in golds.items() if gold is not None and str(gold).strip()}
+    golds = {n: one_answer(labels[n], field.annotation) for n, field in fields.items() if n in labels}
+    # None is an answer where the type allows it, and so is an empty field beside one that is filled.
+    golds = {
+        n: gold for n, gold in golds.items() if gold is not None or NoneType in get_args(fields[n].annotation)
+    }
+    return golds if any(str(gold).strip() for gold in golds.values()) else {}
 
 
-def _traced_steps(trace: Sequence[Any], program_id: str, names: Sequence[str]) -> Steps:
-    """Each predictor's first call."""
+def _traced_steps(
+    trace: Sequence[Any], program_id: str, names: Sequence[str], given: Mapping[str, Any]
+) -> Steps:
+    """The first call of each predictor in `names`, in a run of the program on the inputs `given`."""
     steps: Steps = {}
     for predictor, inputs, outputs in trace:
         role = getattr(predictor, "aps_roles", {}).get(program_id)
         if role and role.name in names:
-            fields = {**inputs, **dict(outputs.items())}
+            # An agent's tools are in every request, and its history is still empty at the first step.
+            shown = {n: value for n, value in inputs.items() if n in given or not _is_agent_state(value)}
+            fields = shown | dict(outputs.items())
             steps.setdefault(role.name, {n: fields[n] for n in predictor.signature.fields if n in fields})
     return steps
 
 
+def _is_agent_state(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, dspy.History | dspy.Tool) for item in items)
+
+
 def _within_limits(candidates: Iterable[tuple[dspy.Example, Steps | None]]) -> list[Showable]:
+    """The first examples that can be stored, as many as a selector's file may hold."""
     kept: list[Showable] = []
     characters = 0
     for example, steps in candidates:
@@ -149,6 +165,9 @@ def _plain_steps(steps: Steps) -> Iterator[tuple[str, dict[str, JsonValue]]]:
 
 
 def _plain(value: Any) -> Any:
+    """`value` as JSON holds it. The adapters show that as they would the value itself."""
+    if isinstance(value, dspy.ToolCalls):
+        return {"tool_calls": [{"name": call.name, "args": _plain(call.args)} for call in value.tool_calls]}
     if isinstance(value, dspy.Reasoning | dspy.Code):
         return str(value)
     if isinstance(value, dspy.Type | dspy.History):

@@ -9,7 +9,9 @@ from aps_dspy.proposers.cleaning import instruction_in, repeats
 from aps_dspy.proposers.writer import Ask
 from aps_dspy.variants.variant import Variant
 
-ROUNDS = 3
+ROUNDS = 3  # The most times that one request is sent. Each has a draw of its own, from 0.
+STEPS_DRAW = ROUNDS
+REVISING_DRAW = ROUNDS + 1
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def generate(
     """
     texts, problems = _instructions(ask, requests, encoder, spare_calls)
     steps = [(index, name, text) for index in texts for name, text in requests[index].steps.items()]
-    replies = ask([text for _, _, text in steps], ROUNDS) if steps else []
+    replies = ask([text for _, _, text in steps], STEPS_DRAW) if steps else []
     told = {
         (index, name): instruction_in(reply) for (index, name, _), reply in zip(steps, replies, strict=False)
     }
@@ -81,6 +83,7 @@ def _instructions(
 
 
 def _problem(reply: str, earlier: Sequence[str], encoder: str) -> str | None:
+    """What is wrong with a reply, as the report will put it. None if it is usable."""
     if not reply.strip():
         return "came back empty, as when a request fails or thinking uses up max_tokens"
     if not without_thoughts(reply):

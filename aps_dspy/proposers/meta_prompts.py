@@ -11,6 +11,7 @@ from aps_dspy.student.signatures import own_instructions
 
 # Asked for "an instruction", a small model writes about instructions. Given the first words, it can't.
 OPENING = 'that starts with "Your task is to"'
+DESCRIBE = f"Describe the task that they all share in one sentence {OPENING}."
 
 
 class Mistake(NamedTuple):
@@ -23,15 +24,17 @@ class Mistake(NamedTuple):
 
 def meta_prompt(demonstrations: Sequence[dspy.Example], task: TaskDescription) -> str:
     """APE's request, as `APS.paper` uses it: infer the task from examples alone."""
-    return paragraphs(*_examples(demonstrations, task), task.reminder, _DESCRIBE)
+    return paragraphs(*_examples(demonstrations, task), task.reminder, DESCRIBE)
 
 
 def detailed_meta_prompt(
     demonstrations: Sequence[dspy.Example], task: TaskDescription, wish: str = ""
 ) -> str:
     """The same with what the signature says of its fields, and a wish for the instruction."""
-    request = f"{_DESCRIBE} {wish}".strip()
-    return paragraphs(*_examples(demonstrations, task), describe_fields(task.final), task.reminder, request)
+    request = f"{DESCRIBE} {wish}".strip()
+    return paragraphs(
+        *_examples(demonstrations, task), describe_fields(task.declared), task.reminder, request
+    )
 
 
 def step_meta_prompt(demonstrations: Sequence[dspy.Example], task: TaskDescription, step: Any) -> str:
@@ -48,6 +51,7 @@ def step_meta_prompt(demonstrations: Sequence[dspy.Example], task: TaskDescripti
 
 
 def revising_meta_prompt(mistakes: Sequence[Mistake], task: TaskDescription, prompt: str) -> str:
+    """Asks for a better instruction than `prompt`, under which the mistakes were made."""
     shown = [
         f"{task.show(example)}\nWrong reply: {clip(reply, MAX_FIELD_CHARACTERS) or '(unreadable)'}"
         + (f"\nFeedback: {clip(str(feedback), MAX_FIELD_CHARACTERS)}" if feedback else "")
@@ -56,7 +60,7 @@ def revising_meta_prompt(mistakes: Sequence[Mistake], task: TaskDescription, pro
     return paragraphs(
         "An assistant got these inputs wrong.",
         *shown,
-        describe_fields(task.final),
+        describe_fields(task.declared),
         task.reminder,
         f"It was also told: {prompt}" if prompt else "",
         f"Write a better instruction of one or two sentences {OPENING}. It must prevent such mistakes on "
@@ -66,9 +70,6 @@ def revising_meta_prompt(mistakes: Sequence[Mistake], task: TaskDescription, pro
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
-
-
-_DESCRIBE = f"Describe the task that they all share in one sentence {OPENING}."
 
 
 def _examples(demonstrations: Sequence[dspy.Example], task: TaskDescription) -> list[str]:

@@ -42,13 +42,18 @@ WITHOUT_WORKING = (
 
 
 def styles_for(
-    description: TaskDescription, examples: Sequence[dspy.Example], extractor: Extractor | None, saving: bool
+    description: TaskDescription,
+    examples: Sequence[dspy.Example],
+    extractor: Extractor | None,
+    has_budget: bool,
 ) -> Sequence[Style]:
-    """The first is for each cluster's first prompt. `saving` means that there is a budget to meet."""
+    """The styles that suit the task. The first is for each cluster's first prompt."""
+    if not description.answer_takes_prompt:
+        return (PLAIN,)  # Every ending speaks of the answer.
     if _wants_bare_answer(description, examples, extractor):
         return ANSWER_ONLY, *WITHOUT_WORKING
     # Short replies are poor voters, so they are tried only where their low cost can count.
-    return (PLAIN, ANSWER_ONLY, SHORT_WORKING, *WITH_WORKING) if saving else (PLAIN, *WITH_WORKING)
+    return (PLAIN, ANSWER_ONLY, SHORT_WORKING, *WITH_WORKING) if has_budget else (PLAIN, *WITH_WORKING)
 
 
 def _wants_bare_answer(

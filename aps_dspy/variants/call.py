@@ -35,6 +35,7 @@ class Call:
 
 
 def current_call() -> Call | None:
+    """The innermost call in progress."""
     return dspy.settings.get(CONTEXT_KEY)
 
 

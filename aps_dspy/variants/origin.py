@@ -32,10 +32,12 @@ class Origin(Frozen):
                 yield f"{which} was compiled on {', '.join(then)}, and now has {', '.join(now)}."
 
     def other_student(self, bindings: Bindings) -> Iterator[str]:
+        """A sentence if the student has changed."""
         if self.student and self.student != program_digest(bindings.student):
             yield "The student has other predictors, instructions or demos than in compile."
 
     def other_programs(self, bindings: Bindings) -> Iterator[str]:
+        """A sentence for each of the user's other programs that has changed."""
         for key, program in bindings.programs.items():
             if self.programs.get(key, now := program_digest(program)) != now:
                 yield f"The program {key!r} has other predictors, instructions or demos than in compile."

@@ -66,7 +66,9 @@ class Variant(Frozen):
         if len(self.prompt) > NAME_CHARACTERS or self.step_prompts:
             # Written prompts start alike, so a few characters of a hash tell them apart.
             tag = digest(self.prompt, self.step_prompts)[:4]
-            prompt = f"{self.prompt[:NAME_CHARACTERS].rstrip() + '…'!r} #{tag}"
+            is_cut = len(self.prompt) > NAME_CHARACTERS
+            start = f"{self.prompt[:NAME_CHARACTERS].rstrip()}…" if is_cut else self.prompt
+            prompt = f"{start!r} #{tag}"
         return self._joined(prompt) or "original"
 
     @property

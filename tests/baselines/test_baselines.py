@@ -5,6 +5,7 @@ import dspy
 import numpy as np
 import pytest
 from dspy.lm15 import ContextLengthError
+from dspy.teleprompt.reanchor import ReAnchor
 
 from aps_dspy import APSError, PlainAdapter, PromptSelector, number_match
 from aps_dspy import baselines as b
@@ -277,3 +278,19 @@ def test_a_peer_is_given_the_valset_and_the_teacher(engine):
     assert asked == {(True, False), (False, True)} and program.report.calls == len(engine.requests)
     with pytest.raises(APSError, match="LabeledFewShot has no use for a valset"):
         b.Peer(optimizer=dspy.LabeledFewShot(), metric=exact).compile(student(), **given)
+
+
+def test_reanchors_threshold_is_kept_and_counts_as_a_change(engine):
+    def reply(text):
+        chance = 0.9 if "the sum of" in text else 0.6
+        return f'<is_sum>{{"noul": {chance}}}</is_sum>' if "noul" in text else "<is_sum>True</is_sum>"
+
+    def metric(gold, pred, trace=None):
+        return gold.is_sum == bool(pred.is_sum)
+
+    engine.reply = reply
+    signature = dspy.Signature("question -> is_sum: bool").with_updated_fields("is_sum", desc="Is it a sum?")
+    rows = [row.copy(is_sum="sum" in row.question).with_inputs("question") for row in examples(20)]
+    peer = b.Peer(optimizer=ReAnchor(metric, require_cache=False), metric=metric)
+    program = peer.compile(dspy.Predict(signature), trainset=rows)
+    assert not program(question=rows[0].question).is_sum and "unchanged" not in str(program.report)

@@ -12,6 +12,11 @@ def test_a_hopeless_candidate_stops_costing_and_the_rest_buys_more_inputs(engine
     assert "Dropped as hopeless after their first inputs: 'Guess.'" in str(program.report)
 
 
+def test_a_free_program_is_never_dropped(engine):
+    program = aps(programs={"rule": lambda question: "none"}).compile(student(), trainset=examples())
+    assert "Dropped" not in str(program.report)
+
+
 def test_a_specialist_whose_inputs_come_late_is_kept(engine):
     def reply(text):
         _, a, b = QUESTION.findall(text)[-1]
