@@ -56,7 +56,7 @@ class AnswerReader:
         """The prediction's vote, or None if it abstains. Thoughts never count."""
         value = self.answer(prediction)
         if value is None or not self.extractor:
-            return vote_key(_bare(value))
+            return vote_key(bare(value))
         if self.extractor in EXTRACTORS.values():  # These read any text, and remove thoughts themselves.
             value = as_text(value)
         elif isinstance(value, int | float):
@@ -82,7 +82,7 @@ class AnswerReader:
         if "answer" in (labelled or results):
             return prediction["answer"]
         if len(labelled) > 1 and not self.extractor:
-            return {name: vote_key(_bare(prediction[name])) for name in labelled}
+            return {name: vote_key(bare(prediction[name])) for name in labelled}
         return prediction[(labelled or results)[-1]] if names else None
 
     @cached_property
@@ -105,7 +105,7 @@ def vote_key(value: Any) -> str | None:
     return json.dumps(_plain(value), sort_keys=True, ensure_ascii=False, default=str)
 
 
-def _bare(value: Any) -> Any:
+def bare(value: Any) -> Any:
     """Text without thoughts and the markup around it. Any other value is left as it is."""
     is_text = isinstance(value, str) and not isinstance(value, Enum)
     return unwrapped(without_thoughts(value)) if is_text else value

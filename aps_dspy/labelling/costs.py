@@ -47,7 +47,7 @@ class Costs:
     ) -> Stage:
         """The cost of running each of `variants` on `count` inputs, or without `replies` of its requests."""
         program = [call for variant in variants for call in self.calls(count, variant, replies)]
-        return Stage.total(name, [*program, *self._scoring(count * len(variants), replies)])
+        return Stage.total(name, [*program, *self.scoring(count * len(variants), replies)])
 
     def calls(self, count: int, variant: Variant = ORIGINAL, replies: bool = True) -> list[Stage]:
         """One stage for each predictor that runs."""
@@ -67,7 +67,8 @@ class Costs:
         """The cost of asking `lm` for `count` prompts, with requests about as long as `sample`."""
         return Stage.of(name, count, rough_tokens(sample), PROMPT_TOKENS, lm and price_of(lm, self.prices))
 
-    def _scoring(self, runs: int, replies: bool) -> list[Stage]:
+    def scoring(self, runs: int, replies: bool = True) -> list[Stage]:
+        """One stage for each LM call that the metric makes."""
         stages = []
         for lm, request in self.metric_calls:
             written = min(request.config.max_tokens or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)

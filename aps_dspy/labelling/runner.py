@@ -50,6 +50,7 @@ class Runner:
     Attributes:
         groups: If given, no input is shown itself or a near duplicate as a demo.
         score_check: If given, a `run` ends early once it is clear that nothing scores.
+        watch: If given, it sees each run with its prediction, on the thread that made it.
     """
 
     meter: Meter
@@ -60,6 +61,7 @@ class Runner:
     score_check: ScoreCheck | None = None
     # Once the program is known to work, later trouble is down to some variants or inputs, and stops nothing.
     _has_worked: bool = field(default=False, init=False)
+    watch: Callable[[dspy.Example, Cell], None] | None = None
 
     @property
     def nothing_scored(self) -> str | None:
@@ -145,6 +147,8 @@ class Runner:
                 result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
             if self.score_check:
                 self.score_check.see(example, result)
+            if self.watch:
+                self.watch(example, result)
             read.append(bool(result.token_limit) or not isinstance(result.error, ValueError))
             if len(read) == HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
                 raise result.error
@@ -161,7 +165,7 @@ class Runner:
         first = [len(bindings.lms_of(variant)) for variants in asked[:1] for variant in variants]
         # A method that goes on after the note may be trying something new.
         give_up = (lambda: False) if self._is_hopeless() else self._is_hopeless
-        with self._metering():
+        with self.metering():
             cells = fill(rows, self.meter, self.threads, sum(first) / max(len(first), 1), title, give_up)
         self._count([cell for row in cells for cell in row])
         worst = worst_score(cell.outcome for row in cells for cell in row)
@@ -179,14 +183,14 @@ class Runner:
             return response_text(response) or ""
 
         rows = [[functools.partial(reply, index, text)] for index, text in enumerate(texts)]
-        with self._metering():
+        with self.metering():
             return [row[0] for row in fill(rows, self.meter, self.threads, 1, "Writing prompts")]
 
     def host(self, bindings: Bindings, optimize: Callable[[Bindings], dspy.Module]) -> Hosted:
         """Let another optimizer work on metered copies of the programs, under this runner's caps."""
         meter, result = self.meter, None
         try:
-            with self._metering():
+            with self.metering():
                 result = unmetered(optimize(metered_copy(bindings, meter, hosted=True)))
         except Stop:
             pass
@@ -210,7 +214,8 @@ class Runner:
         return self.score_check is not None and self.score_check.is_hopeless
 
     @contextmanager
-    def _metering(self) -> Iterator[None]:
+    def metering(self) -> Iterator[None]:
+        """Inside the block every LM call counts, the metric's included."""
         metric = References.of(self.metric)
         judges_on_own_threads = metric.lms if metric.uses_threads else ()
         # Programs run on threads here, where DSPy would refuse an async tool.

@@ -14,6 +14,7 @@ from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.basis import earlier_basis, first_inputs, labelled_first, save_basis
+from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized, require_prices
 from aps_dspy.optimizer.notes import example_notes, labelling_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
@@ -57,6 +58,7 @@ class APS(Method):
         budget: 0.5 spends half of what the best single variant would, all calls together.
         output_budget: The same, counting only output tokens.
         k: The most variants that may be asked for one input. Above 1 they vote, or escalate under a budget.
+            From 3, structured answers vote field by field where that pays.
         select_on: The input fields that selection reads. All by default.
         max_calls: The cap on LM calls in a compile, with retries and the metric's own.
         max_dollars: A cap in dollars, beside it.
@@ -161,18 +163,21 @@ class APS(Method):
         # 2. What each does on each input.
         to_label = labelled_first(self.run_dir, layout.to_label)
         calls_before = runner.spend.calls
-        with runner.reserving(plan.validation):
+        merging = Merging(self.strategy, plan, runner)
+        with runner.reserving(plan.validation), runner.reserving(merging.reserve):
             race = label_in_rounds(proposer, variants, to_label)
-        notes = [*proposer.notes, *labelling_notes(plan, race, runner.spend.calls - calls_before)]
+        calls = runner.spend.calls - calls_before
         table, bindings = race.table, proposer.final_bindings(race.table.variants)
         unscored = table.rows_of({task.groups.group_id(example) for example in proposer.seen_by_writer})
         self._store(table, unscored, task, bindings)
 
         # 3. The ranking and the vote, scored on inputs that they did not learn from.
-        policy = self.strategy.fit(table)
-        validation = validate(runner, bindings, plan.valset, policy, table)
-        assessment = assess(self.strategy, policy, table, unscored=unscored, validation=validation)
-        notes += [*validation_notes(plan, validation), *example_notes(bindings)]
+        policy = merging.fit(table)
+        notes = [*proposer.notes, *labelling_notes(plan, race, calls)]
+        with runner.reserving(merging.reserve):
+            validation = validate(runner, bindings, plan.valset, policy, table)
+        assessment = merging.assess(policy, table, unscored, validation)
+        notes += [*merging.notes, *validation_notes(plan, validation), *example_notes(bindings)]
         return Optimized(policy, assessment, notes, bindings)
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
@@ -198,8 +203,9 @@ class APS(Method):
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)
         assessment = assess(self.strategy, policy, table, unscored=stored.unscored)
-        found = Optimized(policy, assessment, list(example_notes(bindings)))
         reader = self._reader(stored.labelled_fields)
+        notes = [*refit_notes(self.strategy, reader, bindings.student, table), *example_notes(bindings)]
+        found = Optimized(policy, assessment, notes)
         return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
 
     def stages(self, task: Task) -> Sequence[Stage]:
@@ -265,7 +271,7 @@ class APS(Method):
             has_budget=bool(self.budget or self.output_budget),
             in_rounds=in_rounds,
         )
-        return Plan(proposals, self.caps)
+        return Plan(proposals, self.caps, plans_to_merge(self.strategy, task))
 
     def _store(self, table: OutcomeTable, unscored: list[int], task: Task, bindings: Bindings) -> None:
         if self.run_dir is not None:

@@ -30,6 +30,7 @@ class Plan:
 
     proposals: Proposals
     caps: Caps
+    merges: bool = False  # Whether a vote for each field will be tried.
 
     @property
     def task(self) -> Task:
@@ -37,7 +38,7 @@ class Plan:
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        return self.writing, self.teaching, self.labelling, self.validation
+        return self.writing, self.teaching, self.labelling, self.validation, self.merging
 
     @cached_property
     def stand_ins(self) -> list[Variant]:
@@ -72,7 +73,8 @@ class Plan:
     @property
     def calls_to_ask_again(self) -> int:
         """What may be spent on replacing unusable prompts: two more tries for each, if the cap has room."""
-        return min(self._spare_calls - self.validation.calls, 2 * self.proposals.prompt_count)
+        spare = self._spare_calls - self.validation.calls - self.merging.calls
+        return min(spare, 2 * self.proposals.prompt_count)
 
     @cached_property
     def teaching(self) -> Stage:
@@ -100,12 +102,27 @@ class Plan:
         count = len(self.valset)
         return self.task.costs.runs(f"validate on {count} inputs", count, self._validated)
 
+    # The vote for each field.
+
+    @cached_property
+    def merged_answers(self) -> int:
+        """How many a metric that calls an LM may be asked to score: one for each input."""
+        if not (self.merges and (calls := len(self.task.costs.metric_calls))):
+            return 0
+        labelled = min(self.proposals.available_inputs, self.proposals.runs // len(self.stand_ins))
+        return min(labelled + len(self.valset), max(self._spare_calls - self.validation.calls, 0) // calls)
+
+    @cached_property
+    def merging(self) -> Stage:
+        count = self.merged_answers
+        return Stage.total(f"score {count} merged answers", self.task.costs.scoring(count))
+
     # Labelling.
 
     @cached_property
     def input_count(self) -> int:
         """How many inputs are labelled if no candidate is dropped. It raises if they are too few."""
-        others = Stage.total("", [self.writing, self.teaching, self.validation])
+        others = Stage.total("", [self.writing, self.teaching, self.validation, self.merging])
         return self.caps.inputs(self.task.costs, others, self.stand_ins, self.proposals.available_inputs)
 
     @cached_property

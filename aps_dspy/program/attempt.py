@@ -23,6 +23,7 @@ class Attempt(BaseCallback):
     error: Exception | None = None
     trace: list[Any] = field(default_factory=list)
     stream: HeldStream | None = None
+    merged: bool = False  # It stands for the merge of several attempts, and has no trace or stream.
     _requests: dict[str, tuple[dspy.BaseLM, Any]] = field(default_factory=dict)
     _costs: list[float | None] = field(default_factory=list)
 

@@ -18,13 +18,14 @@ class Details:
     """A prediction's `.aps`.
 
     Attributes:
-        variant: The one whose prediction was returned.
+        variant: The one whose prediction was returned, or is nearest to a merged one.
         variants: Those that were asked, in order.
         votes: The answer of each. None abstained.
         calls: The LM calls of all of them together.
         dollars: What those calls cost at list price, or None where a price is unknown.
         confidence: The expected score of the returned answer, or None if the selector has learned none.
         failures: The variants that raised, such as those on a model that is down.
+        merged: The answer was put together field by field, and no one variant gave all of it.
     """
 
     variant: Variant
@@ -34,6 +35,7 @@ class Details:
     dollars: float | None
     confidence: float | None
     failures: list[Failure]
+    merged: bool = False
 
     @property
     def prompt(self) -> str:

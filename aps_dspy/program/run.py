@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError
 
+from aps_dspy.answers.records import FieldVote
 from aps_dspy.program.attempt import Attempt
 from aps_dspy.program.details import Details, Failure
 from aps_dspy.program.fallback import down_with
@@ -27,6 +29,7 @@ class SelectorRun:
         self.selection, self.bindings, self.inputs = selection, bindings, inputs
         self.policy = selection.require_policy()
         self.cascade = self.policy.cascade(bindings.view.text(inputs))
+        self.field_vote = FieldVote.of(selection.reader, bindings.student) if self.policy.by_field else None
         self.attempts: dict[int, Attempt] = {}  # By the variant's place in the policy.
         self.votes: dict[int, str | None] = {}
         self.down: set[int] = set()  # The variants that are passed over for this input.
@@ -61,9 +64,11 @@ class SelectorRun:
         with self.listening(attempt), dspy.context(send_stream=None):
             attempt.variant = with_written_prompt(attempt.variant, self.bindings, self.inputs)
 
-    @property
+    @cached_property
     def winner(self) -> Attempt:
         """If every vote abstained, the best-ranked attempt that has a prediction stands."""
+        if self.field_vote and self._has_prediction:
+            return self._merged(self.field_vote)
         ranked = [self.attempts[self.cascade.winner], *self.attempts.values()]
         return next((attempt for attempt in ranked if not attempt.error), ranked[0])
 
@@ -80,9 +85,15 @@ class SelectorRun:
             object.__setattr__(winner.prediction, "aps", self._details(winner))
         return winner.prediction
 
+    def _merged(self, vote: FieldVote) -> Attempt:
+        voters = [attempt for attempt in self.attempts.values() if not attempt.error]
+        merge = vote.merge([voter.prediction for voter in voters])
+        nearest = voters[merge.place]
+        return Attempt(nearest.variant, {}, merge.prediction, merged=True) if merge.is_new else nearest
+
     def _count(self, index: int, attempt: Attempt) -> None:
-        error = attempt.error
-        self.votes[index] = None if error else self.selection.reader.read(attempt.prediction, self.inputs)
+        error, reader = attempt.error, self.field_vote or self.selection.reader
+        self.votes[index] = None if error else reader.read(attempt.prediction, self.inputs)
         if error and self._passed_over(index, attempt, error):
             logger.warning("The variant %s failed, and is passed over: %s", *self._failure(attempt))
             return
@@ -125,4 +136,5 @@ class SelectorRun:
             dollars=None if None in costs else sum(filter(None, costs), 0.0),
             confidence=self.cascade.confidence,
             failures=[self._failure(attempt) for attempt in attempts if attempt.error],
+            merged=winner.merged,
         )

@@ -42,6 +42,7 @@ def trace_choice(prediction: Any) -> Any:
             prompt=details.prompt,
             asked=[variant.name for variant in details.variants],
             confidence=details.confidence,
+            **({"merged": True} if details.merged else {}),
             dollars=details.dollars,
         )
     return prediction

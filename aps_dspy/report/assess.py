@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -17,11 +17,20 @@ from aps_dspy.selection import Policy, Strategy
 from aps_dspy.selection.best_score import is_prompt
 from aps_dspy.selection.budget import TOLERANCE
 from aps_dspy.selection.costs import Unit, costs_in, unit_of
+from aps_dspy.selection.training import Training
 
 # Each fold trains the others, so one variant's luck is counted twice. That can up to double the variance.
 FOLD_INFLATION = 1.5
 OTHER_VOTERS = (1, 3, 5)
 OTHER_BUDGETS = (0.25, 0.5, 0.75, 1.0)
+
+
+class Merger(Protocol):
+    """Fits and scores a selector that merges answers, which the outcomes alone can't score."""
+
+    def policy(self, training: Training) -> Policy: ...
+
+    def runs(self, policy: Policy, table: OutcomeTable) -> Runs: ...
 
 
 class Contest(NamedTuple):
@@ -34,9 +43,11 @@ class Contest(NamedTuple):
     inflation: float  # Of the variance of a gain.
 
     @classmethod
-    def of(cls, parts: Sequence[Split], policies: Sequence[Policy], held_out: str) -> Self:
+    def of(
+        cls, parts: Sequence[Split], policies: Sequence[Policy], held_out: str, merger: Merger | None = None
+    ) -> Self:
         """Each policy was fitted to the training rows of its part."""
-        selector = _replayed(policies, parts)
+        selector = _replayed(policies, parts, merger)
         fixed = Runs.joined([Runs.of_variant(best_fixed(train), test) for train, test in parts])
         singles = [
             Runs.joined([Runs.of_variant(column, test) for _, test in parts]).on(selector.known)
@@ -58,14 +69,17 @@ class CrossValidation:
         self.trainings = [strategy.train(train) for train, _ in self.parts]
         self.reference = best_fixed(table)  # A budget is the same amount in every fold.
 
-    def contest(self, strategy: Strategy) -> Contest | None:
+    def contest(self, strategy: Strategy, merger: Merger | None = None) -> Contest | None:
         """None if too few inputs can be scored."""
         if not self.parts:
             return None
         count = len(self.parts)
         held_out = f"by {count}-fold cross-validation" if count > 1 else "held out from a second fit"
-        policies = [strategy.policy(training, reference=self.reference) for training in self.trainings]
-        contest = Contest.of(self.parts, policies, held_out)
+        policies = [
+            merger.policy(one) if merger else strategy.policy(one, reference=self.reference)
+            for one in self.trainings
+        ]
+        contest = Contest.of(self.parts, policies, held_out, merger)
         return contest if contest.scored >= MIN_SCORED else None
 
     def runs(self, strategy: Strategy) -> Runs:
@@ -83,25 +97,28 @@ def assess(
     *,
     unscored: Collection[int] = (),
     validation: OutcomeTable | None = None,
+    merger: Merger | None = None,
 ) -> Assessment:
     """Compare `policy`, which `strategy` fitted to `table`, with the original and the best single variant.
 
     The figures come from `validation` if enough of it can be scored, and otherwise from cross-validation on
-    `table`. The rows `unscored` helped to write the candidates, so they are never scored.
+    `table`. The rows `unscored` helped to write the candidates, so they are never scored. A policy that
+    merges answers needs a `merger`.
     """
-    scale = Scale.of([table, validation] if validation else [table])
-    found = _described(table, policy, scale)
     unit = "output tokens" if strategy.output_budget else unit_of(table)
     folds = CrossValidation(strategy, table, unscored)
-    contest = trained = folds.contest(strategy)
+    contest = trained = folds.contest(strategy, merger)
+    if validation:
+        validated = Contest.of([Split(table, validation)], [policy], VALIDATION, merger)
+        contest = validated if validated.scored >= MIN_SCORED else contest
+    selector_runs = [one.selector for one in (trained, contest) if one and merger]
+    scale = Scale.of([table, validation] if validation else [table], selector_runs)
+    found = _described(table, policy, scale)
     if trained:
         alternatives = tuple(_alternatives(strategy, folds, trained, table, scale, unit))
         found = found.model_copy(
             update={"alternatives": alternatives, "alternatives_held_out": trained.held_out}
         )
-    if validation:
-        validated = Contest.of([Split(table, validation)], [policy], VALIDATION)
-        contest = validated if validated.scored >= MIN_SCORED else contest
     if contest is None:
         return found
     original = None if table.original is None else contest.singles[table.original]
@@ -136,6 +153,7 @@ def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
         percent=scale == (0, 1),
         span=scale.high - scale.low,
         cheapest_used=cheapest_used,
+        by_field=policy.by_field,
     )
 
 
@@ -201,7 +219,6 @@ def _at(strategy: Strategy, result: Result) -> Alternative:
     )
 
 
-def _replayed(policies: Sequence[Policy], parts: Sequence[Split]) -> Runs:
-    return Runs.joined(
-        [Runs.of_policy(policy, part.test) for policy, part in zip(policies, parts, strict=True)]
-    )
+def _replayed(policies: Sequence[Policy], parts: Sequence[Split], merger: Merger | None = None) -> Runs:
+    runs = merger.runs if merger else Runs.of_policy
+    return Runs.joined([runs(policy, part.test) for policy, part in zip(policies, parts, strict=True)])

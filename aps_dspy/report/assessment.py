@@ -27,6 +27,7 @@ class Assessment(Frozen):
     percent: bool = True  # Scores lie between 0 and 1, and print as percentages.
     span: float = 1  # From the lowest score to the highest.
     cheapest_used: bool = False  # No input separates the variants, and a cheaper one replaces the original.
+    by_field: bool = False  # The selector merges answers, so it may gain where the variants all score alike.
     original: Result | None = None
     best_fixed: Result | None = None  # Chosen afresh in each fold, as the selector is.
     best_fixed_name: str | None = None  # The best on all the training inputs.
@@ -74,7 +75,7 @@ class Assessment(Frozen):
     @property
     def verdict(self) -> str:
         """One sentence on whether selection helped."""
-        if not self.informative_inputs:
+        if not (self.informative_inputs or self.by_field):
             kept = "the original program is kept" if self.original else "there is nothing to select"
             kept = "the cheapest is used" if self.cheapest_used else kept
             return f"No input separates the {self.candidates}, so {kept}."
@@ -98,7 +99,7 @@ class Assessment(Frozen):
         return score_text(score, self.percent, sign)
 
     def _claims(self, gain: Interval | None) -> bool:
-        return self.informative_inputs > 0 and gain is not None and gain.low > 0
+        return (self.informative_inputs > 0 or self.by_field) and gain is not None and gain.low > 0
 
     def _finding(self, gain: Interval, rival: str) -> str:
         mean, low, high = (self.number(value, "+") for value in (gain.mean, gain.low, gain.high))

@@ -22,8 +22,11 @@ class Scale(NamedTuple):
     high: float
 
     @classmethod
-    def of(cls, tables: Sequence[OutcomeTable]) -> Self:
-        seen = np.concatenate([[0, 1], *(table.scores.ravel() for table in tables)])
+    def of(cls, tables: Sequence[OutcomeTable], runs: Sequence[Runs] = ()) -> Self:
+        """A merged answer in `runs` may score outside the range of the tables."""
+        seen = np.concatenate(
+            [[0, 1], *(one.scores for one in runs), *(table.scores.ravel() for table in tables)]
+        )
         return cls(np.nanmin(seen), np.nanmax(seen))
 
     def result(self, runs: Runs | None) -> Result | None:

@@ -48,6 +48,7 @@ class Policy(Frozen):
         blend: The share of a variant's score that comes from `expected`, and not from `scorer`.
         ordering: Puts the variants in order, given their scores and charges.
         voting: Judges their answers.
+        by_field: The answers that were asked for are merged field by field. `replay` can't score a merge.
         notes: What the report should say about how the policy was chosen.
     """
 
@@ -60,6 +61,7 @@ class Policy(Frozen):
     blend: float = Field(default=0, ge=0, le=1)
     ordering: Ordering = Ordering()
     voting: Voting = Voting()
+    by_field: bool = False
     notes: tuple[str, ...] = ()
 
     @classmethod
