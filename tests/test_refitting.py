@@ -1,8 +1,10 @@
 """`APS.fit` takes the outcomes that describe its program and metric, and no others."""
 
+import functools
+
 import pytest
 
-from aps_dspy import APSError, Outcome, OutcomeTable
+from aps_dspy import APSError, Outcome, OutcomeTable, number_match
 from aps_dspy.baselines import NearestExamples
 from tests.fakes import aps, exact, examples, rankings, student
 
@@ -31,7 +33,27 @@ class CountingObject:
         return gold.answer == pred.answer or not self.strict
 
 
-@pytest.mark.parametrize("make", [counting_function, CountingObject])
+def logging_function(strict):
+    seen = []
+
+    def metric(gold, pred, *, strict=strict):
+        seen.append(pred.answer)
+        return gold.answer == pred.answer or not strict
+
+    return metric
+
+
+def wrapper_with_weights(strict):
+    weights = {True: 1, False: 0 if strict else 1}
+
+    @functools.wraps(number_match)
+    def metric(gold, pred, trace=None):
+        return weights[bool(number_match(gold, pred))]
+
+    return metric
+
+
+@pytest.mark.parametrize("make", [counting_function, CountingObject, logging_function, wrapper_with_weights])
 def test_a_metric_is_known_by_its_settings_and_not_by_its_counts(engine, make):
     program = aps(metric=make(strict=True), run_dir="run").compile(student(), trainset=examples(12))
     assert rankings(aps(metric=make(strict=True)).fit(student(), "run")) == rankings(program)

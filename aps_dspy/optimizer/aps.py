@@ -16,11 +16,12 @@ from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.basis import earlier_basis, first_inputs, labelled_first, save_basis
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized, require_prices
+from aps_dspy.optimizer.metric_digest import metric_digest
 from aps_dspy.optimizer.notes import example_notes, labelling_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.proposals import Proposals
 from aps_dspy.optimizer.proposer import Proposer
-from aps_dspy.optimizer.refitting import check_describes, metric_digest, wanted_variants
+from aps_dspy.optimizer.refitting import check_describes, wanted_variants
 from aps_dspy.optimizer.rounds import label_in_rounds
 from aps_dspy.optimizer.task import Task
 from aps_dspy.optimizer.validation import validate

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import dspy
 
+from aps_dspy.inputs.clusters import cluster_count
 from aps_dspy.optimizer.caps import MIN_INPUTS, prompt_count
 from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.database import Database
@@ -58,6 +59,11 @@ class Proposals:
     # The inputs.
 
     @cached_property
+    def group_ids(self) -> list[str]:
+        """For each example of the basis, an id that it shares with its near duplicates."""
+        return [self.task.groups.group_id(example) for example in self.basis]
+
+    @cached_property
     def cluster_count(self) -> int:
         """The inputs are grouped for the sake of prompts and examples, or where the user asks for it."""
         database, proposes = self.database, self.writes_prompts or self.shows_examples
@@ -65,7 +71,9 @@ class Proposals:
             return 1
         texts = database.texts(self.basis, self.task.bindings.view)
         most_prompts = self.runs // RUNS_PER_PROMPT if proposes else 0
-        return database.count_clusters(texts, self._usual_prompts, most_prompts)
+        count = database.count_clusters(texts, self._usual_prompts, most_prompts)
+        # Other wordings of an input don't make room for more clusters.
+        return count if database.clusters else cluster_count(count, self.group_ids)
 
     @property
     def available_inputs(self) -> int:

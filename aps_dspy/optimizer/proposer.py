@@ -55,6 +55,7 @@ class Proposer:
             proposals.basis,
             proposals.task.bindings.view,
             proposals.task.description,
+            group_ids=proposals.group_ids,
             clusters=proposals.cluster_count,
             for_writer=proposals.writes_prompts or proposals.keeps_written_prompts,
             seed=self.seed,

@@ -95,16 +95,22 @@ class Database:
         view: InputView,
         task: TaskDescription,
         *,
+        group_ids: Sequence[str],
         clusters: int,
         for_writer: bool,
         seed: int,
     ) -> Layout:
-        """Cluster the examples. They come shuffled, so the first of them are a random sample."""
+        """Cluster the examples. They come shuffled, so the first of them are a random sample.
+
+        Examples with the same entry in `group_ids` are near duplicates.
+        """
         if not for_writer and not self.inputs_per_cluster:
             return Layout([], list(examples))
         groups = cluster(self.texts(examples, view), clusters, self.encoder, seed)
         golds = [task.gold(example) for example in examples[:MAX_CLUSTERED]]
-        shown = [self._demonstrations(group, golds, seed) for group in groups] if for_writer else []
+        shown = (
+            [self._demonstrations(group, golds, group_ids, seed) for group in groups] if for_writer else []
+        )
         order = self._labelling_order(groups, {i for group in shown for i in group}, len(examples))
         return Layout([[examples[i] for i in group] for group in shown], [examples[i] for i in order])
 
@@ -124,7 +130,9 @@ class Database:
             return PromptRequest(steps.popitem()[1], steps=steps)
         return PromptRequest(detailed_meta_prompt(shown, task, style.wish), style.ending, steps)
 
-    def _demonstrations(self, group: list[int], golds: Sequence[str], seed: int) -> list[int]:
+    def _demonstrations(
+        self, group: list[int], golds: Sequence[str], group_ids: Sequence[str], seed: int
+    ) -> list[int]:
         """Random members, sparing the inputs that the report will need."""
         members = random.Random(seed).sample(group, len(group))
         if self.meta_prompt == "varied":
@@ -132,7 +140,10 @@ class Database:
         if self.inputs_per_cluster:
             central = set(group[: self.inputs_per_cluster])
             return sorted(members, key=central.__contains__)[: self.demonstrations]
-        return members[: min(self.demonstrations, max(len(group) // 3, 2))]
+        # The report can't score a shown input in any wording, so each is shown once, and a third at most.
+        firsts = {group_ids[i]: i for i in reversed(members)}
+        distinct = [i for i in members if firsts[group_ids[i]] == i]
+        return distinct[: min(self.demonstrations, max(len(distinct) // 3, 2))]
 
     def _labelling_order(self, groups: list[list[int]], seen: set[int], count: int) -> list[int]:
         """A few inputs of each cluster come first, and those that the writer has `seen` last."""

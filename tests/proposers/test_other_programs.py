@@ -8,7 +8,19 @@ import pytest
 
 from aps_dspy import APS, LinearEvaluator, PlainAdapter, PromptSelector
 from aps_dspy.baselines import NearestExamples
-from tests.fakes import ADD, MULTIPLY, QUESTION, Model, accuracy, aps, exact, examples, formatted, solve
+from tests.fakes import (
+    ADD,
+    MULTIPLY,
+    QUESTION,
+    Model,
+    accuracy,
+    aps,
+    exact,
+    examples,
+    formatted,
+    solve,
+    student,
+)
 from tests.student.test_drop_in import TwoSteps
 
 WRITERS_CUE = '"Your task is to"'
@@ -111,9 +123,21 @@ def test_an_example_with_an_empty_field_is_shown(engine):
 
 
 def test_the_plain_adapter_shows_no_answer_in_a_form_that_it_reads(engine):
-    student = dspy.Predict(dspy.Signature({"text": dspy.InputField(), "kind": dspy.OutputField()}))
-    student.signature = student.signature.with_updated_fields("kind", type_=Literal["a"] | None)
+    tagger = dspy.Predict(dspy.Signature({"text": dspy.InputField(), "kind": dspy.OutputField()}))
+    tagger.signature = tagger.signature.with_updated_fields("kind", type_=Literal["a"] | None)
     rows = [dspy.Example(text=text, kind=None).with_inputs("text") for text in "xyz"]
     engine.reply = lambda text: text.splitlines()[-2]
     with dspy.context(adapter=PlainAdapter()):
-        assert NearestExamples(metric=exact).compile(student, trainset=rows)(text="w").kind is None
+        assert NearestExamples(metric=exact).compile(tagger, trainset=rows)(text="w").kind is None
+
+
+def test_other_wordings_leave_inputs_for_the_report_to_score(engine):
+    wordings = ("{}", "Please answer: {}", "{} Thanks")
+    rows = [
+        row.copy(question=wording.format(row.question)).with_inputs("question")
+        for row in examples(35)
+        for wording in wordings
+    ]
+    with pytest.warns(UserWarning, match="repeat an earlier input"):
+        program = defaults(max_calls=800, demos=False).compile(student(), trainset=rows)
+    assert program.report.assessment.inputs >= 12
