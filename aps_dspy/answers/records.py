@@ -168,6 +168,7 @@ def _may_be_record(annotation: Any) -> bool:
 
 def _rebuilt(like: Any, fields: dict[Any, Any]) -> Any:
     """A new record of that type. It raises if the type's validators refuse the fields, or change them."""
+    record: Any
     if isinstance(like, BaseModel):
         record = like.model_validate(deepcopy(fields), by_alias=False, by_name=True)
     else:
