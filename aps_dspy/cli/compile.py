@@ -67,7 +67,7 @@ def compile_command(
 
     models = model.connect(bool(data.program), model.added(), flags.prompt_model)
     settings = flags.settings(models, output.stem) | {"metric": train.metric, "seed": seed}
-    check_apart(output, settings["run_dir"])
+    check_apart(output, str(settings["run_dir"]))
     optimizer = method_named(method, settings | ({} if k is None else {"k": k}))
     with (beside_programs(models, student) if flags.add_program else models).context():
         say(train.preview())

@@ -84,19 +84,15 @@ def run_cell(
     # What the metric's own calls add to `run` is no part of the program's outcome.
     charges, exchange, token_limit = list(run.charges), run.last_exchange, run.cut_off_at
     trace, score, feedback, answer = list(dspy.settings.trace), None, None, None
+    if isinstance(error, LMError):
+        run.failure = run.failure or error
+    elif not charges:  # An answer that rests on no reply is the program's apology.
+        run.failure = run.failure or run.too_long
     if not (error or run.failure):
-        try:
-            score, feedback = _score(metric, example, prediction)
-        except LMError as raised:
-            error = raised
-        except Exception:
-            if not run.failure:  # Otherwise the metric only tripped over its judge's failure.
-                raise
-    if isinstance(run.failure, Stop):
-        raise run.failure
-    if isinstance(error, LMError) and fault_of(error) is Fault.FATAL:
-        raise error
-    if isinstance(failure := run.failure or error, LMError):
+        score, feedback = _judged(metric, example, prediction, run)
+    if failure := run.failure:
+        if isinstance(failure, Stop) or (isinstance(failure, LMError) and fault_of(failure) is Fault.FATAL):
+            raise failure
         return Cell(variant, _outcome(None, None, Status.FAILED, charges), error=failure)
     if error:
         # Thinking may use up the token limit, and leave the adapter nothing to read.
@@ -124,6 +120,23 @@ def _outcome(score: float | None, answer: str | None, status: Status, charges: S
         usage=usage_by_model(usage) if len(usage) > 1 else usage,
         dollars=None if math.isnan(dollars) else dollars,
     )
+
+
+def _judged(
+    metric: Metric, example: dspy.Example, prediction: Any, run: Run
+) -> tuple[float | None, str | None]:
+    """The score and the feedback. If a judge gave no verdict, `run.failure` says why."""
+    verdict: tuple[float | None, str | None] = None, None
+    run.too_long = None
+    try:
+        verdict = _score(metric, example, prediction)
+    except (AdapterParseError, LMError) as error:
+        run.failure = run.failure or error
+    except Exception:
+        if not (run.failure or run.too_long):  # Otherwise the metric only tripped over its judge's failure.
+            raise
+    run.failure = run.failure or run.too_long
+    return verdict
 
 
 def _score(metric: Metric, example: dspy.Example, prediction: Any) -> tuple[float, str | None]:

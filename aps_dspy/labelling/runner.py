@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import dspy
-from dspy.utils.exceptions import LMError
+from dspy.utils.exceptions import AdapterParseError, LMError
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
@@ -33,7 +33,7 @@ from aps_dspy.variants.variant import Variant
 
 Rows = Sequence[Sequence[Variant]]  # For each example, the variants to run on it.
 
-HOPELESS_RUNS = 20  # If the program raises on this many replies and reads none, it has a bug.
+HOPELESS_RUNS = 20  # If the program or its judge raises on this many replies and reads none, it has a bug.
 
 
 class Hosted(NamedTuple):
@@ -149,7 +149,7 @@ class Runner:
                 self.score_check.see(example, result)
             if self.watch:
                 self.watch(example, result)
-            read.append(bool(result.token_limit) or not isinstance(result.error, ValueError))
+            read.append(_was_read(result))
             if len(read) == HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
                 raise result.error
             if keep:
@@ -221,6 +221,13 @@ class Runner:
         # Programs run on threads here, where DSPy would refuse an async tool.
         with self.meter.metering(judges_on_own_threads), dspy.context(allow_tool_async_sync_conversion=True):
             yield
+
+
+def _was_read(cell: Cell) -> bool:
+    """False if the program's own code, or the metric's judge, could not read a whole reply."""
+    if cell.outcome.status is Status.FAILED:
+        return not isinstance(cell.error, AdapterParseError)
+    return bool(cell.token_limit) or not isinstance(cell.error, ValueError)
 
 
 def _floored(cell: Cell, worst: float) -> Cell:

@@ -139,7 +139,9 @@ class Meter:
                 raise error
         except (LMError, Stop) as error:
             self.failures += isinstance(error, LMError)
-            if not isinstance(error, ContextWindowExceededError):  # A program may go on by sending less.
+            if isinstance(error, ContextWindowExceededError):
+                run.too_long = error
+            else:
                 run.failure = error
             raise
         run.add(call.request, reply.response, reply.charge)

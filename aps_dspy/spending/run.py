@@ -8,6 +8,7 @@ from dspy.lm15 import Request, Response
 
 from aps_dspy.base.storage import digest
 from aps_dspy.spending.ledger import Charge
+from aps_dspy.spending.stopping import Stop
 from aps_dspy.variants.call import current_call
 
 
@@ -20,6 +21,7 @@ class Run:
         last_exchange: The latest of those replies, after its request.
         cut_off_at: The token limit that a reply hit, if one did.
         failure: What a call raised. It is kept here because the program may swallow it.
+        too_long: The error of the latest request, if that was too long. A program may go on by sending less.
     """
 
     input_id: str = ""
@@ -27,7 +29,8 @@ class Run:
     charges: list[Charge] = field(default_factory=list)
     last_exchange: tuple[Request, Response] | None = None
     cut_off_at: int | None = None
-    failure: BaseException | None = None
+    failure: Exception | Stop | None = None
+    too_long: Exception | None = None
     _asked: Counter[str] = field(default_factory=Counter)
 
     def key(self, *question: Any) -> str:
@@ -39,7 +42,7 @@ class Run:
 
     def add(self, request: Request, response: Response, charge: Charge) -> None:
         self.charges.append(charge)
-        self.last_exchange = request, response
+        self.last_exchange, self.too_long = (request, response), None
         if response.finish_reason == "length":
             self.cut_off_at = request.config.max_tokens or charge.output_tokens
 

@@ -27,6 +27,7 @@ def written(replies, rows=None, paper=True, program=None, **settings):
         "Do the sum.",
         'Sure! Here is an instruction for these:\n\n"Do the sum."\n\nI hope that helps.',
         "**Instruction:** Do the sum.\nInput: 1 + 1\nOutput: 2",
+        "Perhaps I should tell it to guess.\n</think>\n\nDo the sum.",
         "<think>Perhaps: guess.</think><instruction>Do the sum.</instruction>",
     ],
 )
