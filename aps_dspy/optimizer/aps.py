@@ -11,7 +11,8 @@ from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.base.storage import StrPath
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator, check_evaluator
 from aps_dspy.inputs.view import InputView
-from aps_dspy.labelling.cell import Metric
+from aps_dspy.labelling.batch import check_batch
+from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.basis import earlier_basis, first_inputs, labelled_first, save_basis
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
@@ -213,6 +214,8 @@ class APS(Method):
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
         if self.budget and len({lm.model for lm in task.bindings.lms}) > 1:
             require_prices(task.bindings.lms, task.costs.prices, "A budget over several models")
+        if task.teacher is not None:
+            self._check_teacher(task)
         if self.run_dir is not None:
             StoredOutcomes.check_replaceable(Path(self.run_dir) / FILE_NAME)
         return self._plan(task).stages
@@ -244,6 +247,17 @@ class APS(Method):
         return replace(
             Bindings.of(student, self.models, self.programs), view=view, task_model=self.task_model
         )
+
+    def _check_teacher(self, task: Task) -> None:
+        """Its calls are capped and batched as the student's are, so it must meet the same conditions."""
+        teacher = task.teacher_costs.bindings
+        if self.max_dollars:
+            require_prices(teacher.lms, task.costs.prices, "max_dollars")
+        if self.batch_api:
+            try:
+                check_batch(teacher, task.trainset[0], adapted(self.metric), has_run_dir=True)
+            except APSError as error:
+                raise APSError(f"The teacher would run in a batch too, and {error}") from None
 
     def _plan(self, task: Task) -> Plan:
         takes_prompts = bool(prompted(task.student))

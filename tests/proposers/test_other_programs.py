@@ -6,18 +6,20 @@ from typing import Literal
 import dspy
 import pytest
 
-from aps_dspy import APS, LinearEvaluator, PlainAdapter, PromptSelector
+from aps_dspy import APS, APSError, LinearEvaluator, PlainAdapter, PromptSelector
 from aps_dspy.baselines import NearestExamples
 from tests.fakes import (
     ADD,
     MULTIPLY,
     QUESTION,
+    Engine,
     Model,
     accuracy,
     aps,
     exact,
     examples,
     formatted,
+    lm_of,
     solve,
     student,
 )
@@ -141,3 +143,15 @@ def test_other_wordings_leave_inputs_for_the_report_to_score(engine):
     with pytest.warns(UserWarning, match="repeat an earlier input"):
         program = defaults(max_calls=800, demos=False).compile(student(), trainset=rows)
     assert program.report.assessment.inputs >= 12
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"max_dollars": 1}, "price for fake/teacher"), ({"batch_api": True}, "teacher would run in a batch")],
+)
+def test_a_teacher_that_cannot_be_run_is_refused_before_any_call(server, settings, cause):
+    teacher = reasoner()
+    teacher.set_lm(lm_of(Engine(), "fake/teacher"))
+    with dspy.context(lm=server.lm()), pytest.raises(APSError, match=cause):
+        defaults(run_dir="run", **settings).compile(reasoner(), trainset=examples(), teacher=teacher)
+    assert not server.bodies
