@@ -135,9 +135,10 @@ class APS(Method):
             field.name: settings.pop(field.name) for field in fields(Database) if field.name in settings
         }
         database = replace(settings.pop("database", database), **changes)
-        given, clusters = settings.get("prompts"), database.clusters or 10
-        written = clusters * (database.prompts_per_cluster or 3) if given is None else 0
-        candidates = 1 + written + len(given or ())  # The original is one.
+        clusters = database.clusters or 10
+        written = clusters * (database.prompts_per_cluster or 3) if settings.get("prompts") is None else 0
+        own = sum(len(settings.get(name) or ()) for name in ("prompts", "models", "programs"))
+        candidates = 1 + written + own  # The original is one.
         inputs = clusters * (database.inputs_per_cluster or 10)
         paper: dict[str, Any] = {
             "k": 5,
