@@ -1,4 +1,4 @@
-"""Automatic Prompt Selection for DSPy: a program that picks its prompt for each input."""
+"""Automatic Prompt Selection for DSPy: a program that picks its prompt, examples and model for each input."""
 
 from aps_dspy.answers import (
     choice_match,

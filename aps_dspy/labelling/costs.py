@@ -57,7 +57,7 @@ class Costs:
         stages = []
         for predictor, lm in zip(predictors, lms, strict=True):
             written = min(reply_limit(lm, predictor.config) or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)
-            tokens = read + _fixed_tokens(predictor)
+            tokens = read + self._fixed_tokens(predictor)
             stages.append(Stage.of("", count, tokens, written if replies else 0, self._price(lm)))
         if variant.prompt_request:
             stages.append(self.requests("", count, variant.prompt_request, lms[-1]))
@@ -75,6 +75,16 @@ class Costs:
             read = rough_tokens(request_text(request))
             stages.append(Stage.of("", runs, read, written if replies else 0, price_of(lm, self.prices)))
         return stages
+
+    def _fixed_tokens(self, predictor: dspy.Predict) -> int:
+        if id(predictor) not in self._measured:
+            self._measured[id(predictor)] = _fixed_tokens(predictor)
+        return self._measured[id(predictor)]
+
+    @cached_property
+    def _measured(self) -> dict[int, int]:
+        """A plan asks about each predictor many times."""
+        return {}
 
     def _price(self, lm: dspy.BaseLM | None) -> Price | None:
         price = lm and price_of(lm, self.prices)
