@@ -243,6 +243,16 @@ class APS(Method):
             return None
         return [Variant(prompt=v.prompt, step_prompts=v.step_prompts) for v in map(as_variant, self.prompts)]
 
+    @property
+    def _continues_version_1(self) -> bool:
+        """Examples and today's written prompts make new requests anyway, and those are cheaper to update."""
+        writes_anew = self.prompts is None and self.database.meta_prompt == "varied"
+        return not (writes_anew or self._may_show_examples) and super()._continues_version_1
+
+    @property
+    def _may_show_examples(self) -> bool:
+        return self.prompts is None if self.demos is None else self.demos
+
     def _bind(self, student: dspy.Module) -> Bindings:
         view = InputView(fields=None if self.select_on is None else tuple(self.select_on))
         return replace(
@@ -262,18 +272,17 @@ class APS(Method):
 
     def _plan(self, task: Task) -> Plan:
         takes_prompts = bool(prompted(task.student))
-        shows_examples = self.prompts is None if self.demos is None else self.demos
+        shows_examples = self._may_show_examples
         if not takes_prompts and (
             any(v.prompt for v in self._own_prompts or ()) or not (self.models or self.programs)
         ):
             raise APSError("The student has no predictor to give a prompt to.")
         if task.teacher and not shows_examples:
             raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
-        proposes = self.prompts is None or shows_examples
         earlier = earlier_basis(self.run_dir, task.trainset)
         has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
         # Each round of a batch may take a day. A folder of version 1 has paid for whole rows already.
-        in_rounds = self.racing and not self.batch_api and (proposes or not first_inputs(self.run_dir))
+        in_rounds = self.racing and not self.batch_api and not self._continues_version_1
         proposals = Proposals(
             task,
             self.database,

@@ -1,5 +1,6 @@
 """The base of APS and every baseline: the shared settings, `estimate` and `compile`."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.journal import began_in_version_1
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings
@@ -145,8 +147,7 @@ class Method(Teleprompter, ABC):
         bindings = replace(bindings, view=bindings.view.settled(list(map(inputs_of, train))))
         groups = InputGroups(train + validation)
         warn_of_flaws(train, groups)
-        train = groups.shuffled(train, self.seed)
-        validation = groups.shuffled(validation, self.seed)
+        train, validation = (self._shuffled(examples, groups) for examples in (train, validation))
         costs = Costs(
             bindings, train, self._prices(bindings), BATCH_DISCOUNT if self.batch_api else 1, self.metric
         )
@@ -168,6 +169,16 @@ class Method(Teleprompter, ABC):
     @property
     def caps(self) -> Caps:
         return Caps(self.max_calls, self.max_dollars)
+
+    @property
+    def _continues_version_1(self) -> bool:
+        """Whether the run folder may hold this method's replies under the order of version 1."""
+        return began_in_version_1(self.run_dir)
+
+    def _shuffled(self, examples: list[dspy.Example], groups: InputGroups) -> list[dspy.Example]:
+        if self._continues_version_1:
+            return random.Random(self.seed).sample(examples, len(examples))
+        return groups.shuffled(examples, self.seed)
 
     def _bind(self, student: dspy.Module) -> Bindings:
         return Bindings(student, task_model=self.task_model)
