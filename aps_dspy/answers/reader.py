@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, is_dataclass
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import dspy
@@ -37,6 +37,7 @@ EXTRACTORS: dict[str, Extractor] = {
 }
 
 # Leading zeros mark a code, such as 007, which is not the number 7.
+LABEL_CHARACTERS = 100
 NUMBER = re.compile(
     r"[-+]?(?!0\d)(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII
 )
@@ -55,6 +56,8 @@ class AnswerReader:
     def read(self, prediction: Any, inputs: Mapping[str, Any]) -> str | None:
         """The prediction's vote, or None if it abstains. Thoughts never count."""
         value = self.answer(prediction)
+        if type(value) is str and len(value) <= LABEL_CHARACTERS and not self.extractor:
+            return _vote_of_label(value)
         if value is None or not self.extractor:
             return vote_key(bare(value))
         if self.extractor in EXTRACTORS.values():  # These read any text, and remove thoughts themselves.
@@ -109,6 +112,11 @@ def bare(value: Any) -> Any:
     """Text without thoughts and the markup around it. Any other value is left as it is."""
     is_text = isinstance(value, str) and not isinstance(value, Enum)
     return unwrapped(without_thoughts(value)) if is_text else value
+
+
+@lru_cache(maxsize=4096)  # Short answers repeat.
+def _vote_of_label(text: str) -> str | None:
+    return vote_key(bare(text))
 
 
 def _by_value(number: str) -> str:

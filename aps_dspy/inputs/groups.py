@@ -7,19 +7,19 @@ import dspy
 
 from aps_dspy.base.storage import digest
 from aps_dspy.inputs.near_duplicates import duplicate_groups
-from aps_dspy.inputs.text import input_id, input_text, inputs_of
+from aps_dspy.inputs.text import id_of, input_id, input_text, inputs_of, labels_of
 
 
 class InputGroups:
     """Sorts examples into groups of near duplicates, by the whole of their inputs."""
 
     def __init__(self, examples: Sequence[dspy.Example] = ()) -> None:
-        ids = [input_id(example) for example in examples]
-        texts = [input_text(inputs_of(example)) for example in examples]
+        inputs = list(map(inputs_of, examples))
+        ids, texts = list(map(id_of, inputs)), list(map(input_text, inputs))
         # Hashing is slow and asked for often. Holding the examples keeps their ids from being reused.
         self._examples, self._ids = list(examples), dict(zip(map(id, examples), ids, strict=True))
         # Examples with no labels are not known to agree.
-        answers = [digest(e.labels().toDict() or name) for e, name in zip(examples, ids, strict=True)]
+        answers = [repr(labels_of(e) or name) for e, name in zip(examples, ids, strict=True)]
         members = defaultdict(set)
         for name, number in zip(ids, duplicate_groups(texts, ids, answers), strict=True):
             members[number].add(name)

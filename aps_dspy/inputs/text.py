@@ -19,14 +19,20 @@ OBJECT_DEPTH = 4  # Objects may refer to each other in a circle.
 
 def inputs_of(example: dspy.Example) -> dict[str, Any]:
     """The same as `example.inputs()`, which takes many times longer."""
-    if example._input_keys is None:
+    if (keys := example._input_keys) is None:
         raise APSError("An example has no input keys. Call .with_inputs(...) on every example.")
-    return {name: value for name, value in example.items() if name in example._input_keys}
+    return {name: value for name, value in example._store.items() if name in keys}
 
 
 def input_id(example: dspy.Example) -> str:
     """The same for examples that repeat an input, in every process."""
     return id_of(inputs_of(example))
+
+
+def labels_of(example: dspy.Example) -> dict[str, Any]:
+    """The same for `example.labels()`."""
+    keys = example._input_keys or ()
+    return {name: value for name, value in example._store.items() if name not in keys}
 
 
 def id_of(inputs: Mapping[str, Any]) -> str:

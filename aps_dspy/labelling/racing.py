@@ -132,7 +132,7 @@ class Race:
 
     def _scores(self, variants: Sequence[Variant]) -> Floats:
         """Inputs by variants, on the inputs where all of them have a score. Twins count once."""
-        firsts = np.unique(self.table.groups, return_index=True)[1]
+        firsts = np.unique(self.table.ids, return_index=True)[1]  # The runner gives twins one id.
         scores = self.table.with_variants(variants).scores[firsts]
         return scores[~np.isnan(scores).any(axis=1)]
 

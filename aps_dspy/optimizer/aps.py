@@ -14,7 +14,7 @@ from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.basis import earlier_basis, first_inputs, labelled_first, save_basis
+from aps_dspy.optimizer.basis import earlier_basis, save_basis
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized, require_prices
 from aps_dspy.optimizer.metric_digest import metric_digest
@@ -164,11 +164,10 @@ class APS(Method):
             return Optimized(Policy.fixed(variants), notes=[*proposer.notes, note])
 
         # 2. What each does on each input.
-        to_label = labelled_first(self.run_dir, layout.to_label)
         calls_before = runner.spend.calls
         merging = Merging(self.strategy, plan, runner)
         with runner.reserving(plan.validation), runner.reserving(merging.reserve):
-            race = label_in_rounds(proposer, variants, to_label)
+            race = label_in_rounds(proposer, variants, layout.to_label)
         calls = runner.spend.calls - calls_before
         table, bindings = race.table, proposer.final_bindings(race.table.variants)
         unscored = table.rows_of({task.groups.group_id(example) for example in proposer.seen_by_writer})
@@ -309,7 +308,6 @@ class APS(Method):
                 origin=Origin.of(bindings),
                 prompted=tuple(prompted(bindings.student)),
                 metric=metric_digest(self.metric),
-                first_inputs=first_inputs(self.run_dir),
             ).save_in(self.run_dir)
 
 

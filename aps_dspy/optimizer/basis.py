@@ -12,7 +12,6 @@ import dspy
 
 from aps_dspy.base.storage import StrPath, Versioned
 from aps_dspy.inputs.text import input_id
-from aps_dspy.outcomes import stored
 
 FILE_NAME = "basis.json"
 MIN_SHARE = 0.5  # Once the earlier examples are less than this share of the data, candidates are made anew.
@@ -40,19 +39,6 @@ def earlier_basis(run_dir: StrPath | None, trainset: Sequence[dspy.Example]) -> 
 def save_basis(run_dir: StrPath | None, examples: Sequence[dspy.Example]) -> None:
     if run_dir is not None:
         Basis(ids=sorted(map(_id, examples))).save(Path(run_dir) / FILE_NAME)
-
-
-def first_inputs(run_dir: StrPath | None) -> list[str]:
-    """The ids of the inputs that a folder of version 1 labelled. It drew another sample than today's."""
-    if run_dir is None or not (Path(run_dir) / stored.FILE_NAME).exists():
-        return []
-    return stored.StoredOutcomes.from_run(run_dir).first_inputs
-
-
-def labelled_first(run_dir: StrPath | None, examples: Sequence[dspy.Example]) -> list[dspy.Example]:
-    """`examples`, with those in front whose replies a folder of version 1 holds."""
-    places = {name: place for place, name in enumerate(first_inputs(run_dir))}
-    return sorted(examples, key=lambda e: places.get(input_id(e), len(places))) if places else list(examples)
 
 
 def _id(example: dspy.Example) -> str:

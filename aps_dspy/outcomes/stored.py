@@ -16,9 +16,9 @@ FILE_NAME = "outcomes.json"
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its columns were prompts, and its fields were joined whole. It drew another sample of the inputs."""
+    """Its columns were prompts, and its fields were joined whole."""
     stored["variants"] = [{"prompt": prompt} for prompt in stored.pop("prompts")]
-    return stored | {"view": {"characters": None}, "first_inputs": stored.get("ids", [])}
+    return stored | {"view": {"characters": None}}
 
 
 class StoredOutcomes(Versioned):
@@ -38,7 +38,6 @@ class StoredOutcomes(Versioned):
     origin: Origin = Origin()
     prompted: tuple[str, ...] | None = None  # The predictors that took the prompt.
     metric: str = ""  # A hash of its code.
-    first_inputs: list[str] = []  # The ids of inputs that are paid for, though today's order puts them late.
 
     @classmethod
     def of(cls, table: OutcomeTable, **details: Any) -> Self:

@@ -5,8 +5,8 @@ traces and callbacks. So the variant is read from the context and passed to DSPy
 """
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -41,22 +41,18 @@ class Prompted(dspy.Predict):
     aps_lm: Callable[["Prompted", Any], Any] | None = None  # Set by the runner, to meter its calls.
 
     def forward(self, **kwargs: Any) -> Any:
-        for arguments, is_last in self._attempts(kwargs):
-            try:
+        *longer, last = self._attempts(kwargs)
+        for arguments in longer:
+            with suppress(ContextWindowExceededError):
                 return super().forward(**arguments)
-            except ContextWindowExceededError:
-                if is_last:
-                    raise
-        raise AssertionError("The last attempt returns or raises.")
+        return super().forward(**last)
 
     async def aforward(self, **kwargs: Any) -> Any:
-        for arguments, is_last in self._attempts(kwargs):
-            try:
+        *longer, last = self._attempts(kwargs)
+        for arguments in longer:
+            with suppress(ContextWindowExceededError):
                 return await super().aforward(**arguments)
-            except ContextWindowExceededError:
-                if is_last:
-                    raise
-        raise AssertionError("The last attempt returns or raises.")
+        return await super().aforward(**last)
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         """An LM's settings can hold keys and addresses, so only its name is saved."""
@@ -78,23 +74,27 @@ class Prompted(dspy.Predict):
         self.lm = lm
         return self
 
-    def _attempts(self, kwargs: dict[str, Any]) -> Iterator[tuple[dict[str, Any], bool]]:
+    def _attempts(self, kwargs: dict[str, Any]) -> list[dict[str, Any]]:
         """The arguments for DSPy. Each further attempt has half of the variant's demos, down to none."""
         added: list[Any] = []
         for call in reversed(current_calls()):
             if role := self.aps_roles.get(call.program_id):
                 kwargs |= self._changes(call, role, kwargs)
                 added += [d.steps[role.name] for d in call.demos if role.prompted and role.name in d.steps]
-        lm = kwargs.get("lm", self.lm) or dspy.settings.lm
         if self.aps_lm:
-            kwargs["lm"] = self.aps_lm(self, lm)
+            kwargs["lm"] = self.aps_lm(self, self._lm_for(kwargs))
+        if not added:
+            return [kwargs]
         own: Any = kwargs.get("demos", self.demos)
-        if added:
-            added = fitting_demos(added, lm, [kwargs.get("signature", self.signature), own, kwargs])
+        request = [kwargs.get("signature", self.signature), own, kwargs]
+        added, attempts = fitting_demos(added, self._lm_for(kwargs), request), []
         while added:
-            yield kwargs | {"demos": [*own, *added]}, False
+            attempts.append(kwargs | {"demos": [*own, *added]})
             added = added[(len(added) + 1) // 2 :]
-        yield kwargs, True
+        return [*attempts, kwargs]
+
+    def _lm_for(self, kwargs: dict[str, Any]) -> Any:
+        return kwargs.get("lm", self.lm) or dspy.settings.lm
 
     def _changes(self, call: Call, role: Role, kwargs: dict[str, Any]) -> dict[str, Any]:
         variant, changes, config = call.variant, dict[str, Any](), {}
