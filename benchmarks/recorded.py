@@ -133,6 +133,12 @@ class Recording:
         )
         return Response(None, request.model, reply, "stop", usage)
 
+    def best_column(self, rows: np.ndarray) -> int:
+        """The most accurate on these training rows. A tie goes to the first, or if priced to the cheapest."""
+        scores, costs = self.train.scores[rows].sum(axis=0), self.train.costs[rows].sum(axis=0)
+        best = np.flatnonzero(scores == scores.max())
+        return int(best[costs[best].argmin()] if self.columns else best[0])
+
     def compile(self, rows: np.ndarray, **settings: Any) -> PromptSelector:
         """The real compile, on these training rows."""
         trainset = [dspy.Example(question=self.train.inputs[i]).with_inputs("question") for i in rows]

@@ -36,7 +36,7 @@ Draw = tuple[np.ndarray, dict[str, Answered]]  # Some training rows, and each me
 
 def against_best_fixed(recording: Recording, rows: np.ndarray, answered: Answered) -> np.ndarray:
     """The gain and calls of each test row, and its cost as a share of the best column's mean."""
-    best, test = recording.train.scores[rows].mean(axis=0).argmax(), recording.test
+    best, test = recording.best_column(rows), recording.test
     gains = answered.scores - test.scores[:, best]
     return np.array([gains, answered.calls, answered.costs / test.costs[:, best].mean()])
 
@@ -113,8 +113,7 @@ def one_model(recording: Recording, seeds: int, run_dir: Path) -> Iterator[Row]:
 def rivals(
     recording: Recording, rows: np.ndarray, budget: float, router: TwoModelRouter
 ) -> dict[str, Answered]:
-    train = recording.train
-    allowance = budget * train.costs[rows, train.scores[rows].mean(axis=0).argmax()].mean()
+    allowance = budget * recording.train.costs[rows, recording.best_column(rows)].mean()
     return {
         "mix": mix(recording, rows, allowance),
         "router": router(allowance),

@@ -14,8 +14,7 @@ def test_half_the_budget_matches_the_best_column_where_blind_rivals_lose(shared_
     gain, _, share = against_best_fixed(recording, rows, answered).mean(axis=1)
     assert gain > -0.01 and share < 0.55 and confidence_gap(answered) < 0.08
 
-    train = recording.train
-    allowance = 0.5 * train.costs[rows, train.scores[rows].mean(axis=0).argmax()].mean()
+    allowance = 0.5 * recording.train.costs[rows, recording.best_column(rows)].mean()
     for rival in (mix, agreement_cascade):
         theirs = rival(recording, rows, allowance)
         assert theirs.costs.mean() == pytest.approx(allowance, rel=0.1)
