@@ -9,6 +9,7 @@ from aps_dspy.selection.votes import Mask
 # A lead of five inputs. A fixed lead, unlike a significance test, costs little once the inputs are many: it
 # is what a prior belief in the rival comes to. `python -m benchmarks.original` measures both sides of it.
 CLEAR_LEAD = 4.5
+FEW_INPUTS = 80  # With fewer it takes one more, since a lucky winner can then be far worse.
 CLEAR_SHARE = 0.25  # Of the inputs, where they are too few for that lead.
 FEW_ROWS = 0.5  # As a share of the rows of the variant that was run most.
 STOPPED_EARLY = 0.9  # Likewise.
@@ -22,7 +23,8 @@ def clearly_beats(scores: Floats, rival: Floats) -> bool:
     if not gains.any():
         return False
     one_win = (gains**2).sum() / np.abs(gains).sum()  # 1 for right or wrong, and a typical gap otherwise.
-    return bool(gains.sum() / one_win >= min(CLEAR_LEAD, CLEAR_SHARE * len(gains)))
+    lead = CLEAR_LEAD + (len(gains) < FEW_INPUTS)
+    return bool(gains.sum() / one_win >= min(lead, CLEAR_SHARE * len(gains)))
 
 
 def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ class Forecast(NamedTuple):
 
     def take(self, inputs: Indices) -> Self:
         """The forecast of some of the inputs."""
-        return self._make(field[inputs] for field in self)
+        return type(self)._make(field[inputs] for field in self)
 
 
 class ExpectedScore(Frozen):

@@ -39,7 +39,7 @@ class Replies(NamedTuple):
 
     def take(self, inputs: Indices) -> Self:
         """The replies to some of the inputs."""
-        return self._make(field[inputs] for field in self)
+        return type(self)._make(field[inputs] for field in self)
 
 
 class Played(NamedTuple):

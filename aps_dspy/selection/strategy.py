@@ -4,8 +4,6 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Literal
 
-import numpy as np
-
 from aps_dspy.base.errors import APSError
 from aps_dspy.evaluators import Evaluator, FixedEvaluator, best_fixed, informative
 from aps_dspy.outcomes.table import OutcomeTable
@@ -115,6 +113,7 @@ class Strategy:
 
 
 def _left_out_notes(training: Training) -> list[str]:
-    counts = (~np.isnan(training.quality)).sum(axis=0)
-    names = [f"{training.table.variants[j].name} ({counts[j]:,})" for j in training.left_out]
-    return [f"Left out of selection, having scores on too few inputs: {', '.join(names)}."] if names else []
+    if not training.left_out:
+        return []
+    count, total = len(training.left_out), len(training.table.variants)
+    return [f"Left out of selection, for having too few scores: {count} of the {total} candidates."]

@@ -38,7 +38,7 @@ class Votes(NamedTuple):
     def in_order(self, order: Indices) -> Self:
         """The votes of the variants in `order`, which is inputs by places."""
         inputs = np.arange(len(order))[:, None]
-        return self._make(field[inputs, order] for field in self)
+        return type(self)._make(field[inputs, order] for field in self)
 
     def agreement(self) -> Mask:
         """Inputs by places by places: whether the two gave one answer."""

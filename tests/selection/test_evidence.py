@@ -27,8 +27,8 @@ def first(table, **settings):
 
 
 @pytest.mark.parametrize("scale", [1, 0.01, 100])
-def test_the_original_gives_way_to_a_lead_of_five_inputs(scale):
-    assert [first(with_wins([30, n, 20], scale=scale)) for n in (34, 35)] == ["", "a"]
+def test_the_original_gives_way_to_a_lead_of_six_inputs(scale):
+    assert [first(with_wins([30, n, 20], scale=scale)) for n in (35, 36)] == ["", "a"]
 
 
 def test_the_report_says_that_the_original_was_kept():
@@ -65,7 +65,7 @@ def test_a_vote_never_rests_on_a_cell_that_was_not_run():
     whole = simulated([0.7] * 5, inputs=200)
     gappy = stopped(whole, (3, 4), after=20)
     policy = Strategy(WORDS, k=5).fit(gappy)
-    assert policy.k == 3 and "'p3' (20), 'p4' (20)" in policy.notes[-1]
+    assert policy.k == 3 and "2 of the 5 candidates" in policy.notes[-1]
     assert np.array_equal(replay(policy, gappy).scores, replay(policy, whole).scores)
     assert {ranked.prompt for ranked in policy.rank(EASY)[3:]} == {"p3", "p4"}
 
