@@ -1,14 +1,17 @@
-"""Files that format version 1 wrote. Every later release must open them, so they are never rewritten."""
+"""Files that each format version wrote. Every later release must open them, so they are never rewritten."""
 
 import shutil
 from pathlib import Path
 
 import dspy
 
-from aps_dspy import PlainAdapter, PromptSelector, Results
+from aps_dspy import PlainAdapter, PromptSelector, Results, text_match
 from tests.fakes import ADD, accuracy, aps, examples, student
+from tests.variants.test_examples import copier, tickets
+from tests.variants.test_models_and_programs import PRICES, candidates
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
+V2 = V1.with_name("v2")
 
 
 def test_a_selector(engine):
@@ -37,3 +40,26 @@ def test_results():
     results = Results.load(V1 / "results.json")
     results.write("out")
     assert [summary.score.mean for summary in results.summaries] == [0, 1]
+
+
+def test_a_selector_of_version_2_with_a_model_and_a_program(engine):
+    program = PromptSelector(student(), **candidates())
+    program.load(V2 / "selector.json")
+    details = program(question="What is the sum of 8 and 9?").aps
+    assert accuracy(program, examples(6, start=100)) == 1 and program.report.calls == 48
+    assert details.variant.name == "adder" and details.dollars > 0 and details.confidence > 0.9
+
+
+def test_a_selector_of_version_2_with_examples(engine):
+    engine.reply = copier
+    program = PromptSelector(student())
+    program.load(V2 / "examples.json")
+    assert accuracy(program, tickets(3, start=100)) == 1
+
+
+def test_a_run_folder_of_version_2_resumes_and_refits(engine):
+    shutil.copytree(V2 / "run", "run")
+    optimizer = aps(prompts=[], metric=text_match, prices=PRICES, run_dir="run", **candidates())
+    assert optimizer.fit(student(), "run").report.assessment.inputs == 24
+    assert optimizer.compile(student(), trainset=examples(24)).report.spend.reused_calls == 48
+    assert not engine.requests
