@@ -24,6 +24,7 @@ class Attempt(BaseCallback):
     trace: list[Any] = field(default_factory=list)
     stream: HeldStream | None = None
     merged: bool = False  # It stands for the merge of several attempts, and has no trace or stream.
+    failed_lm: dspy.BaseLM | None = None  # The last whose request failed.
     _requests: dict[str, tuple[dspy.BaseLM, Any]] = field(default_factory=dict)
     _costs: list[float | None] = field(default_factory=list)
 
@@ -39,9 +40,10 @@ class Attempt(BaseCallback):
         self._requests[call_id] = instance, inputs.get("prompt") or ""
 
     def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
-        if outputs is None:  # A failed request is not billed.
-            return
         lm, request = self._requests[call_id]
+        if outputs is None:  # A failed request is not billed.
+            self.failed_lm = lm
+            return
         if not isinstance(outputs, Response):  # The LM was called with plain text, and gave only text back.
             request = Request(model=lm.model, messages=(Message.user(request or " "),))
             outputs = Response(None, lm.model, Message.assistant(str(outputs)), "stop", Usage())

@@ -108,7 +108,7 @@ class SelectorRun:
         # An unreadable reply is a wrong answer, as in training. And streamed text can't be taken back.
         if isinstance(error, AdapterParseError) or (attempt.stream and attempt.stream.has_sent_text):
             return False
-        down = self.down | down_with(attempt.variant, error, self.policy.variants, self.bindings)
+        down = self.down | down_with(attempt, self.policy.variants, self.bindings)
         if len(down) == len(self.policy.variants):
             return False
         self.down = down

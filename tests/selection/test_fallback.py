@@ -63,6 +63,30 @@ def test_a_program_that_raises_is_passed_over():
     assert prediction.answer == "8" and "KeyError" in prediction.aps.failures[0].error
 
 
+@pytest.mark.parametrize("sets_lm", [False, True])
+def test_only_the_model_that_failed_is_down_where_a_program_calls_two(sets_lm):
+    own, checker = lm_of(Engine(says("7")), "fake/own"), lm_of(Engine(fails(AuthError("no"))), "fake/checker")
+
+    class Checked(dspy.Module):
+        def __init__(self):
+            self.draft, self.check = student(), student()
+            self.check.lm = checker if sets_lm else None
+
+        def forward(self, question):
+            self.draft(question=question)
+            with dspy.context(lm=checker):
+                return self.check(question=question)
+
+    rows = [[Outcome(0.0, "7"), Outcome(1.0, "8")]] * 20
+    table = OutcomeTable(
+        list("abcdefghijklmnopqrst"), rows=rows, variants=[Variant(), Variant(program="two")]
+    )
+    with dspy.context(lm=own):
+        program = aps(prompts=None, programs={"two": Checked()}).fit(student(), table)
+        for prediction in (program(question="?"), asyncio.run(program.acall(question="?"))):
+            assert (prediction.answer, prediction.aps.failures[0].variant.name) == ("7", "two")
+
+
 def test_with_every_model_down_the_error_is_raised():
     program, _ = selector(fails(AuthError("first")), fails(AuthError("second")), VARIANTS[:3])
     with pytest.raises(LMAuthError):
