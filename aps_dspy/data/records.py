@@ -37,6 +37,7 @@ def _rows(rows: Any, name: str) -> Iterable[Any]:
     if hasattr(rows, "iloc") and hasattr(rows, "columns"):
         if rows.columns.has_duplicates:
             raise APSError(f"{name} has two columns named {rows.columns[rows.columns.duplicated()][0]!r}.")
+        rows = _with_whole_numbers(rows)
         # pandas marks a missing value as NaN, NA or NaT, which a model would be sent as text.
         records = rows.astype(object).where(rows.notna(), None).to_dict("records")
         return [{column: _plain(value) for column, value in record.items()} for record in records]
@@ -55,6 +56,15 @@ def _rows(rows: Any, name: str) -> Iterable[Any]:
             f"{name} is a {type(rows).__name__}, not examples. aps_dspy.data.load_file reads a file."
         )
     return rows
+
+
+def _with_whole_numbers(frame: Any) -> Any:
+    """One missing value makes pandas hold a column's 7 as 7.0, which no reply of "7" would match as text."""
+    frame = frame.copy(deep=False)
+    for name, column in frame.items():
+        if column.dtype.kind == "f" and column.hasnans:
+            frame[name] = column.convert_dtypes()
+    return frame
 
 
 def _plain(value: Any) -> Any:

@@ -27,6 +27,14 @@ def test_every_kind_of_table_gives_the_same_plain_examples(build):
     assert examples[0].labels().keys() == ["stars"]
 
 
+def test_a_missing_value_does_not_turn_a_frames_whole_numbers_into_decimals():
+    rows = [{"id": 1, "stars": 7, "share": 0.5}, {"id": 2, "stars": None, "share": None}]
+    rows = [row | {"weight": 2.0} for row in rows]
+    frame = pd.DataFrame(rows, index=[3, 3])
+    assert repr([example.toDict() for example in as_examples(frame, ["id"])]) == repr(rows)
+    assert frame["stars"].dtype == float
+
+
 def test_an_example_that_names_its_inputs_stays_as_it_is():
     example = dspy.Example(ROWS[0]).with_inputs("stars")
     assert as_examples([example], ["question"])[0] is example
