@@ -106,7 +106,7 @@ def test_the_merged_answer_is_reported_returned_and_saved(engine, shape):
     found = program.report.assessment
     assert (found.selector.score.mean, found.selector.calls, found.best_fixed.score.mean) == (1, 3, 0)
     assert found.scored_inputs == 24  # The other 12 decided.
-    assert found.gain_claimed and not found.trade.surest
+    assert found.gain_claimed and found.trade.surest
     assert "Each field has a vote" in str(program.report)
     assert "free text" not in str(program.report) and "Nothing scored" not in str(program.report)
 
@@ -116,7 +116,8 @@ def test_the_merged_answer_is_reported_returned_and_saved(engine, shape):
     [new] = orders(shape, 1, start=500)
     for prediction in (program(**new.inputs()), asyncio.run(again.acall(**new.inputs()))):
         assert all_right(new, prediction)
-        assert (prediction.aps.merged, prediction.aps.confidence, prediction.aps.calls) == (True, None, 3)
+        assert (prediction.aps.merged, prediction.aps.calls) == (True, 3)
+        assert prediction.aps.confidence > 0.9  # Though no whole answer was ever right.
 
 
 def test_the_report_is_what_the_program_scores_on_the_validation_set(engine):
@@ -182,6 +183,21 @@ def test_a_judge_is_estimated_counted_and_kept(engine):
 
     refitted = optimizer.fit(dspy.Predict(SIGNATURES["fields"]), "run")
     assert not refitted(text="order 7").aps.merged and "compile again" in str(refitted.report)
+
+
+def test_a_judge_is_not_asked_about_a_structure_that_no_signature_declares(engine):
+    class Parsed(dspy.Module):
+        def __init__(self):
+            self.read = dspy.Predict("text -> order")
+
+        def forward(self, text):
+            return dspy.Prediction(order=json.loads(self.read(text=text).order))
+
+    engine.reply = extractor(lambda number, voter: [NAMES[voter]] if (number + voter) % 4 else [])
+    optimizer, rows = APS(Judge(), **WORDS), orders("dict")
+    report = optimizer.compile(Parsed(), trainset=rows).report
+    assert "No signature declares" in str(report) and "Too few" not in str(report)
+    assert report.calls == optimizer.estimate(Parsed(), trainset=rows).calls
 
 
 def test_the_cap_leaves_room_for_the_judge(engine):

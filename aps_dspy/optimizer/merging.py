@@ -1,7 +1,8 @@
 """Find out whether a vote for each field pays, and score it for the report.
 
 The outcome table can't say what a merged answer is worth, so labelling keeps the predictions, and the
-metric is run on their merges. A third of the inputs make the decision, and the others score the report.
+metric is run on their merges. A third of the inputs make the decision and calibrate the confidence, and the
+others score the report.
 """
 
 from collections.abc import Collection, Iterable
@@ -24,10 +25,12 @@ from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report import Assessment, assess
 from aps_dspy.report.folds import MIN_SCORED
 from aps_dspy.report.runs import Runs
-from aps_dspy.selection import Policy, Strategy, replay
+from aps_dspy.selection import Policy, Replay, Strategy, replay
 from aps_dspy.selection.best_score import VOTE_GAIN
+from aps_dspy.selection.logit import Weights
+from aps_dspy.selection.replay import play_on
 from aps_dspy.selection.training import Training
-from aps_dspy.selection.tuning import counting
+from aps_dspy.selection.tuning import calibration, counting, with_calibration
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.student.signatures import output_names
 
@@ -40,6 +43,10 @@ MERGED = (
 )
 NO_GAIN = "A vote for each field did not clearly pay on {count} held-out inputs, so answers stay whole."
 TOO_FEW = "Too few inputs could be scored to try a vote for each field, so answers stay whole."
+UNDECLARED = (
+    "No signature declares these structured answers, so no calls were planned for the metric to score a vote "
+    "for each field. To try that vote, give the output a type such as dict or a pydantic model."
+)
 METRIC_RAISED = "The metric raised {error} on an answer that was merged field by field. {result}"
 UNDER_A_BUDGET = "Under a budget, answers vote whole and not field by field."
 NOT_FITTED = (
@@ -105,6 +112,8 @@ class Merging:
         self._deciding: list[int] = []
         self._left = plan.merged_answers  # How many more a judge may be asked about.
         self._error: Exception | None = None
+        self._planned = plan.merges
+        self._calibration: Weights | None = None
         if _may_merge(strategy, plan.task.reader):
             runner.watch = self._keep
 
@@ -138,13 +147,16 @@ class Merging:
         return found
 
     def policy(self, training: Training) -> Policy:
-        """Up to `k` variants answer, until one whole answer leads by two. It has no confidence."""
+        """Up to `k` variants answer, until one whole answer leads by two."""
         single = replace(self.strategy, k=1).policy(training, confidence=False)
         k = min(self.strategy.k, len(training.selectable))
-        return counting(single, k, training).changed(by_field=True)
+        return with_calibration(counting(single, k, training), self._calibration).changed(by_field=True)
 
     def runs(self, policy: Policy, table: OutcomeTable) -> Runs:
         """What a policy that merges would have scored and spent."""
+        return Runs(*(group_means(values, table.groups) for values in self._replay(policy, table)))
+
+    def _replay(self, policy: Policy, table: OutcomeTable) -> Replay:
         replayed = replay(policy, self._agreeing_on_every_field(table))
         order = policy.ranking(policy.forecast(table.inputs), policy.k).order
         scores, merged = replayed.scores.copy(), {}
@@ -167,7 +179,14 @@ class Merging:
                 scores[row:] = np.nan  # To keep the later rows that need no judge would favour the easy ones.
                 break
             scores[row] = self._scores[name]
-        return Runs(*(group_means(values, table.groups) for values in replayed._replace(scores=scores)))
+        return replayed._replace(scores=scores)
+
+    def _calibrate(self, policy: Policy, table: OutcomeTable) -> Weights:
+        """On inputs that `policy` did not learn from, and whose merged answers have been scored."""
+        scores, limits = self._replay(policy, table).scores, policy.voting.score_range
+        is_first = np.isin(np.arange(len(scores)), np.unique(table.groups, return_index=True)[1])
+        quality = np.where(is_first, (scores - limits.low) / limits.span, np.nan).clip(0, 1)
+        return calibration(play_on(policy, self._agreeing_on_every_field(table)), quality)
 
     def _keep(self, example: dspy.Example, cell: Cell) -> None:
         if cell.error is None:
@@ -178,6 +197,8 @@ class Merging:
         """Whether merging beats the strategy by a standard error, and by enough for its further calls."""
         if self.strategy.budget or self.strategy.output_budget:
             return self._decline(UNDER_A_BUDGET)
+        if self.costs.metric_calls and not self._planned:
+            return self._decline(UNDECLARED)
         groups = list(dict.fromkeys(table.groups))
         deciding = np.isin(table.groups, groups[: min(int(DECIDING_SHARE * len(groups)), MOST_DECIDING)])
         if not deciding.any() or np.isnan(table.scores[~deciding]).all():
@@ -191,7 +212,8 @@ class Merging:
             return False
 
         whole = Runs.of_policy(self.strategy.policy(training, confidence=False), test)
-        merged = self.runs(self.policy(training), test)
+        policy = self.policy(training)
+        merged = self.runs(policy, test)
         both = whole.known & merged.known
         if self._error:
             result = "So answers stay whole."
@@ -202,6 +224,7 @@ class Merging:
         further_votes = (merged.asked - whole.asked)[both].sum()
         if gains.sum() <= max(np.linalg.norm(gains), VOTE_GAIN * further_votes):
             return self._decline(NO_GAIN.format(count=both.sum()))
+        self._calibration = self._calibrate(policy, test)
         self.notes.append(MERGED.format(count=len(both)))
         return True
 

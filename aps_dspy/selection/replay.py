@@ -92,10 +92,15 @@ def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     return Played(order, votes, decisions, at(order, places))
 
 
+def play_on(policy: Policy, table: OutcomeTable) -> Played:
+    """Play the policy on a table's recorded replies."""
+    replies = Replies.of(table, policy.voting.form_odds.of(table.answers))
+    return play(policy, policy.forecast(table.inputs), replies)
+
+
 def replay(policy: Policy, table: OutcomeTable) -> Replay:
     """What the policy would have scored and spent on each row. No figure rests on a cell without a score."""
-    replies = Replies.of(table, policy.voting.form_odds.of(table.answers))
-    played = play(policy, policy.forecast(table.inputs), replies)
+    played = play_on(policy, table)
     confidence = policy.voting.confidence(played.votes, played.decisions, played.decisions.last_steps)
     asked = np.zeros(table.scores.shape)
     np.put_along_axis(asked, played.order, played.asked, axis=1)

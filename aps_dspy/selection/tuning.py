@@ -12,7 +12,7 @@ from aps_dspy.selection.learn_vote import learn_stopping, learn_weights
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.majority import Majority
 from aps_dspy.selection.policy import Policy
-from aps_dspy.selection.replay import ordered_votes
+from aps_dspy.selection.replay import Played, ordered_votes
 from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.votes import Votes, at
 from aps_dspy.selection.weighted_vote import WeightedVote
@@ -72,12 +72,20 @@ def calibrated(tuned: Tuned, training: Training) -> Policy:
         scores = training.score_range.span * _means_of_other_folds(quality, training.seed)
         trial = trial._replace(forecast=trial.forecast._replace(scores=scores))
     played = trial.play(policy)
-    known = np.flatnonzero(played.known(quality))
-    weights = {"chance": 1.0}
-    if len(known):
-        terms = confidence_terms(played.votes, played.decisions, played.decisions.last_steps)
-        returned = at(quality, played.returned)
-        weights = learn_confidence({name: values[known] for name, values in terms.items()}, returned[known])
+    returned = np.where(played.known(quality), at(quality, played.returned), np.nan)
+    return with_calibration(policy, calibration(played, returned))
+
+
+def calibration(played: Played, quality: Floats) -> Weights:
+    """The weights of a confidence. `quality` is each returned answer's, from 0 to 1, or NaN if unknown."""
+    if not (known := ~np.isnan(quality)).any():
+        return {"chance": 1.0}
+    terms = confidence_terms(played.votes, played.decisions, played.decisions.last_steps)
+    return learn_confidence({name: values[known] for name, values in terms.items()}, quality[known])
+
+
+def with_calibration(policy: Policy, weights: Weights | None) -> Policy:
+    """The policy with these weights for its confidence."""
     return policy.changed(voting=policy.voting.model_copy(update={"calibration": weights}))
 
 
