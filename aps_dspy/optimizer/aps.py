@@ -13,12 +13,13 @@ from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
+from aps_dspy.labelling.lm_references import References
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.basis import earlier_basis, save_basis
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized, require_prices
 from aps_dspy.optimizer.metric_digest import metric_digest
-from aps_dspy.optimizer.notes import example_notes, labelling_notes, validation_notes
+from aps_dspy.optimizer.notes import example_notes, labelling_notes, policy_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.proposals import Proposals
 from aps_dspy.optimizer.proposer import Proposer
@@ -179,6 +180,7 @@ class APS(Method):
         with runner.reserving(merging.reserve):
             validation = validate(runner, bindings, plan.valset, policy, table)
         assessment = merging.assess(policy, table, unscored, validation)
+        notes += policy_notes(policy, assessment, race.dropped)
         notes += [*merging.notes, *validation_notes(plan, validation), *example_notes(bindings)]
         return Optimized(policy, assessment, notes, bindings)
 
@@ -206,14 +208,15 @@ class APS(Method):
         policy = self.strategy.fit(table)
         assessment = assess(self.strategy, policy, table, unscored=stored.unscored)
         reader = self._reader(stored.labelled_fields)
-        notes = [*refit_notes(self.strategy, reader, bindings.student, table), *example_notes(bindings)]
+        notes = list(policy_notes(policy, assessment))
+        notes += [*refit_notes(self.strategy, reader, bindings.student, table), *example_notes(bindings)]
         found = Optimized(policy, assessment, notes)
         return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
 
     def stages(self, task: Task) -> Sequence[Stage]:
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
-        if self.budget and len({lm.model for lm in task.bindings.lms}) > 1:
-            require_prices(task.bindings.lms, task.costs.prices, "A budget over several models")
+        if self.budget:
+            self._check_prices(task)
         if task.teacher is not None:
             self._check_teacher(task)
         if self.run_dir is not None:
@@ -257,6 +260,13 @@ class APS(Method):
         return replace(
             Bindings.of(student, self.models, self.programs), view=view, task_model=self.task_model
         )
+
+    def _check_prices(self, task: Task) -> None:
+        """A program may also reach a model in its own code, as with `dspy.context(lm=...)`."""
+        reached = [lm for program in (self.programs or {}).values() for lm in References.of(program).lms]
+        lms = [*task.bindings.lms, *(lm for lm in reached if lm is not dspy.settings.lm)]
+        if len({lm.model for lm in lms}) > 1:
+            require_prices(lms, task.costs.prices, "A budget over several models")
 
     def _check_teacher(self, task: Task) -> None:
         """Its calls are capped and batched as the student's are, so it must meet the same conditions."""

@@ -1,11 +1,14 @@
 """What the report says about how a compile went."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from aps_dspy.labelling.racing import Race
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.report import Assessment
+from aps_dspy.selection import Policy
 from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import Variant
 
 PLAN_TOLERANCE = 0.9  # Labelling fewer than this share of the planned inputs is worth a word.
 
@@ -30,6 +33,19 @@ def labelling_notes(plan: Plan, race: Race, calls: int) -> Iterator[str]:
         if taken * PLAN_TOLERANCE > planned:
             reason = f"A run took {taken:.1f} calls where {planned:.1f} were planned"
         yield f"{reason}, so the cap paid for {race.rows} of the {plan.input_count} planned inputs."
+
+
+def policy_notes(policy: Policy, found: Assessment, dropped: Collection[Variant] = ()) -> Iterator[str]:
+    """Where the selector differs from what the report's tables suggest. `dropped` have been named already."""
+    left_out = [policy.variants[j] for j in policy.ordering.left_out]
+    if names := [variant.name for variant in left_out if variant not in dropped]:
+        yield f"Left out of selection, for having too few scores: {', '.join(names)}."
+    if found.trade and round(sum(single.asked for single in found.trade.singles), 2) > policy.k:
+        most = "one variant" if policy.k == 1 else f"{policy.k} variants"
+        yield (
+            f"This selector asks at most {most} for an input. "
+            "Its figures above come from fits to parts of the inputs, and some of those asked more."
+        )
 
 
 def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[str]:

@@ -63,8 +63,11 @@ def _fixed_demos(bindings: Bindings, variant: Variant) -> list[Demo]:
     if not variant.demos:
         return []
     pool = bindings.demos[variant.demos.source]
-    if variant.demos.choice == "nearest" or len({demo.cluster for demo in pool.demos}) > 1:
-        raise APSError(f"{variant.name!r} can't be exported: its examples are chosen for each input.")
+    refusal = f"{variant.name!r} can't be exported: its examples are chosen for each input"
+    if variant.demos.choice == "nearest":
+        raise APSError(f"{refusal}.")
+    if len({demo.cluster for demo in pool.demos}) > 1:
+        raise APSError(f"{refusal}, since each cluster of similar inputs has a fixed set of its own.")
     return pool.choose(variant.demos, "")
 
 

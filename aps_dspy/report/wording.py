@@ -49,7 +49,7 @@ def main_table(found: Assessment) -> Table:
 def singles_table(found: Assessment) -> Table:
     """Each variant alone, and how often the selector asks it. A number tells apart those of one name."""
     singles = found.trade.singles if found.trade else ()
-    named = {f"{number} {single.name}": single.alone for number, single in enumerate(singles)}
+    named = {f"{number}: {single.name}": single.alone for number, single in enumerate(singles)}
     header, rows = _table("each alone", named, found, keep_empty=True)
     asked = [f"{single.asked:.0%}" for single in singles]
     return Table([*header, "asked"], [[*row, share] for row, share in zip(rows, asked, strict=True)])
@@ -85,9 +85,10 @@ def _cost(found: Assessment, trade: Trade) -> str:
         f"(interval {low:.0%} to {high:.0%})."
     )
     if (budget := trade.own.budget or trade.own.output_budget) and saving.share > TOLERANCE * budget:
-        text += f" So the budget of {budget:.0%} can't be met reliably."
+        text += f" So the budget of {100 * budget:g}% can't be met reliably."
     if found.as_good_for_less:
-        text += f" It is as good, to within {found.number(EQUAL_WITHIN * found.span)}, for less."
+        margin = "1 point" if found.percent else found.number(EQUAL_WITHIN * found.span)
+        text += f" It is as good, to within {margin}, for less."
     return text
 
 

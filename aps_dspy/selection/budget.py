@@ -81,7 +81,7 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
     best = max(options, key=earnings)
     full = search.trial.costs[:, budget.reference].mean()
     if least > budget.share * full > 0:
-        note = f"{budget} can't be met: no candidate is cheap enough, and the least is {least / full:.0%}."
+        note = f"{budget} can't be met: the cheapest candidate costs {least / full:.0%} of the best."
         return best._replace(policy=best.policy.noted(note))
     if best.policy.k < k:
         return best._replace(policy=best.policy.noted(f"{budget} is best spent at k={best.policy.k}."))

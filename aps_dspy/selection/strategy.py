@@ -91,7 +91,6 @@ class Strategy:
                 tuned = tuned._replace(policy=tuned.policy.changed(k=k))
             if self._fell_back_to_one_ranking(tuned.policy, training):
                 notes.insert(0, ONE_RANKING)
-        notes += _left_out_notes(training)
         return tuned._replace(policy=tuned.policy.changed(notes=(*notes, *tuned.policy.notes)))
 
     def _voters(self, training: Training) -> tuple[int, list[str]]:
@@ -110,10 +109,3 @@ class Strategy:
     def _fell_back_to_one_ranking(self, policy: Policy, training: Training) -> bool:
         tried = informative(training.quality).any() and not isinstance(self.evaluator, FixedEvaluator)
         return bool(tried) and policy.scorer.kind == "fixed"
-
-
-def _left_out_notes(training: Training) -> list[str]:
-    if not training.left_out:
-        return []
-    count, total = len(training.left_out), len(training.table.variants)
-    return [f"Left out of selection, for having too few scores: {count} of the {total} candidates."]

@@ -6,10 +6,13 @@ USELESS, RARE = "Guess.", "Mind the thousands."
 
 
 def test_a_hopeless_candidate_stops_costing_and_the_rest_buys_more_inputs(engine):
-    program = aps(prompts=[ADD, MULTIPLY, USELESS], max_calls=240).compile(student(), trainset=examples(100))
+    optimizer = aps(prompts=[ADD, MULTIPLY, USELESS], max_calls=240, run_dir="run")
+    program = optimizer.compile(student(), trainset=examples(100))
     assert sum(USELESS in text for text in engine.texts) == 12
     assert program.report.assessment.inputs == 76 and program.report.calls == 240
     assert "Dropped as hopeless after their first inputs: 'Guess.'" in str(program.report)
+    assert "Left out" not in str(program.report)
+    assert "for having too few scores: 'Guess.'" in str(optimizer.fit(student(), "run").report)
 
 
 def test_a_free_program_is_never_dropped(engine):

@@ -6,9 +6,10 @@ from base64 import b64decode
 import pytest
 
 from aps_dspy import OutcomeTable, Variant
+from aps_dspy.optimizer.notes import policy_notes
 from aps_dspy.report import Report, assess
 from aps_dspy.report.page import report_page
-from aps_dspy.selection import Strategy
+from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.spend import Spend
 from tests.selection.tables import WORDS, simulated
 
@@ -29,7 +30,7 @@ def test_each_variant_has_its_score_its_cost_and_how_often_it_is_asked(report):
     dear, cheap = report.assessment.trade.singles
     assert (dear.alone.dollars, cheap.alone.dollars) == pytest.approx((0.01, 0.001))
     assert (dear.asked, cheap.asked) == pytest.approx((0.25, 0.75), abs=0.02)
-    assert re.search(r"0 original .* \$10\.00 +2\d%", str(report))
+    assert re.search(r"0: original .* \$10\.00 +2\d%", str(report))
 
 
 def test_other_budgets_are_scored_and_keep_to_their_share(report):
@@ -47,7 +48,7 @@ def test_the_compile_pays_for_itself_after_its_cost_over_the_saving(report):
 
 
 def test_as_good_for_less_is_said_only_where_the_interval_supports_it(report):
-    assert report.assessment.as_good_for_less and "as good, to within 1.0, for less" in str(report)
+    assert report.assessment.as_good_for_less and "as good, to within 1 point, for less" in str(report)
     unsure = reported(simulated([0.8, 0.78], dollars=[0.01, 0.001], inputs=60), budget=0.3)
     assert unsure.assessment.trade.over_best.share < 0.4 and "for less" not in str(unsure)
 
@@ -57,7 +58,14 @@ def test_no_payback_is_promised_without_a_saving():
 
 
 def test_a_budget_that_held_out_inputs_exceed_is_reported():
-    assert "the budget of 5% can't be met" in str(reported(simulated(**WORLD, inputs=60), budget=0.05))
+    assert "the budget of 0.5% can't be met" in str(reported(simulated(**WORLD, inputs=60), budget=0.005))
+
+
+def test_the_report_says_so_if_its_folds_asked_more_variants_than_the_selector_does():
+    table = simulated([0.7] * 3, inputs=60)
+    voted = reported(table, k=3, voting="majority").assessment
+    [note] = policy_notes(Policy.fixed(table.variants), voted)
+    assert "at most one variant" in note and not list(policy_notes(Policy.fixed(table.variants, 3), voted))
 
 
 def test_the_surest_inputs_score_higher():

@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import dspy
 import numpy as np
 import pytest
 
 from aps_dspy import APSError, Outcome, OutcomeTable, Variant
 from aps_dspy.selection import Strategy, replay
-from tests.fakes import aps, student
+from tests.fakes import aps, examples, lm_of, student
 from tests.selection.tables import EASY, HARD, WORDS, changed, simulated
 
 BRIEF = OutcomeTable(
@@ -98,9 +99,22 @@ def test_several_models_need_prices():
     assert Strategy(WORDS).fit(table).rank(EASY)[0].variant == Variant()
 
 
+def test_a_model_inside_a_function_needs_a_price_before_any_call(engine):
+    other = lm_of(engine, "fake/other")
+
+    def asks_another(question):
+        with dspy.context(lm=other):
+            return student()(question=question)
+
+    optimizer = aps(programs={"other": asks_another}, budget=0.5, prices={"fake/model": (1, 1)})
+    with pytest.raises(APSError, match="needs a price for fake/other"):
+        optimizer.compile(student(), trainset=examples())
+    assert not engine.requests
+
+
 def test_a_budget_that_nothing_meets_is_reported():
     report = str(aps(prompts=None, output_budget=0.01).fit(student(), BRIEF).report)
-    assert "output_budget=0.01 can't be met" in report and "the least is 5%" in report
+    assert "output_budget=0.01 can't be met" in report and "costs 5% of the best" in report
 
 
 @pytest.mark.parametrize(

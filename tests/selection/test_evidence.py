@@ -65,7 +65,7 @@ def test_a_vote_never_rests_on_a_cell_that_was_not_run():
     whole = simulated([0.7] * 5, inputs=200)
     gappy = stopped(whole, (3, 4), after=20)
     policy = Strategy(WORDS, k=5).fit(gappy)
-    assert policy.k == 3 and "2 of the 5 candidates" in policy.notes[-1]
+    assert policy.k == 3 and policy.ordering.left_out == (3, 4)
     assert np.array_equal(replay(policy, gappy).scores, replay(policy, whole).scores)
     assert {ranked.prompt for ranked in policy.rank(EASY)[3:]} == {"p3", "p4"}
 
