@@ -41,7 +41,7 @@ def main(
         on_large = student.deepcopy()
         on_large.set_lm(large_lm)
         methods = {"APS": cascade, "small": baselines.Original(**shared), "large": on_large}
-        comparison = Comparison(methods=methods, metric=text_match, run_dir=run_dir, progress=print)
+        comparison = Comparison(methods=methods, **shared, run_dir=run_dir, progress=print)
         results = comparison.run(student, trainset=trainset, testset=testset)
     print(results)
     results.without_text().save(output / "cascade.json")

@@ -1,5 +1,6 @@
 """Runs the Python examples of each page, with every model pointed at the loopback server."""
 
+import json
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,11 +8,21 @@ from pathlib import Path
 import dspy
 import pytest
 
+from tests.fakes import examples
 from tests.harness_tasks.test_harness import data  # noqa: F401
 from tests.server import KEY
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def guide_data(isolated):
+    """The files that the guides read, with our own questions."""
+    for task in ("banking77", "induction-mix"):
+        Path(task).mkdir()
+        for split, rows in {"train": examples(30), "test": examples(6, start=100)}.items():
+            Path(task, f"{split}.jsonl").write_text("".join(json.dumps(row.toDict()) + "\n" for row in rows))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from aps_dspy.proposers.styles import Style, styles_for
 from aps_dspy.variants.variant import Demos, Variant
 
 MIN_FIRST_ROUND_INPUTS = 12
+TIGHT_RUNS = 100  # Below this, examples take the place of one written prompt.
 RUNS_PER_PROMPT = 50  # The caps allow one more kind of input its own prompt for each this many runs.
 LARGE_CAP_RUNS = 200  # Below this, more candidates would leave too few inputs to choose among them.
 TEACHER_SHARE = 0.1  # Of the runs that the caps pay for.
@@ -157,4 +158,7 @@ class Proposals:
     @property
     def _usual_prompts(self) -> int:
         """How many to write for inputs of one kind. The original takes one of the places."""
-        return max(prompt_count(self.runs), self.k) - 1
+        places = max(prompt_count(self.runs), self.k)
+        if self.shows_examples and self.runs < TIGHT_RUNS:
+            places -= 1
+        return max(places - 1, 1)

@@ -260,6 +260,7 @@ def test_ctrl_c_stops_the_reply_and_the_process_ends_cleanly():
     GenerationConfig(suppress_tokens=[1]).save_pretrained(name)
     script = """
 import signal, threading, aps_dspy
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 lm = aps_dspy.local_lm("model")
 lm("go", max_tokens=1)
 threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
