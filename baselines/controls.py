@@ -33,7 +33,7 @@ class RandomEvaluator(Evaluator):
 
 @dataclass(kw_only=True, eq=False)
 class RandomPrompt(FixedPrompt):
-    """One of APS's candidates at random for each input."""
+    """One of `FixedPrompt`'s candidates at random for each input."""
 
     evaluator: Evaluator = RandomEvaluator()
 

@@ -1,4 +1,4 @@
-"""Fixed Prompt: APS's own candidates and outcomes, and the one prompt that is best on them."""
+"""Fixed Prompt: prompts written as APS writes them, and the one that scores best overall."""
 
 from dataclasses import dataclass
 
