@@ -5,18 +5,17 @@ with a slash too, and vLLM or OpenRouter must be sent all of it.
 """
 
 from collections.abc import Callable, Collection
-from contextlib import closing
 from typing import Any
 
 import dspy
-from dspy.lm15 import LM15Error, LMRouter, RouterConfig, Timeouts, UnknownModelError
+from dspy.lm15 import UnknownModelError
 
 from aps_dspy.dspy_internals import model_info, resolve
 from aps_dspy.spending.concessions import ANY_SERVER
+from aps_dspy.spending.identity import model_list
 
 SERVER_PREFIXES = (ANY_SERVER, "ollama", "ollama_chat", "azure")  # They name a kind of server.
 HOSTS = ("groq", "deepinfra", "together")  # They serve open models under their Hugging Face names.
-LIST_SECONDS = 10.0
 
 Listed = Callable[[], Collection[str]]  # Asks a server for its models. Empty if it doesn't say.
 
@@ -38,14 +37,7 @@ def provider_of(name: str) -> str | None:
 
 def served_models(api_base: str, key: str) -> list[str]:
     """The names that an OpenAI-compatible server lists. Many have no list."""
-    config = RouterConfig(
-        api_keys={"vllm": key}, base_urls={"vllm": api_base}, timeouts=Timeouts(read=LIST_SECONDS)
-    )
-    try:
-        with closing(LMRouter(config)) as router:
-            return [model.id for model in router.lm("vllm:any").list_models()]
-    except (LM15Error, ValueError):
-        return []
+    return list(model_list("vllm", api_base, key))
 
 
 def name_at_server(name: str, listed: Listed) -> str:

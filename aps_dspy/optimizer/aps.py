@@ -202,7 +202,7 @@ class APS(Method):
         else:
             stored = StoredOutcomes.from_run(outcomes)
             check_describes(stored, bindings, self.metric)
-            variants = wanted_variants(stored.variants, bindings, self._own_prompts, self.demos)
+            variants = wanted_variants(stored.variants, bindings, self._own_prompts, self._may_show_examples)
         table = stored.table.with_variants(variants).priced(self._prices(bindings))
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)

@@ -26,7 +26,7 @@ def check_describes(stored: StoredOutcomes, bindings: Bindings, metric: Callable
 
 
 def wanted_variants(
-    stored: Sequence[Variant], bindings: Bindings, prompts: Sequence[Variant] | None, demos: bool | None
+    stored: Sequence[Variant], bindings: Bindings, prompts: Sequence[Variant] | None, shows_examples: bool
 ) -> list[Variant]:
     """The stored variants that the settings ask for. One that they name and that was never run is refused."""
     named = [*bindings.as_given[1:], *(variant for variant in prompts or () if variant.prompt)]
@@ -35,7 +35,6 @@ def wanted_variants(
         raise APSError(f"There are no outcomes for {', '.join(unknown)}. {COMPILE_AGAIN}")
     if not (bindings.models or bindings.programs):
         bindings.require(stored, "A selector for these outcomes", "Give that to APS, or a part of it.")
-    shows_examples = prompts is None if demos is None else demos
     return [
         variant
         for variant in stored

@@ -10,6 +10,7 @@ from dspy.utils.callback import BaseCallback
 from aps_dspy.program.streaming import HeldStream
 from aps_dspy.spending.endpoint import bill
 from aps_dspy.spending.prices import Prices, Tariff
+from aps_dspy.spending.spend import total_dollars
 from aps_dspy.variants.variant import Variant
 
 
@@ -34,7 +35,7 @@ class Attempt(BaseCallback):
 
     @property
     def dollars(self) -> float | None:
-        return None if None in self._costs else sum(filter(None, self._costs), 0.0)
+        return total_dollars(self._costs)
 
     def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         self._requests[call_id] = instance, inputs.get("prompt") or ""

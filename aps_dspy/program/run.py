@@ -17,6 +17,7 @@ from aps_dspy.program.state import Selection
 from aps_dspy.program.streaming import HeldStream
 from aps_dspy.proposers.per_input import with_written_prompt
 from aps_dspy.spending.faults import is_fatal, without_secrets
+from aps_dspy.spending.spend import total_dollars
 from aps_dspy.variants.bindings import Bindings
 
 logger = logging.getLogger(__name__)
@@ -127,13 +128,12 @@ class SelectorRun:
 
     def _details(self, winner: Attempt) -> Details:
         attempts = list(self.attempts.values())
-        costs = [attempt.dollars for attempt in attempts]
         return Details(
             variant=winner.variant,
             variants=[attempt.variant for attempt in attempts],
             votes=[self.votes[index] for index in self.attempts],
             calls=sum(attempt.calls for attempt in attempts),
-            dollars=None if None in costs else sum(filter(None, costs), 0.0),
+            dollars=total_dollars([attempt.dollars for attempt in attempts]),
             confidence=self.cascade.confidence,
             failures=[self._failure(attempt) for attempt in attempts if attempt.error],
             merged=winner.merged,

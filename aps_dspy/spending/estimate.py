@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aps_dspy.spending.prices import Price
-from aps_dspy.spending.spend import money
+from aps_dspy.spending.spend import money, total_dollars
 
 ASSUMED_REPLY_TOKENS = 300
 
@@ -28,13 +28,12 @@ class Stage:
     @classmethod
     def total(cls, name: str, stages: Iterable["Stage"]) -> "Stage":
         used = [stage for stage in stages if stage.calls]
-        dollars = [stage.dollars for stage in used]
         return cls(
             name,
             sum(stage.calls for stage in used),
             sum(stage.input_tokens for stage in used),
             sum(stage.output_tokens for stage in used),
-            None if None in dollars else sum(filter(None, dollars)),
+            total_dollars([stage.dollars for stage in used]),
         )
 
 

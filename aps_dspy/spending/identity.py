@@ -49,7 +49,8 @@ def identity_of(endpoint: Endpoint) -> Identity:
     return identity
 
 
-def _model_list(provider: str, address: str, key: str | None) -> dict[str, dict[str, Any]]:
+def model_list(provider: str, address: str, key: str | None) -> dict[str, dict[str, Any]]:
+    """What the server at `address` says of each model that it lists, by name."""
     try:
         config = RouterConfig(
             api_keys={provider: key} if key else None,
@@ -68,7 +69,7 @@ def _listed_entry(endpoint: Endpoint) -> dict[str, Any] | None:
     backend, name = endpoint.backend, endpoint.served_name
     if not (backend and backend.native and endpoint.address):
         return None
-    entries = _model_list(endpoint.provider, endpoint.address, backend.clients.get("api_key"))
+    entries = model_list(endpoint.provider, endpoint.address, backend.clients.get("api_key"))
     if entry := entries.get(name) or entries.get(f"{name}:latest"):
         return entry
     # A server with one model, such as llama.cpp's, answers to any name.

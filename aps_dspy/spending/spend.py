@@ -1,5 +1,6 @@
 """What a compile cost."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 
@@ -55,6 +56,11 @@ class Spend:
                 f"(counted as wrong), {self.cut_off:,} cut off at the token limit{limit}."
             )
         return "\n".join(lines)
+
+
+def total_dollars(costs: Collection[float | None]) -> float | None:
+    """One unknown cost makes the total unknown."""
+    return None if None in costs else sum(filter(None, costs), 0.0)
 
 
 def money(dollars: float | None) -> str:
