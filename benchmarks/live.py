@@ -7,11 +7,13 @@ from typing import Any
 
 import cyclopts
 import dspy
+import numpy as np
 from tabulate import tabulate
 
 from aps_dspy import APS, Comparison, PlainAdapter, Results, baselines, text_match
+from aps_dspy.report import paired_gain
 from benchmarks import DATA, RESULTS, publish, read_lines
-from benchmarks.models import SMALL, model_named
+from benchmarks.models import LARGE, SMALL, model_named
 
 MAX_CALLS = 300
 REPLY_TOKENS = 32
@@ -62,10 +64,22 @@ def row_of(task: str, method: str, runs: list[Results]) -> dict[str, Any]:
     }
 
 
+def lead_of_aps(ours: list[Results], theirs: list[Results]) -> str:
+    """In points, with its paired 95% interval. An input's score is its mean over the seeds."""
+    aps, rival = (
+        np.mean([[outcome.score or 0 for outcome in run.trials[0].outcomes] for run in runs], axis=0)
+        for runs in (ours, theirs)
+    )
+    lead = paired_gain(aps - rival)
+    return f"{100 * lead.mean:+.1f} ({100 * lead.low:+.1f} to {100 * lead.high:+.1f})"
+
+
 def main(
     *,
     model: str = SMALL,
     address: str | None = None,
+    writer: str = LARGE,
+    writer_address: str | None = None,
     tasks: tuple[str, ...] = tuple(INSTRUCTIONS),
     methods: tuple[str, ...] = tuple(METHODS),
     seeds: tuple[int, ...] = APS_SEEDS,
@@ -74,26 +88,31 @@ def main(
     run_dir: Path = Path("aps-runs/live"),
     output: Path = RESULTS,
 ) -> None:
-    """The model answers and writes prompts. It is embedded, unless `address` names a server that runs it."""
-    solver, writer = (model_named(model, address, tokens) for tokens in (REPLY_TOKENS, WRITER_TOKENS))
+    """`model` answers, and `writer` writes every method's prompts. One with no address is embedded."""
+    solver = model_named(model, address, REPLY_TOKENS)
+    prompt_model = model_named(writer, writer_address, WRITER_TOKENS)
     figures = []
     for task in tasks:
         trainset, testset = examples(data / task, "train"), examples(data / task, "test")[:limit]
+        runs: dict[str, list[Results]] = {name: [] for name in methods}
         for name in methods:
-            method = METHODS[name](metric=text_match, max_calls=MAX_CALLS, prompt_model=writer)
-            runs = []
+            method = METHODS[name](metric=text_match, max_calls=MAX_CALLS, prompt_model=prompt_model)
             for seed in seeds if name == "APS" else (0,):
                 comparison = Comparison(
                     methods={name: method}, metric=text_match, seeds=(seed,), run_dir=run_dir / task
                 )
                 with dspy.context(lm=solver, adapter=PlainAdapter(), num_threads=8):
-                    runs.append(
+                    runs[name].append(
                         comparison.run(student_for(task, trainset), trainset=trainset, testset=testset)
                     )
-            figures.append(row_of(task, name, runs))
+            figures.append(row_of(task, name, runs[name]))
+            if name != "APS" and runs.get("APS"):
+                figures[-1]["lead of APS"] = lead_of_aps(runs["APS"], runs[name])
             print(figures[-1], flush=True)
     print(tabulate(figures, headers="keys"))
-    publish("live", {"model": model, "rows": figures}, "sentence-transformers", folder=output)
+    publish(
+        "live", {"model": model, "writer": writer, "rows": figures}, "sentence-transformers", folder=output
+    )
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ class APS(Method):
         >>> program = optimizer.compile(dspy.Predict("ticket -> answer"), trainset=trainset)
         >>> print(program.report)
         >>> program(ticket="I was charged twice.").aps.variant.name
-        '4 nearest examples'
+        '4 matched examples'
     """
 
     takes_teacher: ClassVar[bool] = True

@@ -12,19 +12,21 @@ from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.database import Database
 from aps_dspy.proposers.examples import Showable, with_labels
 from aps_dspy.proposers.styles import Style, styles_for
-from aps_dspy.variants.variant import Demos, Variant
+from aps_dspy.variants.variant import Demos, DemoSource, Variant
 
 MIN_FIRST_ROUND_INPUTS = 12
 TIGHT_RUNS = 100  # Below this, examples take the place of one written prompt.
 RUNS_PER_PROMPT = 50  # The caps allow one more kind of input its own prompt for each this many runs.
 LARGE_CAP_RUNS = 200  # Below this, more candidates would leave too few inputs to choose among them.
+NEAREST_RUNS = 1000  # With fewer, the nearest examples can't be told from the matched ones.
 TEACHER_SHARE = 0.1  # Of the runs that the caps pay for.
 MAX_TEACHER_INPUTS = 200
 
-NEAREST = Demos(count=4)
+MATCHED = Demos(count=4, choice="matched")
 FIXED = Demos(count=6, choice="cluster")
 WORKED = Demos(count=3, source="runs")
-OTHER_SIZES = (2, 12)  # Tried once the first round has shown that examples help.
+OTHER_SIZES = (2, 8)  # Tried once the first round has shown that examples help.
+NEAREST = Demos(count=12)  # Their answers vary more than matched ones', which an able model can use.
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Proposals:
     def first_round_demos(self) -> list[Demos]:
         demos = []
         if self.gold_examples:
-            demos += [NEAREST, FIXED] if self._has_large_cap else [NEAREST]
+            demos += [MATCHED, FIXED] if self._has_large_cap else [MATCHED]
         if self.task.teacher:
             demos.append(WORKED)
         return demos
@@ -134,15 +136,22 @@ class Proposals:
         can_revise = self.writes_prompts and self.task.description.answer_takes_prompt
         return can_revise and self._has_second_round and self._has_large_cap
 
+    def other_demos(self, source: DemoSource) -> list[Demos]:
+        """What to try where the first round's leader shows examples from `source`."""
+        if source == "runs":
+            return [Demos(count=count, source=source) for count in OTHER_SIZES]
+        matched = [Demos(count=count, choice="matched") for count in OTHER_SIZES]
+        return [*matched, NEAREST] if self.runs >= NEAREST_RUNS and self.gold_examples else matched
+
     @cached_property
     def second_round_stand_ins(self) -> list[Variant]:
         """One variant for each that the second round may add, and about as dear."""
         if not self._has_second_round or not (self.writes_prompts or self.shows_examples):
             return []
-        likeliest = Variant(demos=NEAREST if self.shows_examples else None)
+        likeliest = Variant(demos=MATCHED if self.shows_examples else None)
         if not self._has_large_cap:  # Only the program's own runs are worth waiting for.
             return [likeliest] if self.shows_examples and not self.first_round_demos else []
-        variants = [Variant(demos=Demos(count=count)) for count in OTHER_SIZES if self.shows_examples]
+        variants = [Variant(demos=demos) for demos in self.other_demos("labels") if self.shows_examples]
         if self.revises_prompt:
             variants.append(likeliest)
         return variants + [likeliest.model_copy(update={"model": key}) for key in self.task.bindings.models]

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import dspy
 import numpy as np
 
+from aps_dspy.inputs.text import inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.plan import Plan
-from aps_dspy.optimizer.proposals import NEAREST, OTHER_SIZES, WORKED, Proposals
+from aps_dspy.optimizer.proposals import MATCHED, WORKED, Proposals
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.proposers.cleaning import instruction_in
 from aps_dspy.proposers.database import Layout
@@ -104,7 +105,7 @@ class Proposer:
         proposals = self.proposals
         if not (proposals.shows_examples and proposals.second_round_stand_ins) or self.bindings.demos:
             return []
-        return [Variant(demos=NEAREST)] if self._has_gold_pool() else []
+        return [Variant(demos=MATCHED)] if self._has_gold_pool() else []
 
     def final_bindings(self, variants: Sequence[Variant]) -> Bindings:
         """With just the pools that `variants` show. Now that labelling is over, newer examples join them."""
@@ -146,14 +147,14 @@ class Proposer:
     ) -> list[Variant]:
         """Other numbers of the leader's examples. If it shows none, the program's own successful runs."""
         if leader.demos:
-            return [Variant(demos=Demos(count=count, source=leader.demos.source)) for count in OTHER_SIZES]
+            return [Variant(demos=demos) for demos in self.proposals.other_demos(leader.demos.source)]
         if "runs" not in self.bindings.demos:
             student = self.plan.task.student
             self._add_pool("runs", from_runs(student, student, examples, cells))
         if "runs" in self.bindings.demos:
             demos = WORKED
         elif self._has_gold_pool():
-            demos = NEAREST  # With no success to show, the gold answers at least show the form.
+            demos = MATCHED  # With no success to show, the gold answers at least show the form.
         else:
             return []
         if leader.prompt:
@@ -186,6 +187,8 @@ class Proposer:
         if showable:
             encoder, clusters = self.proposals.database.encoder, self.proposals.cluster_count
             pool = pool_of(showable, self.bindings.view, encoder, clusters, self.seed)
+            if source == "labels":
+                pool = pool.with_matching(inputs_of(showable[0].example), self.bindings.view)
             self.bindings = self.bindings.with_demos(source, pool)
 
 

@@ -64,7 +64,7 @@ def _fixed_demos(bindings: Bindings, variant: Variant) -> list[Demo]:
         return []
     pool = bindings.demos[variant.demos.source]
     refusal = f"{variant.name!r} can't be exported: its examples are chosen for each input"
-    if variant.demos.choice == "nearest":
+    if variant.demos.choice != "cluster":
         raise APSError(f"{refusal}.")
     if len({demo.cluster for demo in pool.demos}) > 1:
         raise APSError(f"{refusal}, since each cluster of similar inputs has a fixed set of its own.")

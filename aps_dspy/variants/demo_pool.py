@@ -1,17 +1,19 @@
 """The training examples that variants may show, and how those for one input are found."""
 
 from base64 import b64encode
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Base64Bytes, JsonValue, model_validator
+from pydantic import Base64Bytes, Field, JsonValue, model_validator
 
 from aps_dspy.base.values import Frozen
 from aps_dspy.inputs.encoder import Fingerprint, check_encoder, embed, fingerprint
+from aps_dspy.inputs.view import InputView
+from aps_dspy.variants.matching import NEIGHBOURS, Matcher
 from aps_dspy.variants.variant import Demos
 
 LEVELS = 127  # Each number of an embedding is stored in one signed byte.
@@ -25,6 +27,14 @@ class Demo(Frozen):
     cluster: int = 0
 
 
+class Matching(Frozen):
+    """What it takes to match demos of one step to an input."""
+
+    inputs: tuple[str, ...]  # The step's other fields are its answer.
+    view: InputView
+    form_weight: float = Field(0, ge=0, le=1)
+
+
 class DemoPool(Frozen):
     """Demos with the embeddings of their inputs. A cluster's fixed set is its first demos."""
 
@@ -32,6 +42,7 @@ class DemoPool(Frozen):
     embeddings: Base64Bytes
     encoder: str
     encoder_fingerprint: Fingerprint
+    matching: Matching | None = None  # Without it, the matched examples are the nearest.
 
     @classmethod
     def of(cls, demos: Sequence[Demo], texts: Sequence[str], encoder: str) -> Self:
@@ -50,14 +61,22 @@ class DemoPool(Frozen):
 
         `hidden` has the ids of the inputs that must not be shown.
         """
-        similarity = self._unit_vectors @ embed([text], self.encoder)[0]
-        shown = (self.demos[i] for i in np.argsort(-similarity, kind="stable"))
-        shown = (demo for demo in shown if demo.input_id not in hidden)
+        if wanted.choice == "matched" and self.matching:
+            rows = self._matched(text, hidden, self.matching.form_weight)
+        else:
+            rows = self._ranked(self._unit_vectors @ embed([text], self.encoder)[0], hidden)
+        shown = (self.demos[i] for i in rows)
         if wanted.choice == "cluster":
             nearest = next(shown, None)
             members = (demo for demo in self.demos if nearest and demo.cluster == nearest.cluster)
             shown = (demo for demo in members if demo.input_id not in hidden)
         return list(islice(shown, wanted.count))[::-1]
+
+    def with_matching(self, inputs: Collection[str], view: InputView) -> "DemoPool":
+        """Ready to give matched examples. `inputs` are the names of the demos' input fields."""
+        matching = Matching(inputs=tuple(sorted(inputs)), view=view)
+        weight = self._matcher_for(matching).best_form_weight()
+        return self.model_copy(update={"matching": matching.model_copy(update={"form_weight": weight})})
 
     def check(self) -> None:
         """Load the encoder, and raise if it is not the one that made the embeddings."""
@@ -69,7 +88,32 @@ class DemoPool(Frozen):
             embeddings=b64encode(self.embeddings + other.embeddings),
             encoder=self.encoder,
             encoder_fingerprint=self.encoder_fingerprint,
+            matching=self.matching,
         )
+
+    def _ranked(self, similarity: NDArray[np.floating], hidden: Collection[str]) -> Iterator[int]:
+        """The places of the demos that may be shown, the most similar first."""
+        return (i for i in np.argsort(-similarity, kind="stable") if self.demos[i].input_id not in hidden)
+
+    def _matched(self, text: str, hidden: Collection[str], form_weight: float) -> Iterator[int]:
+        similarity = self._matcher.similarity(embed([text], self.encoder)[0], text, form_weight)
+        ranked = self._ranked(similarity, hidden)
+        if neighbours := list(islice(ranked, NEIGHBOURS)):
+            yield from self._matcher.best_first(neighbours, similarity, form_weight)
+        yield from ranked
+
+    def _matcher_for(self, matching: Matching) -> Matcher:
+        texts, answers = [], []
+        for demo in self.demos:
+            (fields,) = demo.steps.values()
+            texts.append(matching.view.text({n: v for n, v in fields.items() if n in matching.inputs}))
+            answers.append({n: v for n, v in fields.items() if n not in matching.inputs})
+        return Matcher(self._unit_vectors, texts, answers)
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        assert self.matching
+        return self._matcher_for(self.matching)
 
     @cached_property
     def _unit_vectors(self) -> NDArray[np.float32]:
@@ -81,4 +125,6 @@ class DemoPool(Frozen):
     def _check_sizes(self) -> Self:
         if not self.demos or not self.embeddings or len(self.embeddings) % len(self.demos):
             raise ValueError("the embeddings don't fit the examples")
+        if self.matching and any(len(demo.steps) != 1 for demo in self.demos):
+            raise ValueError("only examples of one step can be matched")
         return self

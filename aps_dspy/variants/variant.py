@@ -16,17 +16,18 @@ DemoSource = Literal["labels", "runs"]
 class Demos(Frozen):
     """Which training examples a variant shows.
 
-    "nearest" takes those most like the input. "cluster" takes one fixed set for each cluster of inputs.
+    "nearest" takes those most like the input. "matched" prefers, among those, the ones whose answers are like
+    the answer that the input will probably need. "cluster" takes one fixed set for each cluster of inputs.
     """
 
     count: PositiveInt
-    choice: Literal["nearest", "cluster"] = "nearest"
+    choice: Literal["nearest", "matched", "cluster"] = "nearest"
     source: DemoSource = "labels"
 
     @property
     def name(self) -> str:
         noun = ("example" if self.source == "labels" else "worked example") + "s" * (self.count > 1)
-        return f"{self.count} nearest {noun}" if self.choice == "nearest" else f"{self.count} fixed {noun}"
+        return f"{self.count} {'fixed' if self.choice == 'cluster' else self.choice} {noun}"
 
 
 class Sampling(Frozen):

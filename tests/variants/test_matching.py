@@ -1,0 +1,102 @@
+import random
+import re
+
+import dspy
+import pytest
+
+from aps_dspy import APS, LinearEvaluator, PlainAdapter, PromptSelector, text_match
+from aps_dspy.baselines import NearestExamples
+from tests.fakes import student
+from tests.variants.test_examples import tickets
+
+ANIMALS = ["cat", "dog", "horse", "tiger", "whale", "sheep", "eagle", "mouse", "shark", "zebra"]
+
+
+@pytest.fixture(autouse=True)
+def repeating(engine):
+    """A model that repeats the answer of the last example."""
+    engine.reply = lambda text: text.splitlines()[-2] if "\n" in text else "unsure"
+    with dspy.context(adapter=PlainAdapter()):
+        yield
+
+
+def rows_of(pairs):
+    return [dspy.Example(question=q, answer=a).with_inputs("question") for q, a in pairs]
+
+
+def compiled(rows, program=None, **settings):
+    settings = {"prompts": [], "demos": True, "max_calls": 40} | settings
+    optimizer = APS(metric=text_match, evaluator=LinearEvaluator(features="words"), **settings)
+    return optimizer.compile(program or student(), trainset=rows)
+
+
+def shown_answers(engine, program, question):
+    program(question=question)
+    return engine.texts[-1].splitlines()[1::2]
+
+
+def by_form():
+    """The animal sets the meaning, and has no bearing on the answer."""
+    forms = {"{}": "word", "{}, 12": "pair", "[{}] (A)": "tag", "{}: 3.5%": "rate"}
+    return rows_of((form.format(animal), kind) for animal in ANIMALS for form, kind in forms.items())
+
+
+def test_an_odd_answer_among_the_nearest_gives_way_to_those_that_agree(engine):
+    wordings = ["is late", "has not come", "is overdue", "never arrived", "is delayed", "got lost", "is slow"]
+    late = [(f"My parcel {wording}", "delivery") for wording in wordings]
+    rows = [*rows_of([*late, ("My parcel is late again", "billing")]), *tickets(30)]
+    question = "My parcel is so late"
+    nearest = NearestExamples(metric=text_match, count=4).compile(student(), trainset=rows)
+    assert "billing" in shown_answers(engine, nearest, question)
+    assert shown_answers(engine, compiled(rows), question) == ["delivery"] * 4
+
+
+def test_form_counts_where_it_predicts_the_answer(engine):
+    nearest = NearestExamples(metric=text_match, count=4).compile(student(), trainset=by_form())
+    assert len(set(shown_answers(engine, nearest, "tiger, 7"))) > 1
+    assert shown_answers(engine, compiled(by_form()), "tiger, 7") == ["pair"] * 4
+
+
+def test_form_is_ignored_where_it_says_nothing(engine):
+    rows = rows_of((row.question, re.search("[a-z]+", row.question)[0].upper() + "S") for row in by_form())
+    assert shown_answers(engine, compiled(rows), "[tiger] (B)") == ["TIGERS"] * 4
+
+
+def test_a_loaded_selector_matches_the_same_examples(engine):
+    program = compiled(by_form())
+    program.save("selector.json")
+    again = PromptSelector(student())
+    again.load("selector.json")
+    for each in (program, again):
+        assert each(question="tiger, 7").aps.variant.name == "4 matched examples"
+    assert engine.texts[-1] == engine.texts[-2]
+
+
+def test_examples_that_are_added_to_a_run_folder_are_matched_too(engine):
+    compiled(by_form(), run_dir="run")
+    newer = rows_of((f"{animal} -> ${animal}$", "arrow") for animal in ANIMALS[:5])
+    assert shown_answers(engine, compiled(by_form() + newer, run_dir="run"), "fox -> $fox$") == ["arrow"] * 4
+
+
+def test_a_large_cap_also_tries_the_plain_nearest_examples():
+    def names(max_calls):
+        return {variant.name for variant in compiled(by_form(), max_calls=max_calls).variants}
+
+    assert names(1000) - names(300) == {"12 nearest examples"}
+    assert {"2 matched examples", "4 matched examples", "8 matched examples"} <= names(300)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(4))
+def test_any_text_is_matched_and_no_input_is_shown_itself(engine, seed):
+    rng = random.Random(seed)
+    pieces = ["猫", "É", "ß", "9", "?!", "🙂", "_", "a" * 400, "<copied>", "0.5", "مرحبا"]
+
+    def text():
+        return "".join(rng.choices(pieces, k=rng.randint(1, 4)))
+
+    rows = rows_of({text(): text() for _ in range(rng.choice([3, 25]))}.items())
+    compiled(rows)
+    requests = [request.splitlines()[::2] for request in engine.texts]
+    assert any(len(inputs) > 1 for inputs in requests)
+    assert all(inputs[-1] not in inputs[:-1] for inputs in requests)
