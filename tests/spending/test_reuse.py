@@ -173,3 +173,9 @@ def test_a_journal_of_each_version_is_found(engine, folder):
             spend = aps(run_dir="run").compile(student(), trainset=examples(12)).report.spend
             assert spend.reused_calls == 36 and spend.reused_since and not engine.requests
     assert json.loads(Path("run/journal.jsonl").read_text().splitlines()[0])["version"] == 2
+
+
+def test_a_server_that_restarts_with_another_context_size_has_the_same_model(server):
+    for n_params, n_ctx, requests in [(360, 2048, 20), (360, 4096, 1), (1700, 4096, 20)]:
+        server.listing = [{"id": "mine", "meta": {"n_params": n_params, "n_ctx": n_ctx}}]
+        assert ask(server)[1] == requests
