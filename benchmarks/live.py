@@ -95,7 +95,7 @@ def main(
     for task in tasks:
         trainset, testset = examples(data / task, "train"), examples(data / task, "test")[:limit]
         runs: dict[str, list[Results]] = {name: [] for name in methods}
-        for name in methods:
+        for name in sorted(methods, key=lambda name: name != "APS"):  # The others are set against it.
             method = METHODS[name](metric=text_match, max_calls=MAX_CALLS, prompt_model=prompt_model)
             for seed in seeds if name == "APS" else (0,):
                 comparison = Comparison(

@@ -160,7 +160,7 @@ class APS(Method):
         proposer = Proposer(plan, runner, self.seed, task.bindings)
         layout = proposer.lay_out()
         variants = proposer.first_round(layout)
-        if len(variants) == 1:
+        if len(variants) == 1 and not plan.proposals.awaits_examples:
             note = "There is no candidate besides the original, so nothing was labelled."
             return Optimized(Policy.fixed(variants), notes=[*proposer.notes, note])
 

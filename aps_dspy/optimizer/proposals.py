@@ -136,6 +136,11 @@ class Proposals:
         can_revise = self.writes_prompts and self.task.description.answer_takes_prompt
         return can_revise and self._has_second_round and self._has_large_cap
 
+    @property
+    def awaits_examples(self) -> bool:
+        """Whether the only examples will come from the first round's runs."""
+        return self.shows_examples and not self.first_round_demos and bool(self.second_round_stand_ins)
+
     def other_demos(self, source: DemoSource) -> list[Demos]:
         """What to try where the first round's leader shows examples from `source`."""
         if source == "runs":

@@ -18,7 +18,7 @@ from aps_dspy.proposers.examples import Showable, extended_pool, from_runs, pool
 from aps_dspy.proposers.generate import REVISING_DRAW, generate
 from aps_dspy.proposers.meta_prompts import Mistake, revising_meta_prompt
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.variant import ORIGINAL, Demos, DemoSource, Variant
+from aps_dspy.variants.variant import ORIGINAL, DemoSource, Variant
 
 MISTAKES_SHOWN = 3
 
@@ -159,7 +159,7 @@ class Proposer:
             return []
         if leader.prompt:
             return [Variant(demos=demos), leader.model_copy(update={"demos": demos})]
-        return [Variant(demos=demos), Variant(demos=Demos(count=2 * demos.count, source=demos.source))]
+        return [Variant(demos=demos), Variant(demos=demos.model_copy(update={"count": 2 * demos.count}))]
 
     def _with_revised_prompt(
         self, leader: Variant, examples: Sequence[dspy.Example], cells: Cells

@@ -43,7 +43,12 @@ def identity_of(endpoint: Endpoint) -> Identity:
     """What can be known without an LM call: the address, and the model's entry in the server's list."""
     identity = {"address": digest(endpoint.address)}
     if entry := _listed_entry(endpoint):
-        identity["listed"] = digest(_description(entry))
+        described = {name: entry.get(name) for name in DESCRIBING_FIELDS}
+        if isinstance(meta := described["meta"], dict) and "n_ctx" in meta:
+            # The context size that llama.cpp was started with is no fact about the model.
+            described["meta"] = {name: value for name, value in meta.items() if name != "n_ctx"}
+            identity["context"] = digest(meta["n_ctx"])
+        identity["listed"] = digest(described)
         if _has_own_date(entry):
             identity["created"] = digest(entry["created"])
     return identity
@@ -75,14 +80,6 @@ def _listed_entry(endpoint: Endpoint) -> dict[str, Any] | None:
     # A server with one model, such as llama.cpp's, answers to any name.
     described = [entry for entry in entries.values() if entry.get("object") == "model" or "owned_by" in entry]
     return described[0] if len(described) == 1 else None
-
-
-def _description(entry: dict[str, Any]) -> dict[str, Any]:
-    """llama.cpp's `meta` also has the context size that it was started with, which changes no reply."""
-    described = {name: entry.get(name) for name in DESCRIBING_FIELDS}
-    if isinstance(meta := described["meta"], dict):
-        described["meta"] = {name: value for name, value in meta.items() if name != "n_ctx"}
-    return described
 
 
 def _has_own_date(entry: dict[str, Any]) -> bool:

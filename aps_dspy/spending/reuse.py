@@ -80,11 +80,14 @@ class KeptReplies:
 
     def keep(self, keys: Keys, response: Response, charge: Charge) -> None:
         """Keep a fresh reply."""
+        identity = self._identity | identity_in(response)
+        if response.finish_reason != "length":
+            identity.pop("context", None)  # Another context size can only change a reply that was cut off.
         entry = {
             "response": response_to_dict(response),
             "charge": [charge.input_tokens, charge.output_tokens, charge.dollars],
             "received": timestamp(datetime.now(UTC)),
-            "identity": self._identity | identity_in(response),
+            "identity": identity,
         }
         if self.journal and keys.journal:
             self.journal.put(keys.journal, entry)

@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,8 +79,16 @@ class DemoPool(Frozen):
         return self.model_copy(update={"matching": matching.model_copy(update={"form_weight": weight})})
 
     def check(self) -> None:
-        """Load the encoder, and raise if it is not the one that made the embeddings."""
+        """Load what `choose` needs, and raise if the encoder is not the one that made the embeddings."""
         check_encoder(self.encoder, self.encoder_fingerprint)
+        if self.matching:
+            _ = self._matcher
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Without the indexes, which are built again and would tie a pickle to one scikit-learn."""
+        return super().__getstate__() | {
+            "__dict__": {name: getattr(self, name) for name in DemoPool.model_fields}
+        }
 
     def __add__(self, other: "DemoPool") -> "DemoPool":
         return DemoPool(
@@ -99,7 +107,8 @@ class DemoPool(Frozen):
         similarity = self._matcher.similarity(embed([text], self.encoder)[0], text, form_weight)
         ranked = self._ranked(similarity, hidden)
         if neighbours := list(islice(ranked, NEIGHBOURS)):
-            yield from self._matcher.best_first(neighbours, similarity, form_weight)
+            own = [i for i, demo in enumerate(self.demos) if demo.input_id in hidden] if hidden else []
+            yield from self._matcher.best_first(neighbours, similarity, form_weight, own)
         yield from ranked
 
     def _matcher_for(self, matching: Matching) -> Matcher:

@@ -2,7 +2,7 @@
 
 The nearest inputs often call for different answers, and a model copies from what it is shown. So the pattern
 of the answer is first predicted from the input's neighbours, and neighbours with that pattern come first.
-This calls no LM, and reads no answer but those of the examples that may be shown.
+This calls no LM.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats
-from aps_dspy.inputs.patterns import form_of, patterns_of
+from aps_dspy.inputs.patterns import Patterns, form_of
 
 NEIGHBOURS = 50
 RIDGE = 0.2
@@ -38,7 +38,9 @@ class Matcher:
         self.meanings = meanings
         self.form_reader = TfidfVectorizer(analyzer=form_of, sublinear_tf=True)
         self.forms = self.form_reader.fit_transform(texts)
-        self.patterns = TfidfVectorizer(analyzer=list, binary=True).fit_transform(patterns_of(texts, answers))
+        self.patterns = Patterns(texts, answers)
+        self.pattern_reader = TfidfVectorizer(analyzer=list, binary=True)
+        self.pattern_vectors = self.pattern_reader.fit_transform(self.patterns.of(range(len(texts))))
 
     def best_form_weight(self) -> float:
         """How much form should count beside meaning: none, unless it finds clearly more fitting answers.
@@ -47,7 +49,7 @@ class Matcher:
         """
         tried = np.arange(len(self.meanings))[:: -(-len(self.meanings) // TRIAL_INPUTS)]
         meaning = self.meanings[tried] @ self.meanings.T
-        form, agreement = _cosines(self.forms, tried), _cosines(self.patterns, tried)
+        form, agreement = _cosines(self.forms, tried), _cosines(self.pattern_vectors, tried)
 
         def fit(weight: float) -> Floats:
             similarity = (1 - weight) * meaning + weight * form
@@ -66,10 +68,17 @@ class Matcher:
         form = self.forms @ self.form_reader.transform([text]).toarray()[0] if form_weight else 0
         return (1 - form_weight) * (self.meanings @ meaning) + form_weight * np.asarray(form)
 
-    def best_first(self, neighbours: Sequence[int], similarity: Floats, form_weight: float) -> list[int]:
-        """`neighbours` by their similarity to the input, plus their answers' to the predicted pattern."""
+    def best_first(
+        self, neighbours: Sequence[int], similarity: Floats, form_weight: float, hidden: Sequence[int]
+    ) -> list[int]:
+        """`neighbours` by their similarity to the input, plus their answers' to the predicted pattern.
+
+        `hidden` are the rows of the input itself, while it is scored. Its answer must not shape the patterns.
+        """
         rows = list(neighbours)
-        meanings, forms, patterns = self.meanings[rows], self.forms[rows], self.patterns[rows]
+        meanings, forms, patterns = self.meanings[rows], self.forms[rows], self.pattern_vectors[rows]
+        if hidden:
+            patterns = self.pattern_reader.transform(self.patterns.of(rows, hidden))
         kernel = (1 - form_weight) * meanings @ meanings.T + form_weight * _cosines(forms)
         # Kernel ridge regression: the predicted pattern is this mix of the neighbours' patterns.
         mix = np.linalg.solve(kernel + RIDGE * np.eye(len(rows)), similarity[rows])

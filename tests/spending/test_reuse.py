@@ -179,3 +179,11 @@ def test_a_server_that_restarts_with_another_context_size_has_the_same_model(ser
     for n_params, n_ctx, requests in [(360, 2048, 20), (360, 4096, 1), (1700, 4096, 20)]:
         server.listing = [{"id": "mine", "meta": {"n_params": n_params, "n_ctx": n_ctx}}]
         assert ask(server)[1] == requests
+
+
+def test_replies_that_were_cut_off_are_asked_for_again_with_another_context_size(server):
+    server.listing, server.fault = [{"id": "mine", "meta": {"n_ctx": 512}}], lambda text: "short"
+    ask(server)
+    assert ask(server)[1] == 1
+    server.listing, server.fault = [{"id": "mine", "meta": {"n_ctx": 4096}}], lambda text: None
+    assert ask(server)[1] == 20

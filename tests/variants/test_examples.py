@@ -158,3 +158,9 @@ def test_the_plain_adapter_states_the_instructions_once_and_puts_the_nearest_las
 def test_the_nearest_answer_needs_no_model(engine):
     program = NearestAnswer(metric=text_match).compile(student(), trainset=tickets(30))
     assert accuracy(program, tickets(6, start=100)) == 1 and not engine.requests
+
+
+def test_a_program_that_reasons_gets_examples_even_with_no_other_candidate(copying):
+    optimizer = APS(metric=text_match, prompts=[], demos=True, max_calls=300, evaluator=WORDS)
+    program = optimizer.compile(dspy.ChainOfThought("question -> answer"), trainset=tickets(60))
+    assert accuracy(program, tickets(6, start=100)) == 1

@@ -1,3 +1,4 @@
+import pickle
 import random
 import re
 
@@ -100,3 +101,33 @@ def test_any_text_is_matched_and_no_input_is_shown_itself(engine, seed):
     requests = [request.splitlines()[::2] for request in engine.texts]
     assert any(len(inputs) > 1 for inputs in requests)
     assert all(inputs[-1] not in inputs[:-1] for inputs in requests)
+
+
+def test_an_inputs_own_answer_does_not_hide_the_one_example_that_shares_it(engine):
+    wordings = [
+        "has not come",
+        "is overdue",
+        "never arrived",
+        "is delayed",
+        "got lost",
+        "is slow",
+        "is stuck",
+    ]
+    labels = ["bravo", "charlie", "delta", "echo", "foxtrot", "golf", "hotel"]
+    others = [(f"My parcel {wording}", label) for wording, label in zip(wordings, labels, strict=True)]
+
+    def shown_while_scored(own_answer):
+        engine.texts.clear()
+        compiled(rows_of([*others, ("My parcel is late", own_answer)]))
+        (request,) = {text for text in engine.texts if text.endswith("\nMy parcel is late")}
+        return request.splitlines()[1::2]
+
+    shown = shown_while_scored("alpha")
+    assert shown_while_scored(shown[-1]) == shown
+
+
+def test_pickled_examples_leave_their_index_behind():
+    program = compiled(by_form())
+    program(question="tiger, 7")
+    assert b"sklearn" not in pickle.dumps(program.bindings.demos)
+    assert pickle.loads(pickle.dumps(program.bindings.demos))["labels"].matching.form_weight > 0
