@@ -32,7 +32,7 @@ class Matching(Frozen):
 
     inputs: tuple[str, ...]  # The step's other fields are its answer.
     view: InputView
-    form_weight: float = Field(0, ge=0, le=1)
+    form_weight: float = Field(default=0, ge=0, le=1)
 
 
 class DemoPool(Frozen):
