@@ -11,13 +11,12 @@ from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.base.storage import StrPath
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator, check_evaluator
 from aps_dspy.inputs.view import InputView
-from aps_dspy.labelling.batch import check_batch
-from aps_dspy.labelling.cell import Metric, adapted
-from aps_dspy.labelling.lm_references import References
+from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.basis import earlier_basis, save_basis
+from aps_dspy.optimizer.checks import check_budget_prices, check_teacher
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
-from aps_dspy.optimizer.method import Method, Optimized, require_prices
+from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.metric_digest import metric_digest
 from aps_dspy.optimizer.notes import example_notes, labelling_notes, policy_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
@@ -216,9 +215,9 @@ class APS(Method):
     def stages(self, task: Task) -> Sequence[Stage]:
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
         if self.budget:
-            self._check_prices(task)
+            check_budget_prices(task, self.programs)
         if task.teacher is not None:
-            self._check_teacher(task)
+            check_teacher(task, self)
         if self.run_dir is not None:
             StoredOutcomes.check_replaceable(Path(self.run_dir) / FILE_NAME)
         return self._plan(task).stages
@@ -260,24 +259,6 @@ class APS(Method):
         return replace(
             Bindings.of(student, self.models, self.programs), view=view, task_model=self.task_model
         )
-
-    def _check_prices(self, task: Task) -> None:
-        """A program may also reach a model in its own code, as with `dspy.context(lm=...)`."""
-        reached = [lm for program in (self.programs or {}).values() for lm in References.of(program).lms]
-        lms = [*task.bindings.lms, *(lm for lm in reached if lm is not dspy.settings.lm)]
-        if len({lm.model for lm in lms}) > 1:
-            require_prices(lms, task.costs.prices, "A budget over several models")
-
-    def _check_teacher(self, task: Task) -> None:
-        """Its calls are capped and batched as the student's are, so it must meet the same conditions."""
-        teacher = task.teacher_costs.bindings
-        if self.max_dollars:
-            require_prices(teacher.lms, task.costs.prices, "max_dollars")
-        if self.batch_api:
-            try:
-                check_batch(teacher, task.trainset[0], adapted(self.metric), has_run_dir=True)
-            except APSError as error:
-                raise APSError(f"The teacher would run in a batch too, and {error}") from None
 
     def _plan(self, task: Task) -> Plan:
         takes_prompts = bool(prompted(task.student))
