@@ -11,7 +11,7 @@ from aps_dspy.optimizer.caps import MIN_INPUTS, prompt_count
 from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.database import Database
 from aps_dspy.proposers.examples import Showable, with_labels
-from aps_dspy.proposers.styles import Style, styles_for
+from aps_dspy.proposers.styles import Styles, styles_for
 from aps_dspy.variants.variant import Demos, DemoSource, Variant
 
 MIN_FIRST_ROUND_INPUTS = 12
@@ -100,7 +100,7 @@ class Proposals:
         return self.database.count_prompts(self.cluster_count, self._usual_prompts)
 
     @cached_property
-    def styles(self) -> Sequence[Style]:
+    def styles(self) -> Styles:
         """The approaches that the written prompts take in turn."""
         return styles_for(self.task.description, self.basis, self.task.reader.extractor, self.has_budget)
 

@@ -124,9 +124,10 @@ class Proposer:
 
     def _write_prompts(self, layout: Layout) -> list[Variant]:
         proposals, task, database = self.proposals, self.plan.task, self.proposals.database
-        requests = database.requests(layout, task.description, proposals.styles, proposals.prompt_count)
+        styles = proposals.styles.in_turn(proposals.prompt_count, len(layout.demonstrations))
+        requests = database.requests(layout, task.description, styles)
         # An ending can stand alone where the writer gives too few prompts.
-        stock = [style.ending for style in proposals.styles if database.meta_prompt == "varied"]
+        stock = [style.ending for style in proposals.styles.choices if database.meta_prompt == "varied"]
         ask = task.writer.asking(self.runner)
         written = generate(ask, requests, database.encoder, self.plan.calls_to_ask_again, stock)
         self.notes += written.notes
@@ -173,7 +174,7 @@ class Proposer:
         replies = task.writer.asking(self.runner)([request], REVISING_DRAW)
         if not replies or not (instruction := instruction_in(replies[0])):
             return []
-        prompt = f"{instruction} {self.proposals.styles[0].ending}".strip()
+        prompt = f"{instruction} {self.proposals.styles.choices[0].ending}".strip()
         steps = leader.step_prompts or tuple((name, "") for name in task.description.earlier_steps)
         return [Variant(prompt=prompt, step_prompts=steps, demos=leader.demos)]
 

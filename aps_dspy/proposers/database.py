@@ -1,9 +1,9 @@
 """The paper's Algorithm 1, and the order in which inputs are labelled."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, cycle, islice, zip_longest
+from itertools import cycle, zip_longest
 from math import ceil
 from typing import Literal, NamedTuple
 
@@ -114,13 +114,11 @@ class Database:
         order = self._labelling_order(groups, {i for group in shown for i in group}, len(examples))
         return Layout([[examples[i] for i in group] for group in shown], [examples[i] for i in order])
 
-    def requests(
-        self, layout: Layout, task: TaskDescription, styles: Sequence[Style], count: int
-    ) -> list[PromptRequest]:
-        """The clusters take turns. Each one's first prompt has the first style, and later ones the others."""
-        first_styles = [styles[0]] * len(layout.demonstrations)
-        turns = zip(cycle(layout.demonstrations), chain(first_styles, cycle(styles[1:] or styles)))
-        return [self._request(shown, task, style) for shown, style in islice(turns, count)]
+    def requests(self, layout: Layout, task: TaskDescription, styles: Iterable[Style]) -> list[PromptRequest]:
+        """One for each of `styles`. The clusters take turns."""
+        return [
+            self._request(shown, task, style) for shown, style in zip(cycle(layout.demonstrations), styles)
+        ]
 
     def _request(self, shown: Sequence[dspy.Example], task: TaskDescription, style: Style) -> PromptRequest:
         if self.meta_prompt == "paper":

@@ -1,6 +1,7 @@
 """Approaches that prompts take. They must differ, or there is nothing to select, vote on or save."""
 
 from collections.abc import Sequence
+from itertools import chain, cycle, islice
 from statistics import median
 from typing import NamedTuple
 
@@ -41,29 +42,37 @@ WITHOUT_WORKING = (
 )
 
 
+class Styles(NamedTuple):
+    """The styles that suit a task."""
+
+    choices: tuple[Style, ...]
+    all_are_safe: bool = False  # No choice can spoil an answer, so a cluster can do without the first.
+
+    def in_turn(self, count: int, clusters: int) -> list[Style]:
+        """The style of each of `count` prompts, which the clusters write in turn."""
+        first, others = self.choices[0], self.choices[1:] or self.choices
+        opening = [first] * (1 if self.all_are_safe else clusters)
+        return list(islice(chain(opening, cycle(others)), count))
+
+
 def styles_for(
     description: TaskDescription,
     examples: Sequence[dspy.Example],
     extractor: Extractor | None,
     has_budget: bool,
-) -> Sequence[Style]:
-    """The styles that suit the task. The first is for each cluster's first prompt."""
+) -> Styles:
+    """Working is asked for unless the answer is a bare label, and brevity where its low cost can count."""
     if not description.answer_takes_prompt:
-        return (PLAIN,)  # Every ending speaks of the answer.
-    if _wants_bare_answer(description, examples, extractor):
-        return ANSWER_ONLY, *WITHOUT_WORKING
-    # Short replies are poor voters, so they are tried only where their low cost can count.
-    return (PLAIN, ANSWER_ONLY, SHORT_WORKING, *WITH_WORKING) if has_budget else (PLAIN, *WITH_WORKING)
-
-
-def _wants_bare_answer(
-    description: TaskDescription, examples: Sequence[dspy.Example], extractor: Extractor | None
-) -> bool:
-    """Whether working would spoil the answer, since it has no field of its own and no reader skips it."""
+        return Styles((PLAIN,))  # Every ending speaks of the answer.
     outputs = description.final.output_fields
-    if len(outputs) > 1 and any(name not in examples[0] for name in outputs):
-        return False
-    if any(field.annotation is not str for field in outputs.values()):
-        return True
-    words = median(len(description.gold(example).split()) for example in examples[:100])
-    return extractor not in READS_PROSE and 0 < words <= LABEL_WORDS
+    is_text = all(field.annotation is str for field in outputs.values())
+    has_field_for_working = len(outputs) > 1 and any(name not in examples[0] for name in outputs)
+    has_room_for_working = has_field_for_working or (is_text and extractor in READS_PROSE)
+    if not has_room_for_working and (not is_text or _has_short_answers(description, examples)):
+        return Styles((ANSWER_ONLY, *WITHOUT_WORKING))
+    cheap = (ANSWER_ONLY, SHORT_WORKING) if has_budget else ()  # Short replies are poor voters.
+    return Styles((PLAIN, *cheap, *WITH_WORKING), all_are_safe=has_room_for_working)
+
+
+def _has_short_answers(description: TaskDescription, examples: Sequence[dspy.Example]) -> bool:
+    return 0 < median(len(description.gold(example).split()) for example in examples[:100]) <= LABEL_WORDS

@@ -5,7 +5,7 @@ import numpy as np
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators import FixedEvaluator, FixedScorer, Learned, best_fixed, informative
 from aps_dspy.selection.costs import CostModel
-from aps_dspy.selection.evidence import clearly_beats, grounds_to_replace
+from aps_dspy.selection.evidence import clearly_beats, grounds_to_replace, too_few_examples
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.tuning import Tuned, answer_weights, counting, weighing
@@ -23,6 +23,10 @@ HEAD_START = 1e-6
 ONE_RANKING = "Choosing for each input did not beat the best fixed choice, so all inputs get one ranking."
 ORIGINAL_FIRST = (
     "No candidate led the original by enough inputs to rule out luck, so the original comes first."
+)
+MORE_EXAMPLES = (
+    "The inputs are too few to show that fewer examples do as well, so a larger set comes first. "
+    "Give a budget to favour the cheaper."
 )
 VOTES_HURT = "Voting did worse than the best-ranked candidate alone, so each input gets one call."
 
@@ -57,7 +61,8 @@ def one_call(training: Training) -> Tuned:
     policy = training.policy(scorer).changed(costs=CostModel.constant(costs), price=price)
     if kept and best_fixed(table) != original:
         policy = policy.noted(ORIGINAL_FIRST)
-    return Tuned(policy, training.trial(scorer, costs, costs), scorer.held_out is None and not kept)
+    trial = training.trial(scorer, costs, costs)
+    return Tuned(_with_enough_examples(policy, trial, training), trial, scorer.held_out is None and not kept)
 
 
 def with_learned_vote(single: Tuned, k: int, training: Training) -> Tuned:
@@ -78,6 +83,15 @@ def with_learned_vote(single: Tuned, k: int, training: Training) -> Tuned:
 def is_prompt(variant: Variant) -> bool:
     """Whether it differs from the original by its prompt at most."""
     return not (variant.demos or variant.model or variant.program)
+
+
+def _with_enough_examples(policy: Policy, trial: Trial, training: Training) -> Policy:
+    """The policy, kept from opening with a smaller set of examples that may only have been lucky."""
+    selectable = {j: training.table.variants[j] for j in training.selectable}
+    unproven = too_few_examples(selectable, training.distinct.mean(training.quality))
+    would_open = np.isin(policy.ranking(trial.forecast, 1).order, unproven).any()
+    policy = policy.changed(ordering=policy.ordering.model_copy(update={"never_first": unproven}))
+    return policy.noted(MORE_EXAMPLES) if would_open else policy
 
 
 def _held_out_quality(training: Training, held_out: Floats) -> Floats:

@@ -122,6 +122,15 @@ def test_there_is_a_cluster_for_each_kind_of_input(engine):
     assert sorted(map(sum, shown)) == [0, 1, 1, 1]  # The fourth kind is cities.
 
 
+@pytest.mark.parametrize(("metric", "approaches"), [(number_match, 4), (text_match, 1)])
+def test_clusters_take_different_approaches_where_none_can_spoil_the_answer(engine, metric, approaches):
+    tasks = iter(["Add them.", "Name the city.", "Judge a review.", "Find the address."])
+    settings = {"prompt_model": lm_of(Engine(lambda text: next(tasks))), "database": Database(clusters=4)}
+    optimizer = aps(metric=metric, prompts=None, demos=False, racing=False, max_calls=300, **settings)
+    program = optimizer.compile(student(), trainset=examples(40))
+    assert len({prompt.partition(".")[2] for prompt in program.prompts[1:]}) == approaches
+
+
 def test_a_cache_does_not_repeat_a_sample(engine):
     writer, before = Engine(), dspy.cache
     dspy.configure_cache(enable_disk_cache=False)

@@ -1,0 +1,60 @@
+"""A few inputs can't show that fewer examples do as well, so a smaller set needs evidence."""
+
+import pytest
+
+from aps_dspy import Outcome, OutcomeTable, Variant
+from aps_dspy.selection import Policy, Strategy
+from aps_dspy.variants.variant import Demos
+from tests.selection.tables import WORDS
+
+FEW, MANY = (Variant(demos=Demos(count=count, choice="matched")) for count in (2, 8))
+
+
+def fitted(wins, losses, inputs=40, few=FEW, **settings):
+    """Both sets solve 20 inputs. The smaller alone solves `wins` more, and the larger alone `losses`."""
+    pairs = [(1, 1)] * 20 + [(1, 0)] * wins + [(0, 1)] * losses
+    pairs += [(0, 0)] * (inputs - len(pairs))
+    rows = [
+        [
+            Outcome(float(score), "right" if score else f"wrong {tokens}", tokens, 5, dollars=tokens / 1000)
+            for score, tokens in zip((0, *pair), (20, 60, 200), strict=True)
+        ]
+        for pair in pairs
+    ]
+    ids = list(map(str, range(inputs)))
+    table = OutcomeTable(["An input"] * inputs, rows=rows, variants=[Variant(), few, MANY], ids=ids)
+    return Strategy(WORDS, **settings).fit(table)
+
+
+def order(policy):
+    return [ranked.variant for ranked in policy.rank("An input")]
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "first"), [(0, 0, FEW), (1, 0, FEW), (2, 2, MANY), (3, 1, MANY), (4, 1, FEW)]
+)
+def test_fewer_examples_must_lead_by_three_or_never_lose(wins, losses, first):
+    policy = fitted(wins, losses)
+    assert order(policy)[0] == first
+    assert any("fewer examples" in note for note in policy.notes) == (first == MANY)
+
+
+def test_nothing_is_said_where_more_examples_lead_anyway():
+    policy = fitted(0, 4)
+    assert order(policy)[0] == MANY and not any("fewer examples" in note for note in policy.notes)
+
+
+def test_with_many_inputs_or_a_budget_a_tie_goes_to_the_cheaper():
+    assert order(fitted(2, 2, inputs=80))[0] == FEW
+    assert order(fitted(2, 2, budget=0.9))[0] == FEW
+
+
+@pytest.mark.parametrize("change", [{"model": "other"}, {"demos": Demos(count=2, choice="cluster")}])
+def test_another_model_or_kind_of_examples_needs_no_lead(change):
+    few = FEW.model_copy(update=change)
+    assert order(fitted(3, 1, few=few))[0] == few
+
+
+def test_the_smaller_set_still_votes_and_the_order_is_saved():
+    policy = Policy.model_validate_json(fitted(2, 2, k=2).model_dump_json())
+    assert policy.k == 2 and order(policy)[:2] == [MANY, FEW]
