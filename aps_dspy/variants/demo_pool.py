@@ -62,7 +62,7 @@ class DemoPool(Frozen):
         `hidden` has the ids of the inputs that must not be shown.
         """
         if wanted.choice == "matched" and self.matching:
-            rows = self._matched(text, hidden, self.matching.form_weight)
+            rows = self._matched(text, hidden)
         else:
             rows = self._ranked(self._unit_vectors @ embed([text], self.encoder)[0], hidden)
         shown = (self.demos[i] for i in rows)
@@ -103,12 +103,12 @@ class DemoPool(Frozen):
         """The places of the demos that may be shown, the most similar first."""
         return (i for i in np.argsort(-similarity, kind="stable") if self.demos[i].input_id not in hidden)
 
-    def _matched(self, text: str, hidden: Collection[str], form_weight: float) -> Iterator[int]:
-        similarity = self._matcher.similarity(embed([text], self.encoder)[0], text, form_weight)
+    def _matched(self, text: str, hidden: Collection[str]) -> Iterator[int]:
+        similarity = self._matcher.similarity(embed([text], self.encoder)[0], text)
         ranked = self._ranked(similarity, hidden)
         if neighbours := list(islice(ranked, NEIGHBOURS)):
             own = [i for i, demo in enumerate(self.demos) if demo.input_id in hidden] if hidden else []
-            yield from self._matcher.best_first(neighbours, similarity, form_weight, own)
+            yield from self._matcher.best_first(neighbours, similarity, own)
         yield from ranked
 
     def _matcher_for(self, matching: Matching) -> Matcher:
@@ -117,7 +117,7 @@ class DemoPool(Frozen):
             (fields,) = demo.steps.values()
             texts.append(matching.view.text({n: v for n, v in fields.items() if n in matching.inputs}))
             answers.append({n: v for n, v in fields.items() if n not in matching.inputs})
-        return Matcher(self._unit_vectors, texts, answers)
+        return Matcher(self._unit_vectors, texts, answers, matching.form_weight)
 
     @cached_property
     def _matcher(self) -> Matcher:

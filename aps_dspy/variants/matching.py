@@ -30,12 +30,19 @@ class Matcher:
         meanings: The unit embedding of each example's input.
         texts: The inputs.
         answers: The output fields.
+        form_weight: How much form counts beside meaning, from 0 to 1.
     """
 
-    def __init__(self, meanings: Vectors, texts: Sequence[str], answers: Sequence[Mapping[str, Any]]) -> None:
+    def __init__(
+        self,
+        meanings: Vectors,
+        texts: Sequence[str],
+        answers: Sequence[Mapping[str, Any]],
+        form_weight: float,
+    ) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer  # Slow to import.
 
-        self.meanings = meanings
+        self.meanings, self.form_weight = meanings, form_weight
         self.form_reader = TfidfVectorizer(analyzer=form_of, sublinear_tf=True)
         self.forms = self.form_reader.fit_transform(texts)
         self.patterns = Patterns(texts, answers)
@@ -63,14 +70,12 @@ class Matcher:
         clear = [weight for weight, gain in gains.items() if gain.sum() > CLEAR_GAIN * np.linalg.norm(gain)]
         return max(clear, key=lambda weight: gains[weight].sum(), default=0.0)
 
-    def similarity(self, meaning: Vectors, text: str, form_weight: float) -> Floats:
+    def similarity(self, meaning: Vectors, text: str) -> Floats:
         """How like one input each example's input is."""
-        form = self.forms @ self.form_reader.transform([text]).toarray()[0] if form_weight else 0
-        return (1 - form_weight) * (self.meanings @ meaning) + form_weight * np.asarray(form)
+        form = self.forms @ self.form_reader.transform([text]).toarray()[0] if self.form_weight else 0
+        return (1 - self.form_weight) * (self.meanings @ meaning) + self.form_weight * np.asarray(form)
 
-    def best_first(
-        self, neighbours: Sequence[int], similarity: Floats, form_weight: float, hidden: Sequence[int]
-    ) -> list[int]:
+    def best_first(self, neighbours: Sequence[int], similarity: Floats, hidden: Sequence[int]) -> list[int]:
         """`neighbours` by their similarity to the input, plus their answers' to the predicted pattern.
 
         `hidden` are the rows of the input itself, while it is scored. Its answer must not shape the patterns.
@@ -79,7 +84,7 @@ class Matcher:
         meanings, forms, patterns = self.meanings[rows], self.forms[rows], self.pattern_vectors[rows]
         if hidden:
             patterns = self.pattern_reader.transform(self.patterns.of(rows, hidden))
-        kernel = (1 - form_weight) * meanings @ meanings.T + form_weight * _cosines(forms)
+        kernel = (1 - self.form_weight) * meanings @ meanings.T + self.form_weight * _cosines(forms)
         # Kernel ridge regression: the predicted pattern is this mix of the neighbours' patterns.
         mix = np.linalg.solve(kernel + RIDGE * np.eye(len(rows)), similarity[rows])
         match = similarity[rows] + _cosines(patterns) @ mix
