@@ -46,13 +46,13 @@ class Styles(NamedTuple):
     """The styles that suit a task."""
 
     choices: tuple[Style, ...]
-    all_are_safe: bool = False  # No choice can spoil an answer, so a cluster can do without the first.
+    openers: tuple[Style, ...]  # A cluster may get one prompt only, so its first takes one of these.
 
     def in_turn(self, count: int, clusters: int) -> list[Style]:
         """The style of each of `count` prompts, which the clusters write in turn."""
-        first, others = self.choices[0], self.choices[1:] or self.choices
-        opening = [first] * (1 if self.all_are_safe else clusters)
-        return list(islice(chain(opening, cycle(others)), count))
+        opening = list(islice(cycle(self.openers), clusters))
+        unused = [style for style in self.choices if style not in opening]
+        return list(islice(chain(opening, unused, cycle(self.choices[1:] or self.choices)), count))
 
 
 def styles_for(
@@ -63,15 +63,17 @@ def styles_for(
 ) -> Styles:
     """Working is asked for unless the answer is a bare label, and brevity where its low cost can count."""
     if not description.answer_takes_prompt:
-        return Styles((PLAIN,))  # Every ending speaks of the answer.
+        return Styles((PLAIN,), (PLAIN,))  # Every ending speaks of the answer.
     outputs = description.final.output_fields
     is_text = all(field.annotation is str for field in outputs.values())
     has_field_for_working = len(outputs) > 1 and any(name not in examples[0] for name in outputs)
     has_room_for_working = has_field_for_working or (is_text and extractor in READS_PROSE)
     if not has_room_for_working and (not is_text or _has_short_answers(description, examples)):
-        return Styles((ANSWER_ONLY, *WITHOUT_WORKING))
+        return Styles((ANSWER_ONLY, *WITHOUT_WORKING), (ANSWER_ONLY,))
     cheap = (ANSWER_ONLY, SHORT_WORKING) if has_budget else ()  # Short replies are poor voters.
-    return Styles((PLAIN, *cheap, *WITH_WORKING), all_are_safe=has_room_for_working)
+    # Where working can't spoil the answer, even first prompts differ, so that they err differently in a vote.
+    openers = (PLAIN, *WITH_WORKING) if has_room_for_working else (PLAIN,)
+    return Styles((PLAIN, *cheap, *WITH_WORKING), openers)
 
 
 def _has_short_answers(description: TaskDescription, examples: Sequence[dspy.Example]) -> bool:

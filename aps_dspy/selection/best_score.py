@@ -5,7 +5,7 @@ import numpy as np
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators import FixedEvaluator, FixedScorer, Learned, best_fixed, informative
 from aps_dspy.selection.costs import CostModel
-from aps_dspy.selection.evidence import clearly_beats, grounds_to_replace, too_few_examples
+from aps_dspy.selection.evidence import clearly_beats, fewer_examples_suffice, grounds_to_replace
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.tuning import Tuned, answer_weights, counting, weighing
@@ -25,8 +25,7 @@ ORIGINAL_FIRST = (
     "No candidate led the original by enough inputs to rule out luck, so the original comes first."
 )
 MORE_EXAMPLES = (
-    "The inputs are too few to show that fewer examples do as well, so a larger set comes first. "
-    "Give a budget to favour the cheaper."
+    "The inputs are too few to show that {fewer} do as well as {more}, so the larger set comes first."
 )
 VOTES_HURT = "Voting did worse than the best-ranked candidate alone, so each input gets one call."
 
@@ -41,6 +40,7 @@ def as_in_the_paper(training: Training) -> Tuned:
 def one_call(training: Training) -> Tuned:
     """One call to the variant with the best score less a small charge. The original has a head start."""
     table, original = training.table, training.table.original
+    quality = training.distinct.mean(training.quality)
     # With one model, the ranking doesn't depend on whether its price is known.
     unit = "tokens" if len(table.models) == 1 else training.unit
     costs = training.costs(unit).mean(axis=0) if unit else np.zeros(len(table.variants))
@@ -50,19 +50,21 @@ def one_call(training: Training) -> Tuned:
     scorer = training.learned
     if not (_selection_pays(training) and _selection_beats_original(training)):
         scorer = FixedEvaluator().learn(table)
-    kept = False
-    if isinstance(scorer.scorer, FixedScorer) and original is not None and original in training.selectable:
-        kept = not grounds_to_replace(original, training.distinct.mean(training.quality), costs)
+    kept, notes = False, []
+    if isinstance(scorer.scorer, FixedScorer):
         scores = np.array(scorer.scorer.scores) * informative(table.scores).any()
-        if kept:
-            scores = _put_first(original, scores, price * training.score_range.span * costs)
+        charges = price * training.score_range.span * costs
+        leader = max(training.selectable, key=lambda j: scores[j] - charges[j])
+        if original in training.selectable and not grounds_to_replace(original, quality, costs):
+            kept, scores = True, _put_first(original, scores, charges)
+            notes += [ORIGINAL_FIRST] if best_fixed(table) != original else []
+        elif (larger := _larger_set(leader, training, quality)) is not None:
+            scores = _put_first(larger, scores, charges)
+            notes.append(MORE_EXAMPLES.format(more=table.variants[larger], fewer=table.variants[leader]))
         scorer = Learned(FixedScorer(scores=tuple(scores)), None)
 
-    policy = training.policy(scorer).changed(costs=CostModel.constant(costs), price=price)
-    if kept and best_fixed(table) != original:
-        policy = policy.noted(ORIGINAL_FIRST)
-    trial = training.trial(scorer, costs, costs)
-    return Tuned(_with_enough_examples(policy, trial, training), trial, scorer.held_out is None and not kept)
+    policy = training.policy(scorer).changed(costs=CostModel.constant(costs), price=price, notes=tuple(notes))
+    return Tuned(policy, training.trial(scorer, costs, costs), scorer.held_out is None and not kept)
 
 
 def with_learned_vote(single: Tuned, k: int, training: Training) -> Tuned:
@@ -85,15 +87,6 @@ def is_prompt(variant: Variant) -> bool:
     return not (variant.demos or variant.model or variant.program)
 
 
-def _with_enough_examples(policy: Policy, trial: Trial, training: Training) -> Policy:
-    """The policy, kept from opening with a smaller set of examples that may only have been lucky."""
-    selectable = {j: training.table.variants[j] for j in training.selectable}
-    unproven = too_few_examples(selectable, training.distinct.mean(training.quality))
-    would_open = np.isin(policy.ranking(trial.forecast, 1).order, unproven).any()
-    policy = policy.changed(ordering=policy.ordering.model_copy(update={"never_first": unproven}))
-    return policy.noted(MORE_EXAMPLES) if would_open else policy
-
-
 def _held_out_quality(training: Training, held_out: Floats) -> Floats:
     """For each distinct input, what the variant with the best held-out score earned."""
     order = training.policy(training.learned).ordering.rank(held_out, np.zeros(1), 1).order
@@ -114,6 +107,27 @@ def _selection_beats_original(training: Training) -> bool:
         return True
     own = training.distinct.mean(training.quality[:, original])
     return clearly_beats(_held_out_quality(training, held_out), own)
+
+
+def _larger_set(leader: int, training: Training, quality: Floats) -> int | None:
+    """The best variant with more of the leader's examples that may have trailed it only by luck."""
+    variants, original = training.table.variants, training.table.original
+    rivals = [
+        j
+        for j in training.selectable
+        if _shows_more(variants[j], variants[leader])
+        and not fewer_examples_suffice(quality[:, leader], quality[:, j])
+        and (original is None or clearly_beats(quality[:, j], quality[:, original]))
+    ]
+    return max(rivals, key=lambda j: np.nanmean(quality[:, j]), default=None)
+
+
+def _shows_more(variant: Variant, other: Variant) -> bool:
+    """Whether it shows the same model more examples, chosen in the same way."""
+    if not (variant.demos and other.demos and variant.model == other.model):
+        return False
+    same_kind = (variant.demos.source, variant.demos.choice) == (other.demos.source, other.demos.choice)
+    return same_kind and variant.demos.count > other.demos.count
 
 
 def _put_first(variant: int, scores: Floats, charges: Floats) -> Floats:

@@ -1,13 +1,10 @@
 """When one way of answering has shown that it is better than another. Scores are NaN for a gap."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.gaps import known_mean
 from aps_dspy.selection.votes import Mask
-from aps_dspy.variants.variant import Variant
 
 # A lead of five inputs. A fixed lead, unlike a significance test, costs little once the inputs are many: it
 # is what a prior belief in the rival comes to. `python -m benchmarks.original` measures both sides of it.
@@ -18,14 +15,24 @@ FEW_ROWS = 0.5  # As a share of the rows of the variant that was run most.
 STOPPED_EARLY = 0.9  # Likewise.
 MUCH_CHEAPER = 0.5
 ENOUGH_INPUTS = 20  # To say anything of a variant at all.
-FEWER_EXAMPLES_LEAD = 2.5  # Three inputs.
+# More examples usually gain a few points, which a few inputs can't measure. So a smaller set needs a lead of
+# three inputs in 30. That falls as the inputs grow, and is gone at 140.
+FEWER_EXAMPLES_LEAD, INPUTS_PER_FALL = 3.5, 40
 
 
 def clearly_beats(scores: Floats, rival: Floats) -> bool:
     """Whether `scores` leads by enough inputs, of those where both have a score."""
-    inputs = int((~np.isnan(scores - rival)).sum())
-    needed = min(CLEAR_LEAD + (inputs < FEW_INPUTS), CLEAR_SHARE * inputs)
-    return _lead(scores, rival) >= needed > 0
+    wins = _wins(scores, rival)
+    lead = CLEAR_LEAD + (len(wins) < FEW_INPUTS)
+    return bool(wins.any() and wins.sum() >= min(lead, CLEAR_SHARE * len(wins)))
+
+
+def fewer_examples_suffice(fewer: Floats, more: Floats) -> bool:
+    """Whether the scores with fewer examples lead those with more by enough inputs, or are never worse."""
+    wins = _wins(fewer, more)
+    lead = FEWER_EXAMPLES_LEAD - len(wins) / INPUTS_PER_FALL
+    losses = -wins[wins < 0].sum()
+    return bool(wins.sum() >= min(lead, CLEAR_SHARE * len(wins), FEWER_EXAMPLES_LEAD * losses))
 
 
 def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:
@@ -62,39 +69,7 @@ def grounds_to_replace(original: int, quality: Floats, costs: Floats) -> bool:
     return bool((as_good & (costs < MUCH_CHEAPER * costs[original])).any())
 
 
-def too_few_examples(variants: Mapping[int, Variant], quality: Floats) -> tuple[int, ...]:
-    """The columns of the variants that have not shown that they can do with fewer examples than another.
-
-    More examples usually gain a few points, which a few inputs can't see. So the smaller set must lead the
-    larger one, or never do worse.
-    """
-    if len(quality) >= FEW_INPUTS:
-        return ()
-
-    def is_unproven(j: int, rival: int) -> bool:
-        own, other = quality[:, j], quality[:, rival]
-        has_lost = bool((own < other).any())
-        return (
-            _shows_fewer(variants[j], variants[rival])
-            and has_lost
-            and _lead(own, other) < FEWER_EXAMPLES_LEAD
-        )
-
-    return tuple(j for j in variants if any(is_unproven(j, rival) for rival in variants))
-
-
-def _shows_fewer(variant: Variant, rival: Variant) -> bool:
-    """Whether it shows fewer of the same kind of examples to the same model."""
-    if not (variant.demos and rival.demos and variant.model == rival.model):
-        return False
-    same_kind = (variant.demos.source, variant.demos.choice) == (rival.demos.source, rival.demos.choice)
-    return same_kind and variant.demos.count < rival.demos.count
-
-
-def _lead(scores: Floats, rival: Floats) -> float:
-    """In inputs: wins less losses, where both have a score."""
+def _wins(scores: Floats, rival: Floats) -> Floats:
+    """For each input where both have a score: 1 for a win of typical size, and -1 for such a loss."""
     gains = (scores - rival)[~np.isnan(scores - rival)]
-    if not gains.any():
-        return 0
-    one_win = (gains**2).sum() / np.abs(gains).sum()  # 1 for right or wrong, and a typical gap otherwise.
-    return float(gains.sum() / one_win)
+    return gains / ((gains**2).sum() / np.abs(gains).sum()) if gains.any() else gains

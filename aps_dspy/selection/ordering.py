@@ -25,13 +25,11 @@ class Ordering(Frozen):
         overlap: Variants by variants: the score that two lose by giving the same wrong answer. Such
             agreement tells nothing, so a variant is marked down by its mean overlap with those before it.
         left_out: Variants that were run too seldom to be relied on. They come last.
-        never_first: Variants that may vote, but not open.
     """
 
     markups: tuple[float, ...] = ()
     overlap: Matrix | None = None
     left_out: tuple[NonNegativeInt, ...] = ()
-    never_first: tuple[NonNegativeInt, ...] = ()
 
     def rank(self, scores: Floats, charges: Floats, places: int) -> Ranking:
         """`scores` and `charges` are inputs by variants, in the same unit."""
@@ -44,8 +42,6 @@ class Ordering(Frozen):
                 available[:, self.left_out] = True
             markup = self.markups[place] if place < len(self.markups) else 1
             worth = np.where(available, scores - markup * charges - shared / max(place, 1), -np.inf)
-            if place == 0:
-                worth[:, self.never_first] = -np.inf
             picks = worth.argmax(axis=1)
             order.append(picks)
             values.append(worth[inputs, picks])

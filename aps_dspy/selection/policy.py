@@ -150,9 +150,8 @@ class Policy(Frozen):
         widths = {scorer.width for scorer in self._scorers} | set(overlap.shape if overlap else ())
         if self.costs:
             widths |= {len(self.costs.per_character), len(self.costs.least)}
-        barred = {*left_out, *self.ordering.never_first}
-        order_fits = len(set(left_out)) == len(left_out) and barred < set(range(count))
-        if widths != {count} or self.k > count or not order_fits:
+        left_out_fits = len(set(left_out)) == len(left_out) and all(j < count for j in left_out)
+        if widths != {count} or self.k > count or not left_out_fits:
             raise ValueError("its parts disagree on the number of variants")
         if self.expected and self.expected.ease.width != 1:
             raise ValueError("its model of how easy an input is must have one column")

@@ -122,13 +122,19 @@ def test_there_is_a_cluster_for_each_kind_of_input(engine):
     assert sorted(map(sum, shown)) == [0, 1, 1, 1]  # The fourth kind is cities.
 
 
-@pytest.mark.parametrize(("metric", "approaches"), [(number_match, 4), (text_match, 1)])
-def test_clusters_take_different_approaches_where_none_can_spoil_the_answer(engine, metric, approaches):
+@pytest.mark.parametrize(
+    ("metric", "budget", "approaches"),
+    [(number_match, None, 4), (number_match, 0.5, 4), (text_match, None, 1)],
+)
+def test_each_clusters_first_prompt_takes_an_approach_that_is_safe(engine, metric, budget, approaches):
     tasks = iter(["Add them.", "Name the city.", "Judge a review.", "Find the address."])
     settings = {"prompt_model": lm_of(Engine(lambda text: next(tasks))), "database": Database(clusters=4)}
-    optimizer = aps(metric=metric, prompts=None, demos=False, racing=False, max_calls=300, **settings)
+    optimizer = aps(
+        metric=metric, budget=budget, prompts=None, demos=False, racing=False, max_calls=300, **settings
+    )
     program = optimizer.compile(student(), trainset=examples(40))
     assert len({prompt.partition(".")[2] for prompt in program.prompts[1:]}) == approaches
+    assert ("only the answer" in " ".join(program.prompts)) == (metric is text_match)
 
 
 def test_a_cache_does_not_repeat_a_sample(engine):

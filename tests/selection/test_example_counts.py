@@ -3,23 +3,26 @@
 import pytest
 
 from aps_dspy import Outcome, OutcomeTable, Variant
-from aps_dspy.selection import Policy, Strategy
+from aps_dspy.selection import Strategy
 from aps_dspy.variants.variant import Demos
-from tests.selection.tables import WORDS
+from tests.selection.tables import EASY, HARD, WORDS
 
 FEW, MANY = (Variant(demos=Demos(count=count, choice="matched")) for count in (2, 8))
 
 
-def fitted(wins, losses, inputs=40, few=FEW, **settings):
-    """Both sets solve 20 inputs. The smaller alone solves `wins` more, and the larger alone `losses`."""
+def fitted(wins, losses, inputs=40, few=FEW, original=0, **settings):
+    """Both sets solve 20 inputs. The smaller alone solves `wins` more, and the larger alone `losses`.
+
+    The original solves `original` of the 20.
+    """
     pairs = [(1, 1)] * 20 + [(1, 0)] * wins + [(0, 1)] * losses
     pairs += [(0, 0)] * (inputs - len(pairs))
     rows = [
         [
             Outcome(float(score), "right" if score else f"wrong {tokens}", tokens, 5, dollars=tokens / 1000)
-            for score, tokens in zip((0, *pair), (20, 60, 200), strict=True)
+            for score, tokens in zip((i < original, *pair), (20, 60, 200), strict=True)
         ]
-        for pair in pairs
+        for i, pair in enumerate(pairs)
     ]
     ids = list(map(str, range(inputs)))
     table = OutcomeTable(["An input"] * inputs, rows=rows, variants=[Variant(), few, MANY], ids=ids)
@@ -36,16 +39,16 @@ def order(policy):
 def test_fewer_examples_must_lead_by_three_or_never_lose(wins, losses, first):
     policy = fitted(wins, losses)
     assert order(policy)[0] == first
-    assert any("fewer examples" in note for note in policy.notes) == (first == MANY)
+    assert any("larger set" in note for note in policy.notes) == (first == MANY)
 
 
 def test_nothing_is_said_where_more_examples_lead_anyway():
     policy = fitted(0, 4)
-    assert order(policy)[0] == MANY and not any("fewer examples" in note for note in policy.notes)
+    assert order(policy)[0] == MANY and not any("larger set" in note for note in policy.notes)
 
 
 def test_with_many_inputs_or_a_budget_a_tie_goes_to_the_cheaper():
-    assert order(fitted(2, 2, inputs=80))[0] == FEW
+    assert order(fitted(2, 2, inputs=160))[0] == FEW
     assert order(fitted(2, 2, budget=0.9))[0] == FEW
 
 
@@ -55,6 +58,17 @@ def test_another_model_or_kind_of_examples_needs_no_lead(change):
     assert order(fitted(3, 1, few=few))[0] == few
 
 
-def test_the_smaller_set_still_votes_and_the_order_is_saved():
-    policy = Policy.model_validate_json(fitted(2, 2, k=2).model_dump_json())
+def test_the_larger_set_must_itself_beat_the_original():
+    assert order(fitted(3, 1, original=17))[0] == FEW  # It leads the original by six, and the larger by four.
+
+
+def test_the_smaller_set_still_votes():
+    policy = fitted(2, 2, k=2)
     assert policy.k == 2 and order(policy)[:2] == [MANY, FEW]
+
+
+def test_a_smaller_set_keeps_the_kind_of_input_that_it_suits():
+    texts = [(EASY if i % 2 else HARD).format(1000 + 37 * i) for i in range(60)]
+    rows = [[Outcome(float(score), None, 10, 5) for score in (0, i % 2, 1 - i % 2)] for i in range(60)]
+    policy = Strategy(WORDS).fit(OutcomeTable(texts, rows=rows, variants=[Variant(), FEW, MANY]))
+    assert [policy.rank(text.format(5))[0].variant for text in (EASY, HARD)] == [FEW, MANY]
