@@ -1,5 +1,7 @@
 """The policy when there is no budget: the best score, with cost deciding only between near equals."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from aps_dspy.base.values import Floats
@@ -30,6 +32,13 @@ MORE_EXAMPLES = (
 VOTES_HURT = "Voting did worse than the best-ranked candidate alone, so each input gets one call."
 
 
+class Favourite(NamedTuple):
+    """A variant that comes first in a fixed ranking whatever its score, and what the report says of that."""
+
+    variant: int
+    notes: tuple[str, ...]
+
+
 def as_in_the_paper(training: Training) -> Tuned:
     """One call to the variant with the best score. Cost plays no part, and the original has no head start."""
     scorer = training.learned if _selection_pays(training) else FixedEvaluator().learn(training.table)
@@ -39,32 +48,27 @@ def as_in_the_paper(training: Training) -> Tuned:
 
 def one_call(training: Training) -> Tuned:
     """One call to the variant with the best score less a small charge. The original has a head start."""
-    table, original = training.table, training.table.original
-    quality = training.distinct.mean(training.quality)
+    table = training.table
     # With one model, the ranking doesn't depend on whether its price is known.
     unit = "tokens" if len(table.models) == 1 else training.unit
     costs = training.costs(unit).mean(axis=0) if unit else np.zeros(len(table.variants))
     # The fewer the inputs, the wider the gap that may be luck: the mean cost is worth one input's score.
     price = float(np.clip(1 / len(training.distinct.rows), LEAST_PRICE, HIGHEST_UNASKED_PRICE))
 
-    scorer = training.learned
+    scorer, favourite = training.learned, None
     if not (_selection_pays(training) and _selection_beats_original(training)):
         scorer = FixedEvaluator().learn(table)
-    kept, notes = False, []
     if isinstance(scorer.scorer, FixedScorer):
         scores = np.array(scorer.scorer.scores) * informative(table.scores).any()
         charges = price * training.score_range.span * costs
-        leader = max(training.selectable, key=lambda j: scores[j] - charges[j])
-        if original in training.selectable and not grounds_to_replace(original, quality, costs):
-            kept, scores = True, _put_first(original, scores, charges)
-            notes += [ORIGINAL_FIRST] if best_fixed(table) != original else []
-        elif (larger := _larger_set(leader, training, quality)) is not None:
-            scores = _put_first(larger, scores, charges)
-            notes.append(MORE_EXAMPLES.format(more=table.variants[larger], fewer=table.variants[leader]))
+        if favourite := _favourite(training, scores - charges, costs):
+            scores = _put_first(favourite.variant, scores, charges)
         scorer = Learned(FixedScorer(scores=tuple(scores)), None)
 
-    policy = training.policy(scorer).changed(costs=CostModel.constant(costs), price=price, notes=tuple(notes))
-    return Tuned(policy, training.trial(scorer, costs, costs), scorer.held_out is None and not kept)
+    notes = favourite.notes if favourite else ()
+    kept_original = favourite is not None and favourite.variant == table.original
+    policy = training.policy(scorer).changed(costs=CostModel.constant(costs), price=price, notes=notes)
+    return Tuned(policy, training.trial(scorer, costs, costs), scorer.held_out is None and not kept_original)
 
 
 def with_learned_vote(single: Tuned, k: int, training: Training) -> Tuned:
@@ -107,6 +111,19 @@ def _selection_beats_original(training: Training) -> bool:
         return True
     own = training.distinct.mean(training.quality[:, original])
     return clearly_beats(_held_out_quality(training, held_out), own)
+
+
+def _favourite(training: Training, values: Floats, costs: Floats) -> Favourite | None:
+    """The original, or else a larger set of examples, where the leader in `values` has shown too little."""
+    table, original = training.table, training.table.original
+    quality = training.distinct.mean(training.quality)
+    if original in training.selectable and not grounds_to_replace(original, quality, costs):
+        return Favourite(original, (ORIGINAL_FIRST,) if best_fixed(table) != original else ())
+    leader = max(training.selectable, key=lambda j: values[j])
+    if (larger := _larger_set(leader, training, quality)) is None:
+        return None
+    note = MORE_EXAMPLES.format(more=table.variants[larger], fewer=table.variants[leader])
+    return Favourite(larger, (note,))
 
 
 def _larger_set(leader: int, training: Training, quality: Floats) -> int | None:

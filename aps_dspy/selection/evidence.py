@@ -18,6 +18,7 @@ ENOUGH_INPUTS = 20  # To say anything of a variant at all.
 # More examples usually gain a few points, which a few inputs can't measure. So a smaller set needs a lead of
 # three inputs in 30. That falls as the inputs grow, and is gone at 140.
 FEWER_EXAMPLES_LEAD, INPUTS_PER_FALL = 3.5, 40
+LEAD_PER_LOSS = 3.5  # Less will do where it seldom lost, and none where it never did.
 
 
 def clearly_beats(scores: Floats, rival: Floats) -> bool:
@@ -32,7 +33,7 @@ def fewer_examples_suffice(fewer: Floats, more: Floats) -> bool:
     wins = _wins(fewer, more)
     lead = FEWER_EXAMPLES_LEAD - len(wins) / INPUTS_PER_FALL
     losses = -wins[wins < 0].sum()
-    return bool(wins.sum() >= min(lead, CLEAR_SHARE * len(wins), FEWER_EXAMPLES_LEAD * losses))
+    return bool(wins.sum() >= min(lead, CLEAR_SHARE * len(wins), LEAD_PER_LOSS * losses))
 
 
 def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:
