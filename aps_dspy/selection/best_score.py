@@ -26,9 +26,7 @@ ONE_RANKING = "Choosing for each input did not beat the best fixed choice, so al
 ORIGINAL_FIRST = (
     "No candidate led the original by enough inputs to rule out luck, so the original comes first."
 )
-MORE_EXAMPLES = (
-    "The inputs are too few to show that {fewer} do as well as {more}, so the larger set comes first."
-)
+MORE_EXAMPLES = "The inputs are too few to prefer {fewer} to {more}, so the larger set comes first."
 VOTES_HURT = "Voting did worse than the best-ranked candidate alone, so each input gets one call."
 
 
@@ -127,20 +125,32 @@ def _favourite(training: Training, values: Floats, costs: Floats) -> Favourite |
 
 
 def _larger_set(leader: int, training: Training, quality: Floats) -> int | None:
-    """The best variant with more of the leader's examples that may have trailed it only by luck."""
+    """The best variant with more of the leader's examples that may have trailed it only by luck.
+
+    That one must hold its place against the still larger sets in the same way.
+    """
     variants, original = training.table.variants, training.table.original
     rivals = [
         j
         for j in training.selectable
-        if _shows_more(variants[j], variants[leader])
-        and not fewer_examples_suffice(quality[:, leader], quality[:, j])
-        and (original is None or clearly_beats(quality[:, j], quality[:, original]))
+        if original is None or clearly_beats(quality[:, j], quality[:, original])
     ]
-    return max(rivals, key=lambda j: np.nanmean(quality[:, j]), default=None)
+    first = leader
+    while rivals := [
+        j
+        for j in rivals
+        if _shows_more(variants[j], variants[first])
+        and not fewer_examples_suffice(quality[:, first], quality[:, j])
+    ]:
+        first = max(rivals, key=lambda j: np.nanmean(quality[:, j]))
+    return None if first == leader else first
 
 
 def _shows_more(variant: Variant, other: Variant) -> bool:
-    """Whether it shows the same model more examples, chosen in the same way."""
+    """Whether it shows the same model more examples, chosen in the same way.
+
+    Prompts are not compared: beside examples, a prompt's small lead is as likely to be luck.
+    """
     if not (variant.demos and other.demos and variant.model == other.model):
         return False
     same_kind = (variant.demos.source, variant.demos.choice) == (other.demos.source, other.demos.choice)

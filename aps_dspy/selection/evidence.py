@@ -18,7 +18,7 @@ ENOUGH_INPUTS = 20  # To say anything of a variant at all.
 # More examples usually gain a few points, which a few inputs can't measure. So a smaller set needs a lead of
 # three inputs in 30. That falls as the inputs grow, and is gone at 140.
 FEWER_EXAMPLES_LEAD, INPUTS_PER_FALL = 3.5, 40
-LEAD_PER_LOSS = 3.5  # Less will do where it seldom lost, and none where it never did.
+TRIFLING_LOSS = 0.005  # As a mean over the inputs, and a share of the range of scores.
 
 
 def clearly_beats(scores: Floats, rival: Floats) -> bool:
@@ -29,11 +29,14 @@ def clearly_beats(scores: Floats, rival: Floats) -> bool:
 
 
 def fewer_examples_suffice(fewer: Floats, more: Floats) -> bool:
-    """Whether the scores with fewer examples lead those with more by enough inputs, or are never worse."""
+    """Whether the scores with fewer examples lead those with more by enough inputs, or hardly ever lose.
+
+    Both run from 0 to 1.
+    """
     wins = _wins(fewer, more)
-    lead = FEWER_EXAMPLES_LEAD - len(wins) / INPUTS_PER_FALL
-    losses = -wins[wins < 0].sum()
-    return bool(wins.sum() >= min(lead, CLEAR_SHARE * len(wins), LEAD_PER_LOSS * losses))
+    lead = min(FEWER_EXAMPLES_LEAD - len(wins) / INPUTS_PER_FALL, CLEAR_SHARE * len(wins))
+    losses = np.nansum(np.maximum(more - fewer, 0))
+    return bool(lead <= 0 or wins.sum() >= lead or losses < TRIFLING_LOSS * len(wins))
 
 
 def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:

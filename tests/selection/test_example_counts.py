@@ -50,6 +50,8 @@ def test_nothing_is_said_where_more_examples_lead_anyway():
 def test_with_many_inputs_or_a_budget_a_tie_goes_to_the_cheaper():
     assert order(fitted(2, 2, inputs=160))[0] == FEW
     assert order(fitted(2, 2, budget=0.9))[0] == FEW
+    assert order(fitted(2, 2, budget=100))[0] == FEW
+    assert not any("larger set" in note for note in fitted(2, 3, inputs=160).notes)
 
 
 @pytest.mark.parametrize("change", [{"model": "other"}, {"demos": Demos(count=2, choice="cluster")}])
@@ -72,3 +74,39 @@ def test_a_smaller_set_keeps_the_kind_of_input_that_it_suits():
     rows = [[Outcome(float(score), None, 10, 5) for score in (0, i % 2, 1 - i % 2)] for i in range(60)]
     policy = Strategy(WORDS).fit(OutcomeTable(texts, rows=rows, variants=[Variant(), FEW, MANY]))
     assert [policy.rank(text.format(5))[0].variant for text in (EASY, HARD)] == [FEW, MANY]
+
+
+def first_of(columns, variants):
+    """The first choice, where `columns` has each variant's scores and the original scores nothing."""
+    tokens = [20, *(30 * variant.demos.count for variant in variants)]
+    rows = [
+        [Outcome(float(score), None, cost, 5) for score, cost in zip((0, *row), tokens, strict=True)]
+        for row in zip(*columns, strict=True)
+    ]
+    ids = list(map(str, range(len(rows))))
+    table = OutcomeTable(["An input"] * len(rows), rows=rows, variants=[Variant(), *variants], ids=ids)
+    return order(Strategy(WORDS).fit(table))[0]
+
+
+@pytest.mark.parametrize(("spread", "first"), [(1e-9, FEW), (0.002, FEW), (0.1, MANY)])
+def test_trifling_losses_under_a_graded_metric_buy_no_examples(spread, first):
+    fewer = [0.8 + spread, 0.8 - spread] * 20
+    assert first_of([fewer, [0.8] * 40], [FEW, MANY]) == first
+
+
+def right_on(start, count):
+    return [start <= i < start + count for i in range(40)]
+
+
+@pytest.mark.parametrize(("right_with_eight", "first"), [(22, 8), (21, 4)])
+def test_a_middle_set_needs_the_same_lead_over_the_largest(right_with_eight, first):
+    """With 21, the smallest set has itself ruled out the largest."""
+    sizes = [Variant(demos=Demos(count=count, choice="matched")) for count in (2, 4, 8)]
+    columns = [right_on(0, 24), right_on(5, 23), right_on(10, right_with_eight)]
+    assert first_of(columns, sizes).demos.count == first
+
+
+@pytest.mark.parametrize(("wins", "stays"), [(3, False), (4, True)])
+def test_a_smaller_set_with_a_prompt_needs_the_same_lead(wins, stays):
+    few = FEW.model_copy(update={"prompt": "Mind the signs."})
+    assert order(fitted(wins, 1, few=few))[0] == (few if stays else MANY)
