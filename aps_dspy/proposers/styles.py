@@ -1,7 +1,7 @@
 """Approaches that prompts take. They must differ, or there is nothing to select, vote on or save."""
 
 from collections.abc import Sequence
-from itertools import chain, cycle, islice
+from itertools import cycle, islice
 from statistics import median
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from aps_dspy.proposers.description import TaskDescription
 
 LABEL_WORDS = 12  # An answer of more words than this is free text.
 READS_PROSE = (extract_number, extract_choice, extract_math)
+HOLDS_WORKING = (str, str | None, list[str], dspy.Reasoning)
 
 
 class Style(NamedTuple):
@@ -49,10 +50,16 @@ class Styles(NamedTuple):
     openers: tuple[Style, ...]  # A cluster may get one prompt only, so its first takes one of these.
 
     def in_turn(self, count: int, clusters: int) -> list[Style]:
-        """The style of each of `count` prompts, which the clusters write in turn."""
-        opening = list(islice(cycle(self.openers), clusters))
-        unused = [style for style in self.choices if style not in opening]
-        return list(islice(chain(opening, unused, cycle(self.choices[1:] or self.choices)), count))
+        """The style of each of `count` prompts, which the clusters write in turn.
+
+        A cluster repeats no style until it has had them all, since the same request gives the same prompt.
+        """
+        styles = list(islice(cycle(self.openers), min(clusters, count)))
+        for place in range(len(styles), count):
+            own = styles[place % clusters :: clusters]
+            uses = {style: (own.count(style), styles.count(style)) for style in self.choices}
+            styles.append(min(uses, key=uses.__getitem__))
+        return styles
 
 
 def styles_for(
@@ -66,7 +73,8 @@ def styles_for(
         return Styles((PLAIN,), (PLAIN,))  # Every ending speaks of the answer.
     outputs = description.final.output_fields
     is_text = all(field.annotation is str for field in outputs.values())
-    has_field_for_working = len(outputs) > 1 and any(name not in examples[0] for name in outputs)
+    unlabelled = [field.annotation for name, field in outputs.items() if name not in examples[0]]
+    has_field_for_working = len(outputs) > 1 and any(kind in HOLDS_WORKING for kind in unlabelled)
     has_room_for_working = has_field_for_working or (is_text and extractor in READS_PROSE)
     if not has_room_for_working and (not is_text or _has_short_answers(description, examples)):
         return Styles((ANSWER_ONLY, *WITHOUT_WORKING), (ANSWER_ONLY,))

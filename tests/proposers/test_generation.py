@@ -137,6 +137,33 @@ def test_each_clusters_first_prompt_takes_an_approach_that_is_safe(engine, metri
     assert ("only the answer" in " ".join(program.prompts)) == (metric is text_match)
 
 
+@pytest.mark.parametrize("clusters", [1, 2, 3, 4, 5])
+def test_no_cluster_sends_the_writer_one_request_twice(engine, clusters):
+    asked = []
+
+    def write(text):
+        asked.append(text)
+        return " ".join(f"{word}{len(asked)}" for word in ("Add", "up", "these")) + "."
+
+    database = Database(clusters=clusters, prompts_per_cluster=3)
+    settings = {"prompt_model": lm_of(Engine(write)), "database": database, "demos": False, "racing": False}
+    aps(metric=number_match, prompts=None, max_calls=400, **settings).compile(
+        student(), trainset=examples(30)
+    )
+    assert len(set(asked)) == 3 * clusters
+
+
+def test_a_number_beside_a_label_is_no_field_to_reason_in(engine):
+    writer = lm_of(Engine(lambda text: "Work out the result."))
+    optimizer = aps(prompts=None, demos=False, racing=False, max_calls=100, prompt_model=writer)
+    engine.reply = lambda text: "[[ ## answer ## ]]\n6\n\n[[ ## confidence ## ]]\n0.5"
+    with dspy.context(adapter=dspy.ChatAdapter()):
+        program = optimizer.compile(
+            dspy.Predict("question -> answer: int, confidence: float"), trainset=examples(12)
+        )
+    assert "only the answer" in program.prompts[1] and "step by step" not in " ".join(program.prompts)
+
+
 def test_a_cache_does_not_repeat_a_sample(engine):
     writer, before = Engine(), dspy.cache
     dspy.configure_cache(enable_disk_cache=False)
