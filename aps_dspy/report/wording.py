@@ -1,7 +1,7 @@
 """An assessment in sentences and tables, for both the printed report and the page."""
 
 from collections.abc import Mapping
-from math import ceil
+from math import ceil, isclose
 from typing import NamedTuple
 
 from aps_dspy.report.assessment import EQUAL_WITHIN, VALIDATION, Assessment
@@ -10,6 +10,7 @@ from aps_dspy.selection.budget import TOLERANCE
 from aps_dspy.spending.spend import Spend, money
 
 PER_INPUTS = 1000
+SAME_COST = 0.02  # A smaller difference is lost in the tables' rounding.
 
 
 class Table(NamedTuple):
@@ -77,13 +78,15 @@ def findings(found: Assessment, spend: Spend) -> list[str]:
 
 
 def _cost(found: Assessment, trade: Trade) -> str:
-    if not (saving := trade.over_best):
+    if not ((saving := trade.over_best) and (unit := trade.unit)):
         return ""
     low, high = (max(1 - end / saving.rival_cost, 0) for end in (saving.amount.high, saving.amount.low))
     text = (
-        f"The selector spends {saving.share:.0%} of the {found.best_fixed_title}'s {trade.unit} "
+        f"The selector spends {saving.share:.0%} of the {found.best_fixed_title}'s {unit} "
         f"(interval {low:.0%} to {high:.0%})."
     )
+    if found.best_fixed and not isclose(found.best_fixed.cost(unit), saving.rival_cost, rel_tol=SAME_COST):
+        text += f" That is against {found.best_fixed_name}, and some folds in the first table chose another."
     if (budget := trade.own.budget or trade.own.output_budget) and saving.share > TOLERANCE * budget:
         text += f" So the budget of {100 * budget:g}% can't be met reliably."
     if found.as_good_for_less:

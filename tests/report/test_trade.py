@@ -53,6 +53,12 @@ def test_as_good_for_less_is_said_only_where_the_interval_supports_it(report):
     assert unsure.assessment.trade.over_best.share < 0.4 and "for less" not in str(unsure)
 
 
+def test_the_cost_names_its_rival_where_the_folds_chose_another(report):
+    close = reported(simulated([0.7, 0.7], dollars=[0.01, 0.001], inputs=60))
+    assert f"That is against {close.assessment.best_fixed_name}, and some folds" in str(close)
+    assert "That is against" not in str(report)
+
+
 def test_no_payback_is_promised_without_a_saving():
     assert "doesn't pay for itself" in str(reported(simulated([0.7] * 3, inputs=60), k=3))
 
