@@ -58,4 +58,4 @@ class GEPA(Peer):
             skip_perfect_score=not (sample > 1).any(),
             gepa_kwargs={"stop_callbacks": [lambda state: not runner.affords(step)]},
         )
-        return optimizer.compile(student, trainset=trainset, valset=valset)
+        return optimizer.compile(student, trainset=trainset, valset=valset, **self.options)

@@ -23,7 +23,10 @@ PROGRAM_AWARE_CALLS = 1000  # A smaller cap needs the calls that describe the pr
 
 @dataclass(kw_only=True, eq=False)
 class MIPROv2(Peer):
-    """Its validation set is as large as the cap allows, up to 200."""
+    """Its validation set is as large as the cap allows, up to 200.
+
+    `options` go to its `compile`, as in `{"max_labeled_demos": 8}`.
+    """
 
     candidates: int = 4
 
@@ -52,15 +55,13 @@ class MIPROv2(Peer):
             max_errors=self.max_calls,
             seed=self.seed,
         )
-        return optimizer.compile(
-            student,
-            teacher=teacher,
-            trainset=trainset,
-            valset=valset,
-            num_trials=runs // len(valset) - 1,
-            minibatch=False,
-            program_aware_proposer=self.max_calls >= PROGRAM_AWARE_CALLS,
-        )
+        sized = {
+            "num_trials": runs // len(valset) - 1,
+            "minibatch": False,
+            "program_aware_proposer": self.max_calls >= PROGRAM_AWARE_CALLS,
+        }
+        options = {**sized, **self.options}
+        return optimizer.compile(student, teacher=teacher, trainset=trainset, valset=valset, **options)
 
     def _setup_calls(self, task: Task) -> int:
         """An allowance for bootstrapping demos and proposing instructions."""

@@ -100,7 +100,7 @@ class KNNFewShot(Peer):
             max_bootstrapped_demos=0,
             max_labeled_demos=self.count,
         )
-        return optimizer.compile(student, teacher=teacher)
+        return optimizer.compile(student, teacher=teacher, **self.options)
 
     def dearest_variants(self, task: Task) -> Sequence[Variant]:
         return [Variant(demos=Demos(count=self.count))]

@@ -1,6 +1,7 @@
 """Default APS beside other optimizers on three public tasks, with a real model. Run it again to resume."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,13 +19,14 @@ from benchmarks.models import LARGE, SMALL, model_named
 MAX_CALLS = 300
 REPLY_TOKENS = 32
 WRITER_TOKENS = 200
-APS_SEEDS = (0, 1, 2)
+SEEDS = (0, 1, 2)
+SEEDED = ("APS", "MIPROv2")  # Their scores depend much on the examples that a compile happens to pick.
 
 METHODS: dict[str, Callable[..., Any]] = {
     "APS": APS,
     "8 nearest examples": baselines.NearestExamples,
     "KNNFewShot": baselines.KNNFewShot,
-    "MIPROv2": baselines.MIPROv2,
+    "MIPROv2": partial(baselines.MIPROv2, options={"max_labeled_demos": 8}),  # As many as the others show.
     "GEPA": baselines.GEPA,
     "APE": baselines.APE,
     "original": baselines.Original,
@@ -82,7 +84,7 @@ def main(
     writer_address: str | None = None,
     tasks: tuple[str, ...] = tuple(INSTRUCTIONS),
     methods: tuple[str, ...] = tuple(METHODS),
-    seeds: tuple[int, ...] = APS_SEEDS,
+    seeds: tuple[int, ...] = SEEDS,
     limit: int = 200,
     data: Path = DATA / "tasks",
     run_dir: Path = Path("aps-runs/live"),
@@ -97,7 +99,7 @@ def main(
         runs: dict[str, list[Results]] = {name: [] for name in methods}
         for name in sorted(methods, key=lambda name: name != "APS"):  # The others are set against it.
             method = METHODS[name](metric=text_match, max_calls=MAX_CALLS, prompt_model=prompt_model)
-            for seed in seeds if name == "APS" else (0,):
+            for seed in seeds if name in SEEDED else (0,):
                 comparison = Comparison(
                     methods={name: method}, metric=text_match, seeds=(seed,), run_dir=run_dir / task
                 )

@@ -238,6 +238,16 @@ def test_a_missing_extra_is_reported_before_any_call(engine, monkeypatch):
     assert not engine.requests
 
 
+def test_miprov2_is_given_the_options_for_its_compile(engine):
+    def demos_kept(**options):
+        method = b.MIPROv2(
+            metric=lambda *args: len(engine.requests[-1].messages), max_calls=300, options=options
+        )
+        return len(method.compile(student(), trainset=examples(80)).student.demos)
+
+    assert demos_kept() <= 4 < demos_kept(max_labeled_demos=8)
+
+
 def lengths(texts):
     return np.array([[len(text), "sum" in text] for text in texts])
 
