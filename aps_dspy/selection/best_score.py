@@ -130,17 +130,13 @@ def _larger_set(leader: int, training: Training, quality: Floats) -> int | None:
     That one must hold its place against the still larger sets in the same way.
     """
     variants, original = training.table.variants, training.table.original
-    rivals = [
-        j
-        for j in training.selectable
-        if original is None or clearly_beats(quality[:, j], quality[:, original])
-    ]
-    first = leader
+    first, rivals = leader, training.selectable
     while rivals := [
         j
         for j in rivals
         if _shows_more(variants[j], variants[first])
         and not fewer_examples_suffice(quality[:, first], quality[:, j])
+        and (original is None or clearly_beats(quality[:, j], quality[:, original]))
     ]:
         first = max(rivals, key=lambda j: np.nanmean(quality[:, j]))
     return None if first == leader else first
