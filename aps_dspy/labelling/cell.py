@@ -105,6 +105,7 @@ def run_cell(
 
 def _outcome(score: float | None, answer: str | None, status: Status, charges: Sequence[Charge]) -> Outcome:
     usage = tuple(Usage(charge.model, charge.input_tokens, charge.output_tokens) for charge in charges)
+    times = [charge.seconds for charge in charges]
     read, written, dollars = 0, 0, 0.0
     for charge in charges:
         read += charge.input_tokens
@@ -119,6 +120,7 @@ def _outcome(score: float | None, answer: str | None, status: Status, charges: S
         output_tokens=written,
         usage=usage_by_model(usage) if len(usage) > 1 else usage,
         dollars=None if math.isnan(dollars) else dollars,
+        seconds=None if None in times else sum(filter(None, times), 0.0),
     )
 
 

@@ -1,7 +1,7 @@
 """What happened when one input was run under one variant."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ class Outcome:
         output_tokens, input_tokens, calls: Totals over the run's LM calls, without the metric's own.
         dollars: Their cost at list price, or None where a price is unknown.
         usage: The tokens by model, from which the run can be priced again.
+        seconds: How long the requests that were answered took, without waits and retries. None is unknown.
     """
 
     score: float | None
@@ -44,6 +45,7 @@ class Outcome:
     status: Status = Status.OK
     dollars: float | None = None
     usage: tuple[Usage, ...] = ()
+    seconds: float | None = field(default=None, compare=False)  # Equal runs never take equally long.
 
     def __post_init__(self) -> None:
         if self.score is None and self.status != Status.FAILED:

@@ -91,6 +91,11 @@ class OutcomeTable:
         return self._grid("dollars")
 
     @cached_property
+    def seconds(self) -> Floats:
+        """Also NaN where the time is unknown."""
+        return self._grid("seconds")
+
+    @cached_property
     def was_run(self) -> NDArray[np.bool_]:
         """True for a failed request too."""
         return np.array([[cell.was_run for cell in row] for row in self.rows], bool).reshape(

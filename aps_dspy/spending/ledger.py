@@ -17,12 +17,16 @@ SHARED_LEDGER = "aps_shared_ledger"
 
 
 class Charge(NamedTuple):
-    """The bill for one reply. `dollars` is None where the model's price is unknown."""
+    """The bill for one reply. `dollars` is None where the model's price is unknown.
+
+    `seconds` is how long its request took on the wire, or None where that is unknown.
+    """
 
     input_tokens: int
     output_tokens: int
     dollars: float | None
     model: str = ""
+    seconds: float | None = None
 
 
 class Ledger:

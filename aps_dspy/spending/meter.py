@@ -205,7 +205,7 @@ class Meter:
             self._prepaid.add(keys.journal)
         if connection.kept.is_current(kept):
             # Later requests may quote the kept reply, so a fresh sample would lose their kept replies.
-            return _as_reply(lm, call, kept.response, connection.endpoint.bill(call.request, kept.response))
+            return _as_reply(lm, call, kept.response, _listed(connection, call, kept))
         connection.kept.keep(keys, fresh.response, fresh.charge)
         return fresh
 
@@ -213,7 +213,7 @@ class Meter:
         self, connection: Connection, lm: dspy.BaseLM, call: PreparedCall, keys: Keys, kept: KeptReply
     ) -> Reply:
         """The ledger gets what was paid, perhaps in a batch. The outcome gets today's list price."""
-        listed = connection.endpoint.bill(call.request, kept.response)
+        listed = _listed(connection, call, kept)
         if kept.charge.dollars is None and self.ledger.caps_dollars:
             connection.endpoint.required_tariff()
         if keys.journal not in self._prepaid:
@@ -221,6 +221,10 @@ class Meter:
         connection.kept.note_reused(kept)
         connection.sender.note_good(lm, call, listed)
         return _as_reply(lm, call, kept.response, listed)
+
+
+def _listed(connection: Connection, call: PreparedCall, kept: KeptReply) -> Charge:
+    return connection.endpoint.bill(call.request, kept.response)._replace(seconds=kept.charge.seconds)
 
 
 def _as_reply(lm: dspy.BaseLM, call: PreparedCall, kept: Response, charge: Charge) -> Reply:

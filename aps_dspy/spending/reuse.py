@@ -86,6 +86,7 @@ class KeptReplies:
         entry = {
             "response": response_to_dict(response),
             "charge": [charge.input_tokens, charge.output_tokens, charge.dollars],
+            "seconds": charge.seconds,
             "received": timestamp(datetime.now(UTC)),
             "identity": identity,
         }
@@ -172,7 +173,10 @@ class KeptReplies:
         with suppress(AttributeError, LookupError, TypeError, ValueError, LM15Error):
             response = response_from_dict(entry["response"])
             read, written, dollars = entry["charge"]
-            charge = Charge(int(read), int(written), dollars and float(dollars), self.endpoint.lm.model)
+            model, seconds = self.endpoint.lm.model, entry.get("seconds")
+            charge = Charge(
+                int(read), int(written), dollars and float(dollars), model, seconds and float(seconds)
+            )
             identity = identity_in(response) | dict(entry.get("identity", {}))
             return KeptReply(response, charge, str(entry["received"]), identity)
         return None

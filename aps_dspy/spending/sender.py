@@ -221,6 +221,7 @@ class Sender:
 
     def _request(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
         """One request on the wire, and its entry in the ledger."""
+        started = time.monotonic()
         try:
             result = send_once(*self._concessions.applied(lm, call))
         except LMError as error:
@@ -230,7 +231,8 @@ class Sender:
             if type(error) is LMUnexpectedError and isinstance(lm.engine, str):
                 raise LMServerError(f"The reply could not be read: {error.message}", model=lm.model) from None
             raise retyped(error) from error.__cause__
-        charge = self.endpoint.bill(call.request, result.responses[0])
+        seconds = round(time.monotonic() - started, 6)
+        charge = self.endpoint.bill(call.request, result.responses[0])._replace(seconds=seconds)
         self.ledger.charge(charge)
         return Reply(result, charge)
 
