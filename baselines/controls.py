@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from aps_dspy.baselines.fixed_prompt import FixedPrompt
 from aps_dspy.evaluators import Evaluator, RandomScorer
@@ -43,7 +42,6 @@ class FixedVoting(FixedPrompt):
     """The paper's vote among the prompts that are best overall."""
 
     k: int = 5
-    voting: Literal["learned", "majority"] = "majority"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -63,4 +61,5 @@ class SelfConsistency(FixedPrompt):
         draws = range(self.seed * self.k, (self.seed + 1) * self.k)  # Seeds share no samples.
         samples = [Sampling(temperature=self.temperature, draw=draw) for draw in draws]
         voters = [variant.model_copy(update={"sampling": sample}) for sample in samples]
-        return Optimized(Policy.fixed(voters, self.k), bindings=best.bindings)
+        notes = [*best.notes, *best.policy.notes]
+        return Optimized(Policy.fixed(voters, self.k), notes=notes, bindings=best.bindings)

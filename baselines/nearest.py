@@ -14,11 +14,11 @@ from aps_dspy.inputs.encoder import DEFAULT_ENCODER, embed
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.method import Optimized
-from aps_dspy.optimizer.notes import example_notes
 from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, with_labels
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.call import current_call
 from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.preparing import prepare_as_it_is
 from aps_dspy.variants.variant import Demos, Variant
@@ -38,9 +38,7 @@ class NearestExamples(Original):
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         bindings = task.bindings.with_demos("labels", self.pool(task))
-        return Optimized(
-            Policy.fixed(self.dearest_variants(task)), None, list(example_notes(bindings)), bindings
-        )
+        return Optimized(Policy.fixed(self.dearest_variants(task)), bindings=bindings)
 
     def dearest_variants(self, task: Task) -> Sequence[Variant]:
         return [Variant(demos=Demos(count=self.count))]
@@ -74,7 +72,9 @@ class CopyNearest(dspy.Module):
         self.pool, self.view = pool, view
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
-        (demo,) = self.pool.choose(Demos(count=1), self.view.text(inputs))
+        call = current_call()
+        hidden = call.scoring.twins if call and call.scoring else ()  # A scored input can't copy itself.
+        (demo,) = self.pool.choose(Demos(count=1), self.view.text(inputs), hidden) or self.pool.demos[:1]
         (fields,) = demo.steps.values()
         return dspy.Prediction(**{name: value for name, value in fields.items() if name not in inputs})
 

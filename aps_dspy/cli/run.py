@@ -18,7 +18,10 @@ from aps_dspy.cli.source import DataFlags, Source, typed_source
 from aps_dspy.cli.terminal import Repeated, Switch, say
 from aps_dspy.inputs.text import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
+from aps_dspy.outcomes.outcome import Status
 from aps_dspy.program.answering import estimate, evaluate
+
+UNANSWERED = (Status.FAILED, Status.REFUSED)
 
 
 def run_command(
@@ -94,12 +97,13 @@ def run_command(
             asked.metric,
             run_dir=run_dir or (answers_folder(file) if source else None),
             afresh=run_dir is None,
+            serving=True,
             max_dollars=max_dollars,
             prices=models.prices,
         )
 
     rows = [_row(asked, place, cell, selector.selection.reader) for place, cell in enumerate(cells)]
-    unanswered = len(examples) - sum(cell.outcome.score is not None for cell in cells)
+    unanswered = len(examples) - sum(cell.outcome.status not in UNANSWERED for cell in cells)
     if not answers:
         print(json_lines(rows), end="")
     elif rows:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from aps_dspy.base.storage import Versioned
+from aps_dspy.base.storage import Versioned, only_adds_fields
 from aps_dspy.base.values import Floats
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.statistics import Difference, Summary, differences, item_scores, summarise
@@ -33,7 +33,7 @@ class Findings(Versioned):
     """The data of a comparison and its statistics. `Results` adds the ways to show them."""
 
     FORMAT: ClassVar[str] = "aps-results"
-    MIGRATIONS = (_from_version_1,)
+    MIGRATIONS = (_from_version_1, only_adds_fields)
 
     settings: dict[str, Any]
     versions: dict[str, str]

@@ -102,6 +102,8 @@ class PreparedComparison:
     def _compile(self, name: str, method: Method, wants_map: bool) -> Trial:
         self.progress(f"{name}, seed {method.seed}")
         program = method.compile(self.student, trainset=self.train)
+        if (report := program.report) and report.sample:  # The results must not keep it.
+            self.progress(f"Nothing scored under {name}. Here is one run.\n{report.sample}")
         assert method.run_dir
         trial = self._test(name, method.seed, program, method.run_dir, method.prices, method.num_threads)
         if not (wants_map and isinstance(method, APS) and trial.verdict):
@@ -169,7 +171,7 @@ class PreparedComparison:
 
 
 def _on_one_scale(trials: list[Trial]) -> list[Trial]:
-    """An unreadable reply gets the same score under every method."""
+    """A run with no prediction gets the same score under every method."""
     worst = worst_score(outcome for trial in trials for outcome in trial.outcomes)
     return [t.model_copy(update={"outcomes": [o.floored(worst) for o in t.outcomes]}) for t in trials]
 

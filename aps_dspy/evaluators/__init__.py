@@ -5,7 +5,7 @@ from aps_dspy.evaluators.checking import check_evaluator
 from aps_dspy.evaluators.distinct import Distinct
 from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer, RandomScorer, best_fixed
 from aps_dspy.evaluators.linear import LinearEvaluator, LinearScorer
-from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs
+from aps_dspy.evaluators.preferences import good_and_bad, informative, preference_pairs, variants_differ
 from aps_dspy.evaluators.regression import Regression
 from aps_dspy.evaluators.transformer import TransformerEvaluator, TransformerScorer
 
@@ -28,4 +28,5 @@ __all__ = [
     "good_and_bad",
     "informative",
     "preference_pairs",
+    "variants_differ",
 ]

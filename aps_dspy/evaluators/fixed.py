@@ -1,6 +1,6 @@
 """Rankings that ignore what the input says: by each variant's mean score, or at random."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 from zlib import crc32
@@ -11,7 +11,7 @@ from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.base import Evaluator, Scorer
 from aps_dspy.evaluators.distinct import Distinct
 from aps_dspy.evaluators.gaps import doubt, fill
-from aps_dspy.evaluators.preferences import informative
+from aps_dspy.evaluators.preferences import variants_differ
 from aps_dspy.outcomes.table import OutcomeTable
 
 
@@ -50,7 +50,7 @@ class FixedEvaluator(Evaluator):
     """Ranks the variants by their mean score. If no input tells them apart, the original comes first."""
 
     def fit(self, table: OutcomeTable, seed: int = 0) -> FixedScorer:
-        if not informative(table.scores).any():
+        if not variants_differ(table.scores):
             return FixedScorer(scores=tuple(float(j == table.original) for j in range(len(table.variants))))
         scores = Distinct.of(table).mean(table.scores)
         means = fill(scores).mean(axis=0) - doubt(scores)
@@ -58,6 +58,8 @@ class FixedEvaluator(Evaluator):
         return FixedScorer(scores=tuple(float(f"{mean:.12g}") for mean in means))
 
 
-def best_fixed(table: OutcomeTable) -> int:
-    """The column of the variant that does best when it answers every input."""
-    return int(np.argmax(FixedEvaluator().fit(table).scores))
+def best_fixed(table: OutcomeTable, besides: Collection[int] = ()) -> int:
+    """The column of the variant that does best when it answers every input, `besides` some."""
+    scores = np.array(FixedEvaluator().fit(table).scores)
+    scores[list(besides)] = -np.inf
+    return int(scores.argmax())

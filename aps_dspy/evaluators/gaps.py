@@ -13,13 +13,28 @@ SWEEPS = 30  # Of alternating least squares, which settles in a few unless colum
 DOUBT = 2  # Standard errors by which a variant must lead to make up for the inputs that it was not run on.
 
 
+def unpaired(values: Floats) -> bool:
+    """Whether the variants were mostly run on different inputs, as in the log of an A/B test."""
+    known = ~np.isnan(values)
+    alone = known & (known.sum(axis=1, keepdims=True) == 1)
+    return bool((2 * alone.sum(axis=0) > known.sum(axis=0)).sum() > 1)
+
+
+def unpaired_error(scores: Floats, rival: Floats) -> float:
+    """The standard error of the difference between two columns' means, with their variance pooled."""
+    samples = [column[~np.isnan(column)] for column in (scores, rival)]
+    return float(np.concatenate(samples).std() * np.sqrt(sum(1 / len(sample) for sample in samples)))
+
+
 def fill(values: Floats) -> Floats:
     """Estimate each gap from its row and column. A column with no value gets the lowest in the grid."""
     known = ~np.isnan(values)
     if known.all() or not known.any():
         return np.nan_to_num(values)
     low, high = np.nanmin(values), np.nanmax(values)
-    filled = np.where(known, values, _additive(values).clip(low, high))
+    # One score can't tell how hard its input is.
+    estimates = known_mean(values, axis=0) if unpaired(values) else _additive(values).clip(low, high)
+    filled = np.where(known, values, estimates)
     return np.where(known.any(axis=0), filled, low)
 
 

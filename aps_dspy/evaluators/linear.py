@@ -16,7 +16,7 @@ from aps_dspy.evaluators import bradley_terry, ridge
 from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
 from aps_dspy.evaluators.distinct import Distinct
 from aps_dspy.evaluators.fixed import FixedEvaluator
-from aps_dspy.evaluators.gaps import advantages, doubt
+from aps_dspy.evaluators.gaps import advantages, doubt, unpaired
 from aps_dspy.evaluators.preferences import informative
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER, Fingerprint, check_encoder, fingerprint
 from aps_dspy.inputs.features import Kind, features
@@ -110,7 +110,7 @@ class LinearEvaluator(Evaluator):
     def learn(self, table: OutcomeTable, seed: int = 0) -> Learned:
         distinct = Distinct.of(table)
         scores = distinct.mean(table.scores)
-        if len(set(distinct.texts)) >= MIN_INPUTS and informative(scores).any():
+        if len(set(distinct.texts)) >= MIN_INPUTS and informative(scores).any() and not unpaired(scores):
             targets = advantages(scores)
             best = self._best_fit(distinct.texts, scores, targets, seed)
             if self.shrinkage or best.error < ridge.constant_error(targets):

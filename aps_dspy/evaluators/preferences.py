@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.gaps import unpaired
 
 
 def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -20,6 +21,13 @@ def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
 def informative(scores: Floats) -> NDArray[np.bool_]:
     """Which inputs tell the variants apart."""
     return good_and_bad(scores)[0].sum(axis=1) > 0
+
+
+def variants_differ(scores: Floats) -> bool:
+    """Whether there is anything to choose by: an input that tells variants apart, or else unequal means."""
+    if unpaired(scores):
+        return bool(np.nanmax(scores) > np.nanmin(scores))
+    return bool(informative(scores).any())
 
 
 def preference_pairs(scores: Floats) -> NDArray[np.intp]:

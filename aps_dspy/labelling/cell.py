@@ -3,17 +3,20 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import dspy
 from dspy.lm15 import Request, Response
+from dspy.utils.callback import BaseCallback
 from dspy.utils.exceptions import AdapterParseError, LMError
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.text import as_text, inputs_of
+from aps_dspy.labelling.failures import passed_over
 from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
-from aps_dspy.spending.faults import Fault, fault_of
+from aps_dspy.spending.faults import Fault, fault_of, is_refusal
 from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.stopping import Stop
@@ -71,7 +74,10 @@ def run_cell(
     reader: AnswerReader,
     scoring: Scoring | None,
 ) -> Cell:
-    """A failed request is missing data, and a reply that can't be read is wrong. Other errors are raised."""
+    """A passing fault is missing data. A refusal, or a reply that can't be read, is wrong.
+
+    Other errors are raised.
+    """
     inputs, prediction, error = inputs_of(example), None, None
     try:
         with bindings.applying(variant, inputs, scoring) as program:
@@ -82,29 +88,44 @@ def run_cell(
             raise
         error = raised
     # What the metric's own calls add to `run` is no part of the program's outcome.
-    charges, exchange, token_limit = list(run.charges), run.last_exchange, run.cut_off_at
-    trace, score, feedback, answer = list(dspy.settings.trace), None, None, None
-    if isinstance(error, LMError):
+    outcome, exchange, token_limit = _unscored(run.charges), run.last_exchange, run.cut_off_at
+    trace, answered, feedback = list(dspy.settings.trace), error is None, None
+    if isinstance(error, LMError) and not is_refusal(error):
         run.failure = run.failure or error
-    elif not charges:  # An answer that rests on no reply is the program's apology.
-        run.failure = run.failure or run.too_long
-    if not (error or run.failure):
-        score, feedback = _judged(metric, example, prediction, run)
+    elif run.refusals and not exchange:  # An answer that rests on no reply is the program's apology.
+        error = run.refusals[-1]
+
+    score = 0.0
+    if answered and not run.failure:
+        score, feedback = _judged(metric, example, prediction, run, is_apology=error is not None)
     if failure := run.failure:
         if isinstance(failure, Stop) or (isinstance(failure, LMError) and fault_of(failure) is Fault.FATAL):
             raise failure
-        return Cell(variant, _outcome(None, None, Status.FAILED, charges), error=failure)
-    if error:
-        # Thinking may use up the token limit, and leave the adapter nothing to read.
-        score, status = 0.0, Status.CUT_OFF if token_limit else Status.BAD_FORMAT
-    else:
-        answer, status = reader.read(prediction, inputs), Status.CUT_OFF if token_limit else Status.OK
-    outcome = _outcome(score, answer, status, charges)
+        return Cell(variant, outcome, error=failure)
+    outcome = replace(
+        outcome,
+        score=score,
+        answer=None if error else reader.read(prediction, inputs),
+        status=_status(error, token_limit),
+        answered=answered,
+        passed_over=passed_over(error, program, exchange[1] if exchange else None) if error else None,
+    )
     return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit)
 
 
-def _outcome(score: float | None, answer: str | None, status: Status, charges: Sequence[Charge]) -> Outcome:
-    usage = tuple(Usage(charge.model, charge.input_tokens, charge.output_tokens) for charge in charges)
+def _status(error: Exception | None, token_limit: int | None) -> Status:
+    if is_refusal(error):
+        return Status.REFUSED
+    if token_limit:  # Thinking may use up the limit, and leave the adapter nothing to read.
+        return Status.CUT_OFF
+    return Status.BAD_FORMAT if error else Status.OK
+
+
+def _unscored(charges: Sequence[Charge]) -> Outcome:
+    """What a run cost."""
+    usage = tuple(
+        Usage(charge.model, charge.input_tokens, charge.output_tokens) for charge in charges if charge.model
+    )
     times = [charge.seconds for charge in charges]
     read, written, dollars = 0, 0, 0.0
     for charge in charges:
@@ -112,9 +133,8 @@ def _outcome(score: float | None, answer: str | None, status: Status, charges: S
         written += charge.output_tokens
         dollars += math.nan if charge.dollars is None else charge.dollars
     return Outcome(
-        score=score,
-        answer=answer,
-        status=status,
+        score=None,
+        status=Status.FAILED,
         calls=len(charges),
         input_tokens=read,
         output_tokens=written,
@@ -124,20 +144,44 @@ def _outcome(score: float | None, answer: str | None, status: Status, charges: S
     )
 
 
+class _Verdicts(BaseCallback):
+    """Notices a judge's reply that could not be read, even if the metric catches the error."""
+
+    def __init__(self) -> None:
+        self._asked: dict[str, tuple[str, ...]] = {}
+        # By the fields that were asked for, so that a retry which succeeds mends the failure.
+        self._errors: dict[tuple[str, ...], BaseException | None] = {}
+
+    @property
+    def unreadable(self) -> AdapterParseError | None:
+        return next((error for error in self._errors.values() if isinstance(error, AdapterParseError)), None)
+
+    def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        if isinstance(instance, dspy.Predict):
+            self._asked[call_id] = tuple(instance.signature.output_fields)
+
+    def on_module_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        if call_id in self._asked:
+            self._errors[self._asked[call_id]] = exception
+
+
 def _judged(
-    metric: Metric, example: dspy.Example, prediction: Any, run: Run
-) -> tuple[float | None, str | None]:
+    metric: Metric, example: dspy.Example, prediction: Any, run: Run, is_apology: bool
+) -> tuple[float, str | None]:
     """The score and the feedback. If a judge gave no verdict, `run.failure` says why."""
-    verdict: tuple[float | None, str | None] = None, None
-    run.too_long = None
+    verdicts, bug = _Verdicts(), None
+    verdict: tuple[float, str | None] = 0.0, None
+    run.refusals = []
     try:
-        verdict = _score(metric, example, prediction)
+        with dspy.context(callbacks=[*dspy.settings.callbacks, verdicts]):
+            verdict = _score(metric, example, prediction)
     except (AdapterParseError, LMError) as error:
         run.failure = run.failure or error
-    except Exception:
-        if not (run.failure or run.too_long):  # Otherwise the metric only tripped over its judge's failure.
-            raise
-    run.failure = run.failure or run.too_long
+    except Exception as error:
+        bug = error
+    run.failure = run.failure or next(iter(run.refusals), None) or verdicts.unreadable
+    if bug and not (run.failure or is_apology):  # Otherwise the metric only tripped over a failure.
+        raise bug
     return verdict
 
 

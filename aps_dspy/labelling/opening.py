@@ -34,6 +34,7 @@ def open_runner(
     batch_api: bool = False,
     afresh: bool = False,
     needs_scores: bool = True,
+    serving: bool = False,
 ) -> Iterator[Runner]:
     """The run folder is held against other processes until the block ends.
 
@@ -46,4 +47,5 @@ def open_runner(
         meter = Meter(Ledger(max_calls, max_dollars), journal, prices)
         kind = BatchRunner if batch_api else Runner
         threads = num_threads or dspy.settings.num_threads
-        yield kind(meter, adapted(metric), reader, threads, groups, ScoreCheck() if needs_scores else None)
+        score_check = ScoreCheck() if needs_scores else None
+        yield kind(meter, adapted(metric), reader, threads, groups, score_check, serving)

@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import dspy
@@ -14,7 +14,7 @@ from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import build_request, response_text
 from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import input_id, inputs_of
+from aps_dspy.inputs.text import as_text, input_id, inputs_of, labels_of
 from aps_dspy.labelling.cell import Cell, Metric, run_cell
 from aps_dspy.labelling.lm_references import References
 from aps_dspy.labelling.metered_copy import metered_copy, refuse_originals, unmetered
@@ -50,6 +50,7 @@ class Runner:
     Attributes:
         groups: If given, no input is shown itself or a near duplicate as a demo.
         score_check: If given, a `run` ends early once it is clear that nothing scores.
+        serving: Whether the answers are wanted, and not a measurement of the program.
         watch: If given, it sees each run with its prediction, on the thread that made it.
     """
 
@@ -59,6 +60,7 @@ class Runner:
     threads: int = 8
     groups: InputGroups | None = None
     score_check: ScoreCheck | None = None
+    serving: bool = False
     # Once the program is known to work, later trouble is down to some variants or inputs, and stops nothing.
     _has_worked: bool = field(default=False, init=False)
     watch: Callable[[dspy.Example, Cell], None] | None = None
@@ -70,7 +72,7 @@ class Runner:
 
     @property
     def nothing_scored_so_far(self) -> str | None:
-        """The same note, however few inputs have run. It shows a request, its reply and the gold answer."""
+        """The same note, however few inputs have run."""
         return self.score_check.note if self.score_check else None
 
     @property
@@ -125,6 +127,7 @@ class Runner:
             rows=[[row.get(variant, NOT_RUN) for variant in variants] for row in outcomes],
             ids=[groups.group_id(example) for example in examples],
             variants=variants,
+            golds=[_gold(example, self.reader) for example in examples],
         )
 
     def run(
@@ -142,7 +145,7 @@ class Runner:
         read: list[bool] = []
 
         def cell(example: dspy.Example, run_id: str, scoring: Scoring | None, variant: Variant) -> Cell:
-            run = Run(run_id, variant.key)
+            run = Run(run_id, variant.key, self.serving)
             with dspy.context(aps_run=run, trace=[]):
                 result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
             if self.score_check:
@@ -150,7 +153,7 @@ class Runner:
             if self.watch:
                 self.watch(example, result)
             read.append(_was_read(result))
-            if len(read) == HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
+            if len(read) >= HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
                 raise result.error
             if keep:
                 return result
@@ -169,7 +172,7 @@ class Runner:
             cells = fill(rows, self.meter, self.threads, sum(first) / max(len(first), 1), title, give_up)
         self._count([cell for row in cells for cell in row])
         worst = worst_score(cell.outcome for row in cells for cell in row)
-        return [[_floored(cell, worst) for cell in row] for row in cells]
+        return [[cell._replace(outcome=cell.outcome.floored(worst)) for cell in row] for row in cells]
 
     def ask(self, lm: dspy.BaseLM, texts: Sequence[str], draw: int = 0, **options: Any) -> list[str]:
         """The replies to plain requests, "" where one failed. Each text and `draw` is a fresh sample."""
@@ -200,13 +203,15 @@ class Runner:
 
     def _count(self, cells: list[Cell]) -> None:
         statuses = Counter(cell.outcome.status for cell in cells)
-        self.spend.failed += statuses[Status.FAILED]
+        failed = statuses[Status.FAILED] + statuses[Status.REFUSED]
+        self.spend.failed += failed
+        self.spend.refused += statuses[Status.REFUSED]
         self.spend.bad_format += statuses[Status.BAD_FORMAT]
         self.spend.cut_off += statuses[Status.CUT_OFF]
         limits = [self.spend.token_limit, *(cell.token_limit for cell in cells)]
         self.spend.token_limit = min(filter(None, limits), default=None)
         self._has_worked |= Status.OK in statuses
-        nothing_answered = cells and statuses[Status.FAILED] == len(cells) and not self._has_worked
+        nothing_answered = cells and failed == len(cells) and not self._has_worked
         if nothing_answered and (error := cells[-1].error):
             raise self.meter.explained(error)
 
@@ -230,8 +235,6 @@ def _was_read(cell: Cell) -> bool:
     return bool(cell.token_limit) or not isinstance(cell.error, ValueError)
 
 
-def _floored(cell: Cell, worst: float) -> Cell:
-    """A reply that could not be read must not outscore a poor one where the metric goes below zero."""
-    if cell.error is None or cell.outcome.score is None:
-        return cell
-    return cell._replace(outcome=replace(cell.outcome, score=worst))
+def _gold(example: dspy.Example, reader: AnswerReader) -> str:
+    labels = labels_of(example)
+    return as_text(labels.get(reader.field or "answer", list(labels.values())))

@@ -7,7 +7,7 @@ import dspy
 
 from aps_dspy.inputs.text import as_text, input_id, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
-from aps_dspy.outcomes.outcome import Status
+from aps_dspy.outcomes.outcome import Status, nothing_scores
 from aps_dspy.spending.prices import parts_text, request_text
 from aps_dspy.variants.variant import Variant
 
@@ -18,11 +18,7 @@ SHOWN_CHARACTERS = 600
 
 
 class ScoreCheck:
-    """Sees every run of one compile, until one of them scores.
-
-    Nothing has scored while all scores are equal and none is above zero. A metric that only gives penalties
-    still tells runs apart.
-    """
+    """Sees every run of one compile, until one of them scores."""
 
     def __init__(self) -> None:
         self._scores: set[float] = set()
@@ -33,10 +29,10 @@ class ScoreCheck:
         self._lock = threading.Lock()
 
     def see(self, example: dspy.Example, cell: Cell) -> None:
-        if cell.outcome.score is None or self._has_scored:
+        if cell.outcome.status in (Status.FAILED, Status.REFUSED) or self._has_scored:
             return
         with self._lock:
-            self._scores.add(cell.outcome.score)
+            self._scores.add(cell.outcome.score or 0)
             self._inputs.add(input_id(example))
             self._variants.add(cell.variant)
             self._statuses.add(cell.outcome.status)
@@ -50,30 +46,35 @@ class ScoreCheck:
 
     @property
     def note(self) -> str | None:
-        """What to tell the user, with one run in full. None if something has scored, or nothing has run."""
+        """What to tell the user. None if something has scored, or nothing has run."""
         if self._has_scored or not self._first:
             return None
+        cell, cause = self._first[1], "Check the metric and the answer column."
+        if cell.token_limit:
+            cause = f"The first reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."
+        elif cell.outcome.status is Status.BAD_FORMAT:
+            cause = "The first reply is not in the format that the program expects."
+        return f"Nothing scored on {len(self._inputs)} inputs, under any candidate. {cause}"
+
+    @property
+    def sample(self) -> str:
+        """The first run in full, to go with `note`. It is training text, so it is printed and never saved."""
+        if self._has_scored or not self._first:
+            return ""
         example, cell = self._first
         request, reply = input_text(inputs_of(example)), cell.reply
         if cell.exchange:
             request, reply = request_text(cell.exchange[0], "\n"), parts_text(cell.exchange[1].message)
-        cause = "Check the metric and the answer column."
-        if cell.token_limit:
-            cause = f"This reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."
-        elif cell.outcome.status is Status.BAD_FORMAT:
-            cause = "This reply is not in the format that the program expects."
         shown = {"Request": request, "Reply": reply, "Gold answer": as_text(example.labels())}
         if len(labels := example.labels().values()) == 1:
             shown["Gold answer"] = as_text(labels[0])
-        lines = [f"{name}:\n{textwrap.indent(_shortened(text), '    ')}" for name, text in shown.items()]
         return "\n".join(
-            [f"Nothing scored on {len(self._inputs)} inputs, under any candidate. {cause}", *lines]
+            f"{name}:\n{textwrap.indent(_shortened(text), '    ')}" for name, text in shown.items()
         )
 
     @property
     def _has_scored(self) -> bool:
-        scores = tuple(self._scores)
-        return len(scores) > 1 or any(score > 0 for score in scores)
+        return not nothing_scores(tuple(self._scores))
 
 
 def _shortened(text: str) -> str:

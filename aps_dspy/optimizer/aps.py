@@ -17,17 +17,22 @@ from aps_dspy.optimizer.basis import earlier_basis, save_basis
 from aps_dspy.optimizer.checks import check_budget_prices, check_teacher
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.metric_digest import metric_digest
-from aps_dspy.optimizer.notes import example_notes, labelling_notes, policy_notes, validation_notes
+from aps_dspy.optimizer.notes import labelling_notes, left_out_notes, policy_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.proposals import Proposals
 from aps_dspy.optimizer.proposer import Proposer
-from aps_dspy.optimizer.refitting import check_describes, wanted_variants
+from aps_dspy.optimizer.refitting import (
+    check_describes,
+    metric_name,
+    scores_note,
+    wanted_variants,
+)
 from aps_dspy.optimizer.rounds import label_in_rounds
 from aps_dspy.optimizer.task import Task
 from aps_dspy.optimizer.validation import validate
 from aps_dspy.outcomes.stored import FILE_NAME, StoredOutcomes
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.program.fallback import deadlines
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
 from aps_dspy.report import assess
@@ -57,7 +62,8 @@ class APS(Method):
         models: Other LMs that may answer beside the student's own, as in {"big": dspy.LM(...)}.
         programs: Other programs with the student's inputs and outputs, by name. Each runs as it is. One
             that calls no LM, such as a rule, is free.
-        budget: 0.5 spends half of what the best single variant would, all calls together.
+        budget: 0.5 spends half of what the best of your own candidates would, all calls together. Those are
+            the student, `models`, `programs` and `prompts`. What APS proposes never raises the bill.
         output_budget: The same, counting only output tokens.
         k: The most variants that may be asked for one input. Above 1 they vote, or escalate under a budget.
             From 3, structured answers vote field by field where that pays.
@@ -165,34 +171,37 @@ class APS(Method):
 
         # 2. What each does on each input.
         calls_before = runner.spend.calls
-        merging = Merging(self.strategy, plan, runner)
+        strategy = replace(self.strategy, own=frozenset(plan.proposals.given))
+        merging = Merging(strategy, plan, runner)
         with runner.reserving(plan.validation), runner.reserving(merging.reserve):
             race = label_in_rounds(proposer, variants, layout.to_label)
         calls = runner.spend.calls - calls_before
         table, bindings = race.table, proposer.final_bindings(race.table.variants)
         unscored = table.rows_of({task.groups.group_id(example) for example in proposer.seen_by_writer})
-        self._store(table, unscored, task, bindings)
+        self._store(table, unscored, plan, bindings)
 
         # 3. The ranking and the vote, scored on inputs that they did not learn from.
         policy = merging.fit(table)
-        notes = [*proposer.notes, *labelling_notes(plan, race, calls)]
+        notes = [*proposer.notes, *labelling_notes(plan, race, calls), *left_out_notes(table, race.dropped)]
+        reference = table.variants[strategy.reference(table)] if plan.proposals.has_budget else None
         with runner.reserving(merging.reserve):
-            validation = validate(runner, bindings, plan.valset, policy, table)
+            validation = validate(runner, bindings, plan.valset, policy, table, reference)
         assessment = merging.assess(policy, table, unscored, validation)
-        notes += policy_notes(policy, assessment, race.dropped)
-        notes += [*merging.notes, *validation_notes(plan, validation), *example_notes(bindings)]
-        return Optimized(policy, assessment, notes, bindings)
+        notes += [*policy_notes(policy, assessment), *merging.notes, *validation_notes(plan, validation)]
+        return Optimized(policy, assessment, notes, bindings, deadlines(table))
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
         """A selector from your own outcomes, or from the run folder of a compile, with no LM call.
 
         Use it to try another `k`, budget or price. With a run folder, `prompts`, `models`, `programs` and
-        `demos` may leave out candidates that were run, and another program or metric is refused.
+        `demos` may leave out candidates that were run, and another program is refused. The scores stay
+        those of the compile, so a metric of another name is refused too.
         """
         bindings = self._bind(prepare(student, self.predictors))
         bindings.refuse_unsafe_votes(self.k, self.repeatable)
         if isinstance(outcomes, OutcomeTable):
-            stored, variants = StoredOutcomes.of(outcomes, view=bindings.view), list(outcomes.variants)
+            variants = list(outcomes.variants)
+            stored = StoredOutcomes.of(outcomes, view=bindings.view, own=variants)
             bindings.require(variants, "A selector for this table", "Give that to APS.")
             if any(variant.demos for variant in variants):
                 raise APSError(
@@ -202,14 +211,16 @@ class APS(Method):
             stored = StoredOutcomes.from_run(outcomes)
             check_describes(stored, bindings, self.metric)
             variants = wanted_variants(stored.variants, bindings, self._own_prompts, self._may_show_examples)
-        table = stored.table.with_variants(variants).priced(self._prices(bindings))
+        table = stored.table.with_variants(variants).priced(self._prices(bindings)).floored()
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
-        policy = self.strategy.fit(table)
-        assessment = assess(self.strategy, policy, table, unscored=stored.unscored)
+        strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
+        policy = strategy.fit(table)
+        assessment = assess(strategy, policy, table, unscored=stored.unscored)
         reader = self._reader(stored.labelled_fields)
-        notes = list(policy_notes(policy, assessment))
-        notes += [*refit_notes(self.strategy, reader, bindings.student, table), *example_notes(bindings)]
-        found = Optimized(policy, assessment, notes)
+        notes = [] if isinstance(outcomes, OutcomeTable) else [scores_note(stored)]
+        notes += [*left_out_notes(table), *policy_notes(policy, assessment)]
+        notes += refit_notes(strategy, reader, bindings.student, table)
+        found = Optimized(policy, assessment, notes, deadlines=deadlines(table))
         return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
 
     def stages(self, task: Task) -> Sequence[Stage]:
@@ -288,17 +299,18 @@ class APS(Method):
         )
         return Plan(proposals, self.caps, plans_to_merge(self.strategy, task))
 
-    def _store(self, table: OutcomeTable, unscored: list[int], task: Task, bindings: Bindings) -> None:
+    def _store(self, table: OutcomeTable, unscored: list[int], plan: Plan, bindings: Bindings) -> None:
         if self.run_dir is not None:
             StoredOutcomes.of(
                 table,
                 unscored=unscored,
-                labelled_fields=task.reader.labelled,
+                own=list(plan.proposals.given),
+                labelled_fields=plan.task.reader.labelled,
                 view=bindings.view,
                 demos=dict(bindings.demos),
                 origin=Origin.of(bindings),
                 prompted=tuple(prompted(bindings.student)),
-                metric=metric_digest(self.metric),
+                metric=metric_name(self.metric),
             ).save_in(self.run_dir)
 
 

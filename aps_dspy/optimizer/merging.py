@@ -157,8 +157,8 @@ class Merging:
         return Runs(*(group_means(values, table.groups) for values in self._replay(policy, table)))
 
     def _replay(self, policy: Policy, table: OutcomeTable) -> Replay:
-        replayed = replay(policy, self._agreeing_on_every_field(table))
-        order = policy.ranking(policy.forecast(table.inputs), policy.k).order
+        replayed = replay(policy, agreeing := self._agreeing_on_every_field(table))
+        order = play_on(policy, agreeing).order
         scores, merged = replayed.scores.copy(), {}
         for row in np.flatnonzero(~np.isnan(scores)):
             asked = [table.rows[row][column] for column in order[row] if replayed.asked[row, column]]
@@ -239,8 +239,7 @@ class Merging:
             kept = self._kept.get(id(outcome))
             return replace(outcome, answer=self.vote.read(kept.prediction)) if kept else outcome
 
-        rows = [list(map(read, row)) for row in table.rows]
-        return OutcomeTable(table.inputs, rows=rows, variants=table.variants)
+        return table.with_rows([list(map(read, row)) for row in table.rows])
 
     def _score(self, merged: Iterable[tuple[tuple[int, ...], dspy.Example, Any]], worst: float) -> None:
         """Run the metric on the merged answers that have no score yet, as far as the estimate allows."""

@@ -20,12 +20,14 @@ from aps_dspy.labelling.costs import Costs
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import Caps
+from aps_dspy.optimizer.notes import example_notes
 from aps_dspy.optimizer.task import Examples, Task, checked, prepared_teacher, warn_of_flaws
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.program.state import Selection
 from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
+from aps_dspy.selection.tuning import with_calibration
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.journal import began_in_version_1
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
@@ -44,6 +46,7 @@ class Optimized:
     assessment: Assessment | None = None
     notes: Sequence[str] = ()
     bindings: Bindings | None = None
+    deadlines: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -123,7 +126,8 @@ class Method(Teleprompter, ABC):
         ) as runner:
             found = self.optimize(task, runner)
         bindings = found.bindings or task.bindings
-        return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend)
+        sample = runner.score_check.sample if runner.score_check else ""
+        return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend, sample)
 
     def answering(self, task: Task, inputs: int) -> Stage:
         """The most that the compiled program will spend on this many inputs."""
@@ -194,12 +198,21 @@ class Method(Teleprompter, ABC):
         return AnswerReader(self.vote_field, tuple(labelled), extractor)
 
     def _selector(
-        self, found: Optimized, bindings: Bindings, reader: AnswerReader, origin: Origin, spend: Spend
+        self,
+        found: Optimized,
+        bindings: Bindings,
+        reader: AnswerReader,
+        origin: Origin,
+        spend: Spend,
+        sample: str = "",
     ) -> PromptSelector:
         selection = Selection(replace(bindings, task_model=None), reader)
         selection.policy, selection.origin, selection.prices = found.policy, origin, self._prices(bindings)
-        notes = (*found.notes, *found.policy.notes)
-        selection.report = Report(spend=spend, assessment=found.assessment, notes=notes)
+        selection.deadlines = found.deadlines
+        if found.assessment and found.assessment.unproven:
+            selection.policy = with_calibration(found.policy, None)
+        notes = (*found.notes, *example_notes(bindings, found.policy), *found.policy.notes)
+        selection.report = Report(spend=spend, assessment=found.assessment, notes=notes, sample=sample)
         return PromptSelector.of(selection)
 
 

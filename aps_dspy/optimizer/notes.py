@@ -7,6 +7,7 @@ from aps_dspy.optimizer.plan import Plan
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report import Assessment
 from aps_dspy.selection import Policy
+from aps_dspy.selection.evidence import seldom_run
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import Variant
 
@@ -35,11 +36,15 @@ def labelling_notes(plan: Plan, race: Race, calls: int) -> Iterator[str]:
         yield f"{reason}, so the cap paid for {race.rows} of the {plan.input_count} planned inputs."
 
 
-def policy_notes(policy: Policy, found: Assessment, dropped: Collection[Variant] = ()) -> Iterator[str]:
-    """Where the selector differs from what the report's tables suggest. `dropped` have been named already."""
-    left_out = [policy.variants[j] for j in policy.ordering.left_out]
+def left_out_notes(table: OutcomeTable, dropped: Collection[Variant] = ()) -> Iterator[str]:
+    """`dropped` have been named already."""
+    left_out = [table.variants[j] for j in seldom_run(table)]
     if names := [variant.name for variant in left_out if variant not in dropped]:
         yield f"Left out of selection, for having too few scores: {', '.join(names)}."
+
+
+def policy_notes(policy: Policy, found: Assessment) -> Iterator[str]:
+    """Where the selector differs from what the report's tables suggest."""
     if found.trade and round(sum(single.asked for single in found.trade.singles), 2) > policy.k:
         most = "one variant" if policy.k == 1 else f"{policy.k} variants"
         yield (
@@ -58,9 +63,10 @@ def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[st
         )
 
 
-def example_notes(bindings: Bindings) -> Iterator[str]:
+def example_notes(bindings: Bindings, policy: Policy) -> Iterator[str]:
     """Says how much training text the selector carries with it."""
-    if held := {demo.input_id for pool in bindings.demos.values() for demo in pool.demos}:
+    pools = bindings.keeping_only(policy.shown_demos).demos.values()
+    if held := {demo.input_id for pool in pools for demo in pool.demos if demo.steps}:
         yield (
             f"The selector's file holds {len(held):,} training examples, and a variant that shows examples "
             "sends some of them to the model with each input. demos=False keeps them out."

@@ -17,6 +17,7 @@ from aps_dspy.variants.variant import ORIGINAL, Variant
 VALIDATION_SHARE = 0.25  # Of the cap, where labelling could use it all.
 # The first round takes about a quarter of the inputs. A kind too rare to show there can't be learned anyway.
 FIRST_ROUND_SHARE = 0.25
+MAX_REVISING_INPUTS = 20
 RUNS_PER_FIRST_INPUT = 40  # The same quarter of what the caps pay for, with about ten candidates.
 
 
@@ -38,7 +39,7 @@ class Plan:
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        return self.writing, self.teaching, self.labelling, self.validation, self.merging
+        return self.writing, self.revising, self.teaching, self.labelling, self.validation, self.merging
 
     @cached_property
     def stand_ins(self) -> list[Variant]:
@@ -69,6 +70,20 @@ class Plan:
         if proposals.revises_prompt:
             requests += 1
         return task.writing(requests, meta_prompt(task.trainset[: database.demonstrations], task.description))
+
+    @property
+    def revising_inputs(self) -> int:
+        """How many of the writer's inputs the first round's leader is run on, to find its mistakes."""
+        proposals = self.proposals
+        seen = proposals.cluster_count * proposals.database.demonstrations
+        return min(seen, MAX_REVISING_INPUTS) if proposals.revises_prompt else 0
+
+    @cached_property
+    def revising(self) -> Stage:
+        count = self.revising_inputs
+        return self.task.costs.runs(
+            f"look for mistakes on {count} inputs", count, self.stand_ins[-1:] if count else []
+        )
 
     @property
     def calls_to_ask_again(self) -> int:
@@ -122,7 +137,7 @@ class Plan:
     @cached_property
     def input_count(self) -> int:
         """How many inputs are labelled if no candidate is dropped. It raises if they are too few."""
-        others = Stage.total("", [self.writing, self.teaching, self.validation, self.merging])
+        others = Stage.total("", [self.writing, self.revising, self.teaching, self.validation, self.merging])
         return self.caps.inputs(self.task.costs, others, self.stand_ins, self.proposals.available_inputs)
 
     @cached_property
@@ -148,9 +163,13 @@ class Plan:
 
     def _calls_left_after_labelling(self, inputs: int) -> int:
         labelling = self.task.costs.runs("", inputs, self.stand_ins)
-        return self.caps.calls - self.writing.calls - self.teaching.calls - labelling.calls
+        return (
+            self.caps.calls - self.writing.calls - self.revising.calls - self.teaching.calls - labelling.calls
+        )
 
     @cached_property
     def _validated(self) -> list[Variant]:
         """It is not yet known which variants validation will run, so the dearest stand in."""
-        return self.dearest(variants_per_input(self.proposals.k, len(self.stand_ins)))
+        return self.dearest(
+            variants_per_input(self.proposals.k, self.proposals.has_budget, len(self.stand_ins))
+        )

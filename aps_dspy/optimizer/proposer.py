@@ -11,6 +11,7 @@ from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.proposals import MATCHED, WORKED, Proposals
+from aps_dspy.outcomes.outcome import Status
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.proposers.cleaning import instruction_in
 from aps_dspy.proposers.database import Layout
@@ -94,7 +95,7 @@ class Proposer:
         if proposals.shows_examples:
             variants += self._with_other_examples(leader, examples, cells)
         if proposals.revises_prompt:
-            variants += self._with_revised_prompt(leader, examples, cells)
+            variants += self._with_revised_prompt(leader)
         # Each model has already run as the original does, so it gets something new.
         for_models = variants[0] if leader == ORIGINAL and variants else leader
         variants += [for_models.model_copy(update={"model": key}) for key in self.bindings.models]
@@ -162,14 +163,16 @@ class Proposer:
             return [Variant(demos=demos), leader.model_copy(update={"demos": demos})]
         return [Variant(demos=demos), Variant(demos=demos.model_copy(update={"count": 2 * demos.count}))]
 
-    def _with_revised_prompt(
-        self, leader: Variant, examples: Sequence[dspy.Example], cells: Cells
-    ) -> list[Variant]:
-        """The leader with a prompt that is written from its mistakes, if it made any."""
-        task = self.plan.task
-        if not (mistakes := _mistakes_of(leader, examples, cells)[:MISTAKES_SHOWN]):
+    def _with_revised_prompt(self, leader: Variant) -> list[Variant]:
+        """The leader with a prompt that is written from its mistakes, if it makes any.
+
+        They are sought on inputs that the writer has seen already. The report can't score an input that a
+        prompt was written from, and to leave out just the leader's mistakes would flatter it.
+        """
+        task, examples = self.plan.task, self.seen_by_writer[: self.plan.revising_inputs]
+        cells = self.runner.run(self.bindings, examples, [[leader]] * len(examples), title="Finding mistakes")
+        if not (mistakes := _mistakes(examples, [cell for (cell,) in cells])[:MISTAKES_SHOWN]):
             return []
-        self.seen_by_writer += [mistake.example for mistake in mistakes]
         request = revising_meta_prompt(mistakes, task.description, leader.prompt)
         replies = task.writer.asking(self.runner)([request], REVISING_DRAW)
         if not replies or not (instruction := instruction_in(replies[0])):
@@ -199,12 +202,12 @@ def _best(table: OutcomeTable, variants: Sequence[Variant]) -> Variant:
     return variants[int(means.argmax())]
 
 
-def _mistakes_of(variant: Variant, examples: Sequence[dspy.Example], cells: Cells) -> list[Mistake]:
-    """Its runs below full marks. Those are 1, or the best score seen where the metric goes higher."""
-    full_marks = max([1, *(cell.outcome.score or 0 for row in cells for cell in row)])
+def _mistakes(examples: Sequence[dspy.Example], cells: Sequence[Cell]) -> list[Mistake]:
+    """The replies below full marks. Those are 1, or the best score seen where the metric goes higher."""
+    full_marks = max([1, *(cell.outcome.score or 0 for cell in cells)])
     return [
         Mistake(example, cell.reply, cell.feedback)
-        for example, row in zip(examples, cells, strict=False)
-        for cell in row
-        if cell.variant == variant and cell.outcome.score is not None and cell.outcome.score < full_marks
+        for example, cell in zip(examples, cells, strict=False)
+        if cell.outcome.status not in (Status.FAILED, Status.REFUSED)
+        and (cell.outcome.score or 0) < full_marks
     ]

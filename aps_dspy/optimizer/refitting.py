@@ -1,10 +1,10 @@
 """Check that stored outcomes describe what `APS.fit` was given."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.optimizer.metric_digest import metric_digest
 from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.preparing import prompted
@@ -13,12 +13,27 @@ from aps_dspy.variants.variant import Variant
 COMPILE_AGAIN = "Compile again with that run_dir: replies that it holds are not paid for twice."
 
 
+def metric_name(metric: Callable[..., Any]) -> str:
+    """Only the name is compared, since no reading of a metric's code can tell whether it scores the same."""
+    if isinstance(metric, partial):
+        return metric_name(metric.func)
+    return getattr(metric, "__name__", type(metric).__name__)
+
+
+def scores_note(stored: StoredOutcomes) -> str:
+    """Says that the metric was not run."""
+    return (
+        f"The scores are those that {stored.metric or 'the metric'} gave during the compile. If it has "
+        "changed since, compile again with that run_dir, which scores the kept replies anew."
+    )
+
+
 def check_describes(stored: StoredOutcomes, bindings: Bindings, metric: Callable[..., Any]) -> None:
-    """Refuse outcomes of another program, other models or another metric."""
+    """Refuse outcomes of another program, other models or a metric of another name."""
     if differences := [*stored.origin.other_student(bindings), *stored.origin.other_programs(bindings)]:
         raise APSError(f"These outcomes are of another program. {differences[0]} {COMPILE_AGAIN}")
-    if stored.metric and stored.metric != metric_digest(metric):
-        raise APSError(f"These outcomes were scored by another metric. {COMPILE_AGAIN}")
+    if stored.metric and stored.metric != metric_name(metric):
+        raise APSError(f"These outcomes were scored by another metric, {stored.metric}. {COMPILE_AGAIN}")
     if stored.prompted is not None and set(stored.prompted) != set(prompted(bindings.student)):
         raise APSError(f"These outcomes are for predictors={list(stored.prompted)}. Give APS the same.")
     if bindings.view.fields and set(bindings.view.fields) != set(stored.view.fields or ()):

@@ -3,16 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+# Who is passed over after a failure: that variant, those on its model, or those of its program.
+PassedOver = Literal["variant", "model", "program"]
 
 
 class Status(StrEnum):
-    """How a run ended. Only the first three have a score."""
+    """How a run ended. Only the first four have a score."""
 
     OK = "ok"
     CUT_OFF = "cut_off"  # A reply hit the token limit; it is scored as it stands.
     BAD_FORMAT = "bad_format"  # The adapter could not read the reply: a wrong answer.
-    FAILED = "failed"  # The request failed: missing data, never a label.
+    REFUSED = "refused"  # The model refuses this request, as too long or flagged, and would again.
+    FAILED = "failed"  # A fault that may pass, or a judge's: missing data, never a label.
     NOT_RUN = "not_run"  # Nothing is known, not even that it would fail.
 
 
@@ -35,6 +39,8 @@ class Outcome:
         dollars: Their cost at list price, or None where a price is unknown.
         usage: The tokens by model, from which the run can be priced again.
         seconds: How long the requests that were answered took, without waits and retries. None is unknown.
+        answered: Whether the run gave a prediction. One that gave none has the lowest score.
+        passed_over: The variants that a selector gives up on after this run, to ask a stand-in.
     """
 
     score: float | None
@@ -46,8 +52,12 @@ class Outcome:
     dollars: float | None = None
     usage: tuple[Usage, ...] = ()
     seconds: float | None = field(default=None, compare=False)  # Equal runs never take equally long.
+    answered: bool = True
+    passed_over: PassedOver | None = None
 
     def __post_init__(self) -> None:
+        if self.status == Status.BAD_FORMAT:
+            object.__setattr__(self, "answered", False)
         if self.score is None and self.status != Status.FAILED:
             object.__setattr__(self, "status", Status.NOT_RUN)
 
@@ -56,16 +66,22 @@ class Outcome:
         return self.status != Status.NOT_RUN
 
     def floored(self, worst: float) -> "Outcome":
-        """An unreadable reply must not outscore a poor one where the metric goes below zero."""
-        return replace(self, score=worst) if self.status is Status.BAD_FORMAT else self
+        """No prediction must not outscore a poor one where the metric goes below zero."""
+        return self if self.answered or self.score in (None, worst) else replace(self, score=worst)
 
 
 NOT_RUN = Outcome(score=None, calls=0)
 
 
 def worst_score(outcomes: Iterable[Outcome]) -> float:
-    """What an unreadable reply is worth: 0, or the lowest score where the metric goes below that."""
+    """What a run with no prediction is worth: 0, or the lowest score where the metric goes below that."""
     return min([0.0, *(outcome.score or 0 for outcome in outcomes)])
+
+
+def nothing_scores(scores: Iterable[float]) -> bool:
+    """Whether all are equal and none is above zero. Penalties alone still tell runs apart."""
+    distinct = set(scores)
+    return len(distinct) <= 1 and not any(score > 0 for score in distinct)
 
 
 def usage_by_model(calls: Iterable[Usage]) -> tuple[Usage, ...]:

@@ -21,23 +21,31 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     return stored | {"view": {"characters": None}}
 
 
+def _from_version_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """It knew the metric by a hash of its code, and not which prompts were the user's own."""
+    own = [variant for variant in stored["variants"] if not (variant.get("prompt") or variant.get("demos"))]
+    return stored | {"metric": "", "own": own}
+
+
 class StoredOutcomes(Versioned):
     """A compile's outcome table, with what it describes and all that its variants need to run."""
 
     FORMAT: ClassVar[str] = "aps-outcomes"
-    MIGRATIONS = (_from_version_1,)
+    MIGRATIONS = (_from_version_1, _from_version_2)
 
     inputs: list[str]
     variants: list[Variant]
     rows: list[list[Outcome]]
     ids: list[str] = []
+    golds: list[str] = []
+    own: list[Variant] = []  # The user's own candidates. APS proposed the others.
     unscored: list[int] = []  # Rows that the writer of the prompts saw.
     labelled_fields: tuple[str, ...] = ()
     view: InputView = InputView()
     demos: dict[DemoSource, DemoPool] = {}
     origin: Origin = Origin()
     prompted: tuple[str, ...] | None = None  # The predictors that took the prompt.
-    metric: str = ""  # A hash of its code.
+    metric: str = ""  # Its name.
 
     @classmethod
     def of(cls, table: OutcomeTable, **details: Any) -> Self:
@@ -48,12 +56,15 @@ class StoredOutcomes(Versioned):
             variants=list(table.variants),
             rows=[list(row) for row in table.rows],
             ids=table.ids,
+            golds=table.golds,
             **details,
         )
 
     @property
     def table(self) -> OutcomeTable:
-        return OutcomeTable(self.inputs, rows=self.rows, ids=self.ids, variants=self.variants)
+        return OutcomeTable(
+            self.inputs, rows=self.rows, ids=self.ids, variants=self.variants, golds=self.golds
+        )
 
     @classmethod
     def from_run(cls, run_dir: StrPath) -> Self:

@@ -25,6 +25,7 @@ class OutcomeTable:
         rows: For each input, one `Outcome` for each column.
         ids: Rows with one id count as one input. So do rows with nearly the same text.
         variants: The columns as `Variant` values, in place of `prompts`.
+        golds: Each input's right answer. Where they are a closed set, the report looks at each class.
 
     Example:
         >>> table = OutcomeTable(["2 + 2"], ["", "Be brief."], [[Outcome(1.0), Outcome(None)]])
@@ -40,13 +41,15 @@ class OutcomeTable:
         ids: Sequence[str] = (),
         *,
         variants: Sequence[Variant] = (),
+        golds: Sequence[str] = (),
     ) -> None:
-        self.inputs, self.rows, self.ids = list(inputs), list(rows), list(ids)
+        self.inputs, self.rows, self.ids, self.golds = list(inputs), list(rows), list(ids), list(golds)
         self.variants = (*map(as_variant, prompts), *map(as_variant, variants))
         if len(self.rows) != len(self.inputs) or any(len(row) != len(self.variants) for row in self.rows):
             raise APSError("An outcome table needs one row for each input and one outcome for each prompt.")
-        if self.ids and len(self.ids) != len(self.inputs):
-            raise APSError(f"An outcome table has {len(self.ids)} ids for {len(self.inputs)} inputs.")
+        for name, given in (("ids", self.ids), ("golds", self.golds)):
+            if given and len(given) != len(self.inputs):
+                raise APSError(f"An outcome table has {len(given)} {name} for {len(self.inputs)} inputs.")
 
     @property
     def prompts(self) -> list[str]:
@@ -114,7 +117,8 @@ class OutcomeTable:
         """The table of these rows. They keep their groups."""
         ids = [self.ids[i] for i in rows] if self.ids else []
         inputs, outcomes = [self.inputs[i] for i in rows], [self.rows[i] for i in rows]
-        taken = OutcomeTable(inputs, rows=outcomes, ids=ids, variants=self.variants)
+        golds = [self.golds[i] for i in rows] if self.golds else []
+        taken = OutcomeTable(inputs, rows=outcomes, ids=ids, variants=self.variants, golds=golds)
         # Two rows may be twins only through a third, which is now left out.
         taken.groups = np.unique(self.groups[np.asarray(rows, dtype=np.intp)], return_inverse=True)[1]
         return taken
@@ -123,7 +127,16 @@ class OutcomeTable:
         """The table of these columns. One that is new has not been run."""
         columns = [self.variants.index(v) if v in self.variants else None for v in variants]
         rows = [[NOT_RUN if j is None else row[j] for j in columns] for row in self.rows]
-        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=variants)
+        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=variants, golds=self.golds)
+
+    def with_rows(self, rows: Sequence[Sequence[Outcome]]) -> "OutcomeTable":
+        """The same inputs and variants, with other outcomes."""
+        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=self.variants, golds=self.golds)
+
+    def floored(self, *others: "OutcomeTable") -> "OutcomeTable":
+        """The table in which a run with no prediction has the lowest score that it or `others` hold."""
+        worst = worst_score(cell for table in (self, *others) for row in table.rows for cell in row)
+        return self.with_rows([[cell.floored(worst) for cell in row] for row in self.rows])
 
     def extended(self, more: "OutcomeTable", start: int) -> "OutcomeTable":
         """This table with the cells that `more` has run. The first row of `more` is row `start` here."""
@@ -134,14 +147,14 @@ class OutcomeTable:
                 rows[i] = [new if new.was_run else old for old, new in zip(rows[i], row, strict=True)]
             else:
                 rows.append(list(row))
-        worst = worst_score(cell for row in rows for cell in row)
         known = len(self.rows) - start
         return OutcomeTable(
             self.inputs + more.inputs[known:],
-            rows=[[cell.floored(worst) for cell in row] for row in rows],
+            rows=rows,
             ids=self.ids + more.ids[known:],
             variants=variants,
-        )
+            golds=self.golds + more.golds[known:],
+        ).floored()
 
     def priced(self, prices: Mapping[str, tuple[float, float]]) -> "OutcomeTable":
         """The table at other prices: by model name, dollars for a million input and output tokens."""
@@ -152,8 +165,7 @@ class OutcomeTable:
             total = sum(prices[m][0] * read + prices[m][1] * written for m, read, written in cell.usage)
             return replace(cell, dollars=total / MILLION)
 
-        rows = [list(map(repriced, row)) for row in self.rows]
-        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=self.variants)
+        return self.with_rows([list(map(repriced, row)) for row in self.rows])
 
     def __repr__(self) -> str:
         return f"<OutcomeTable of {len(self.inputs)} inputs and {len(self.variants)} variants>"

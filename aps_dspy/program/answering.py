@@ -31,11 +31,15 @@ def evaluate(
     max_dollars: float | None = None,
     prices: Prices | None = None,
     afresh: bool = False,
+    serving: bool = False,
 ) -> tuple[list[Cell], Spend]:
     """One cell for each example, or for as many as `max_dollars` pays for. A failed request has no score.
 
     With `afresh`, the replies in `run_dir` resume a run that was interrupted, capped or hit by an outage.
     What a finished run asked is asked again.
+
+    With `serving`, a selector passes over a model that is down, as in any call. Without it the program is
+    being measured, so such a fault is waited out or else leaves its input without a score.
     """
     reader = AnswerReader(extractor=getattr(metric, "extractor", None))
     if isinstance(program, PromptSelector):
@@ -49,6 +53,7 @@ def evaluate(
         num_threads=num_threads,
         afresh=afresh,
         needs_scores=False,
+        serving=serving,
     ) as runner:
         bindings = Bindings(prepare_as_it_is(program))
         rows = runner.run(bindings, examples, [[ORIGINAL]] * len(examples), title="Answering")

@@ -62,7 +62,7 @@ def _fixed_charges(policy: Policy) -> bool:
 def _fixed_demos(bindings: Bindings, variant: Variant) -> list[Demo]:
     if not variant.demos:
         return []
-    pool = bindings.demos[variant.demos.source]
+    pool = bindings.pool_for(variant.demos)
     refusal = f"{variant.name!r} can't be exported: its examples are chosen for each input"
     if variant.demos.choice != "cluster":
         raise APSError(f"{refusal}.")

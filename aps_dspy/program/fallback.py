@@ -1,28 +1,43 @@
-"""Which variants would fail with one that has failed, so that a selector can pass over them."""
+"""How a selector gets by without a model that is down: who shares its fate, when to give up, and its rest."""
 
+import math
+import threading
+import time
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 import dspy
-from dspy.utils.exceptions import LMError
+import numpy as np
 
-from aps_dspy.program.attempt import Attempt
+from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.selection.votes import Mask
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import Variant
 
+# A request is given up after this many times the slowest run of the compile, but never within a few seconds.
+PATIENCE, SHORTEST_DEADLINE = 3, 5
+FAILURES_BEFORE_REST = 2  # One failure is too common to send other inputs to a dearer model.
+# A rest ends after this many seconds or inputs, whichever come first. Each further one is twice as long.
+REST_SECONDS, REST_INPUTS, MOST_DOUBLINGS = 2, 8, 5
 
-def down_with(attempt: Attempt, variants: Sequence[Variant], bindings: Bindings) -> set[int]:
-    """The indices of the variants that share the failed model or, if it was no model's error, the program."""
-    failed = attempt.variant
-    if not isinstance(attempt.error, LMError):
-        return {index for index, variant in enumerate(variants) if variant.program == failed.program}
-    # A program may call several models, and the others are still up.
-    servers = _servers([attempt.failed_lm] if attempt.failed_lm else bindings.lms_of(failed))
+
+def deadlines(table: OutcomeTable) -> dict[str, float]:
+    """By `source`, the seconds to wait for a reply while a stand-in is at hand. Unknown times give none."""
+    slowest: dict[str, float] = {}
+    for variant, seconds in zip(table.variants, np.nan_to_num(table.seconds).max(axis=0), strict=True):
+        slowest[variant.source] = max(slowest.get(variant.source, 0), seconds)
     return {
-        index
-        for index, variant in enumerate(variants)
-        if (variant.program, variant.model) == (failed.program, failed.model)
-        or servers & _servers(bindings.lms_of(variant))
+        name: max(math.ceil(PATIENCE * most), SHORTEST_DEADLINE) for name, most in slowest.items() if most
     }
+
+
+def sharing_a_server(
+    lms: Iterable[dspy.BaseLM | None], variants: Sequence[Variant], bindings: Bindings
+) -> Mask:
+    """For each variant, whether it calls one of these models."""
+    servers, one_of_each = _servers(lms), {variant.source: variant for variant in variants}
+    shares = {name: bool(servers & _servers(bindings.lms_of(one))) for name, one in one_of_each.items()}
+    return np.array([shares[variant.source] for variant in variants])
 
 
 def _servers(lms: Iterable[dspy.BaseLM | None]) -> set[Hashable]:
@@ -32,3 +47,50 @@ def _servers(lms: Iterable[dspy.BaseLM | None]) -> set[Hashable]:
         for lm in lms
         if lm
     }
+
+
+@dataclass
+class _Outage:
+    error: str = ""
+    failures: int = 0
+    rests: int = 0
+    ends_at: float = 0
+    inputs_left: int = 0
+
+    @property
+    def is_resting(self) -> bool:
+        return self.inputs_left > 0 and time.monotonic() < self.ends_at
+
+    def rest(self) -> None:
+        length, self.rests = 2 ** min(self.rests, MOST_DOUBLINGS), self.rests + 1
+        self.ends_at, self.inputs_left = time.monotonic() + length * REST_SECONDS, length * REST_INPUTS
+
+
+class Rests:
+    """A circuit breaker for each `source` of a selector's variants, shared by all of its calls."""
+
+    def __init__(self) -> None:
+        self._outages: dict[str, _Outage] = {}
+        self._lock = threading.Lock()
+
+    def excuse(self, source: str) -> str | None:
+        """Its latest error if this input should go elsewhere, and None if it may be asked."""
+        with self._lock:
+            if not ((outage := self._outages.get(source)) and outage.rests):
+                return None
+            if outage.is_resting:
+                outage.inputs_left -= 1
+                return outage.error
+            outage.rest()  # This input tries it, and the others keep away until it has answered.
+            return None
+
+    def failed(self, source: str, error: str) -> None:
+        with self._lock:
+            outage = self._outages.setdefault(source, _Outage())
+            outage.error, outage.failures = error, outage.failures + 1
+            if outage.failures == FAILURES_BEFORE_REST:
+                outage.rest()
+
+    def answered(self, source: str) -> None:
+        with self._lock:
+            self._outages.pop(source, None)

@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
-from aps_dspy.base.storage import StrPath, Versioned, read_json
+from pydantic import PositiveFloat
+
+from aps_dspy.base.storage import StrPath, Versioned, only_adds_fields, read_json
 from aps_dspy.base.values import Frozen
 from aps_dspy.evaluators.weights import unbundle
 from aps_dspy.inputs.view import InputView
@@ -26,7 +28,7 @@ class SavedSelector(Versioned):
     """The entry "selection" in the file. DSPy's state for each predictor stands beside it."""
 
     FORMAT: ClassVar[str] = "aps-selector"
-    MIGRATIONS = (from_version_1,)
+    MIGRATIONS = (from_version_1, only_adds_fields)
 
     predictors: dict[str, SavedPredictor]
     policy: Policy
@@ -38,7 +40,8 @@ class SavedSelector(Versioned):
     extractor: str | None = None  # Only a name: a file never holds code.
     report: Report | None = None
     recipe: dict[str, Any] | None = None  # How the command line built the student.
-    demos: dict[DemoSource, DemoPool] = {}
+    demos: dict[DemoSource, DemoPool] = {}  # Only those that the policy may show.
+    deadlines: dict[str, PositiveFloat] = {}  # Seconds, by the name of a model or program.
 
     @property
     def models(self) -> list[str]:

@@ -20,6 +20,7 @@ from aps_dspy.dspy_internals import dumps, get_dependency_versions
 from aps_dspy.evaluators.weights import bundle
 from aps_dspy.program.attempt import Attempt
 from aps_dspy.program.export import exported, fixed_variant
+from aps_dspy.program.fallback import Rests
 from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.messages import Messages, first_messages
 from aps_dspy.program.pickling import PickledWithoutKeys
@@ -138,6 +139,7 @@ class PromptSelector(PickledWithoutKeys):
                 f"This selector has no such name: {sorted(unknown)}. "
                 f"Its models are {list(old.models)}, and its programs {list(old.programs)}."
             )
+        self.selection.rests = Rests()
         self.selection.bindings = replace(
             old, models={**old.models, **new.models}, programs={**old.programs, **new.programs}
         )
@@ -172,9 +174,12 @@ class PromptSelector(PickledWithoutKeys):
             if attempt.variant.prompt_request:
                 await asyncio.to_thread(run.write_prompt, attempt)
             if not attempt.error:
-                with run.listening(attempt), run.bindings.applying(attempt.variant, run.inputs) as program:
-                    ask = AskVariant(partial(acall, program, **run.inputs))
-                    attempt.prediction = await ask.acall(variant=attempt.variant.name)
+                with run.listening(attempt):
+                    # Finding the examples runs the encoder, which would hold up the event loop.
+                    apply = partial(run.bindings.applying, attempt.variant, run.inputs)
+                    with await asyncio.to_thread(apply) if attempt.variant.demos else apply() as program:
+                        ask = AskVariant(partial(acall, program, **run.inputs))
+                        attempt.prediction = await ask.acall(variant=attempt.variant.name)
 
         while attempts := run.next():
             await asyncio.gather(*map(make, attempts))

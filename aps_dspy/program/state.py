@@ -12,6 +12,7 @@ from aps_dspy.answers import EXTRACTORS
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import Parameter
+from aps_dspy.program.fallback import Rests
 from aps_dspy.program.file import SavedPredictor, SavedSelector
 from aps_dspy.report import Report
 from aps_dspy.selection import Policy
@@ -36,6 +37,8 @@ class Selection(Parameter):
         self.origin = Origin()
         self.prices: Prices = {}
         self.recipe: dict[str, Any] | None = None
+        self.deadlines: dict[str, float] = {}
+        self.rests = Rests()
 
     def require_policy(self) -> Policy:
         if self.policy is None:
@@ -55,7 +58,7 @@ class Selection(Parameter):
             },
             policy=self.require_policy(),
             view=self.bindings.view,
-            demos=dict(self.bindings.demos),
+            demos=dict(self._bindings_to_save.demos),
             origin=self.origin,
             prices=dict(self.prices),
             vote_field=self.reader.field,
@@ -63,6 +66,7 @@ class Selection(Parameter):
             extractor=_name_of(self.reader.extractor) if self.reader.extractor else None,
             report=self.report,
             recipe=self.recipe,
+            deadlines=self.deadlines,
         ).to_json()
 
     def load_state(self, state: dict[str, Any] | SavedSelector) -> None:
@@ -73,7 +77,7 @@ class Selection(Parameter):
         self.bindings = replace(self.bindings, view=saved.view, demos=saved.demos)
         self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor)
         self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
-        self.origin, self.prices = saved.origin, saved.prices
+        self.origin, self.prices, self.deadlines = saved.origin, saved.prices, saved.deadlines
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """DSPy copies a program before each load. What was learned is frozen, so the copy shares it."""
@@ -82,13 +86,22 @@ class Selection(Parameter):
         clone.prices, clone.recipe = dict(self.prices), deepcopy(self.recipe)
         return clone
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no more training text than the file does."""
+        report = self.report and self.report.model_copy(update={"sample": ""})
+        return vars(self) | {"bindings": self._bindings_to_save, "report": report, "rests": None}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Out of a pickle, as out of a file, a missing or changed encoder is named at once."""
-        self.__dict__.update(state)
+        self.__dict__.update({"deadlines": {}} | state, rests=Rests())
         if self.policy:
             self.policy.check()
         for pool in self.bindings.demos.values():
             pool.check()
+
+    @property
+    def _bindings_to_save(self) -> Bindings:
+        return self.bindings.keeping_only(self.policy.shown_demos) if self.policy else self.bindings
 
     def _check(self, saved: SavedSelector, extractor: Extractor | None) -> None:
         """Whatever the first request would need is loaded now."""
@@ -98,7 +111,7 @@ class Selection(Parameter):
             raise APSError(
                 f"This selector votes with {saved.extractor}. Pass it to PromptSelector as extractor=."
             )
-        if {v.demos.source for v in saved.policy.variants if v.demos} - saved.demos.keys():
+        if {demos.source for demos in saved.policy.shown_demos} - saved.demos.keys():
             raise APSError("The selector is damaged: it lacks the examples that its variants show.")
         saved.policy.check()
         for pool in saved.demos.values():

@@ -6,16 +6,19 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from aps_dspy.evaluators import Distinct, best_fixed, informative
+from aps_dspy.evaluators import Distinct, best_fixed, informative, variants_differ
+from aps_dspy.evaluators.gaps import unpaired
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report.assessment import VALIDATION, Assessment
 from aps_dspy.report.folds import MIN_SCORED, Split, splits
-from aps_dspy.report.results import Alternative, Result, Single, Trade
+from aps_dspy.report.memory import unproven
+from aps_dspy.report.results import Alternative, FallenClass, Result, Single, Trade
 from aps_dspy.report.runs import Runs
 from aps_dspy.report.scale import Scale, saving
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.selection.best_score import is_prompt
 from aps_dspy.selection.budget import TOLERANCE
+from aps_dspy.selection.classes import UNKNOWN, classes_of
 from aps_dspy.selection.costs import Unit, costs_in, unit_of
 from aps_dspy.selection.training import Training
 
@@ -41,6 +44,7 @@ class Contest(NamedTuple):
     singles: list[Runs]  # For each variant.
     held_out: str  # How the inputs were kept from training.
     inflation: float  # Of the variance of a gain.
+    texts: list[str]  # Of the inputs.
 
     @classmethod
     def of(
@@ -50,11 +54,12 @@ class Contest(NamedTuple):
         selector = _replayed(policies, parts, merger)
         fixed = Runs.joined([Runs.of_variant(best_fixed(train), test) for train, test in parts])
         singles = [
-            Runs.joined([Runs.of_variant(column, test) for _, test in parts]).on(selector.known)
+            Runs.joined([Runs.of_variant(column, test) for _, test in parts]).beside(selector)
             for column in range(len(parts[0].train.variants))
         ]
+        texts = [text for _, test in parts for text in Distinct.of(test).texts]
         inflation = FOLD_INFLATION if len(parts) > 1 else 1
-        return cls(selector, fixed.on(selector.known), singles, held_out, inflation)
+        return cls(selector, fixed.beside(selector), singles, held_out, inflation, texts)
 
     @property
     def scored(self) -> int:
@@ -67,7 +72,7 @@ class CrossValidation:
     def __init__(self, strategy: Strategy, table: OutcomeTable, unscored: Collection[int]) -> None:
         self.parts = splits(table, strategy.evaluator.folds, unscored, strategy.seed)
         self.trainings = [strategy.train(train) for train, _ in self.parts]
-        self.reference = best_fixed(table)  # A budget is the same amount in every fold.
+        self.reference = strategy.reference(table)  # A budget is the same amount in every fold.
 
     def contest(self, strategy: Strategy, merger: Merger | None = None) -> Contest | None:
         """None if too few inputs can be scored."""
@@ -113,7 +118,9 @@ def assess(
         contest = validated if validated.scored >= MIN_SCORED else contest
     selector_runs = [one.selector for one in (trained, contest) if one and merger]
     scale = Scale.of([table, validation] if validation else [table], selector_runs)
-    found = _described(table, policy, scale)
+    found = _described(table, policy, scale).model_copy(
+        update={"unproven": unproven(policy, table, validation)}
+    )
     if trained:
         alternatives = tuple(_alternatives(strategy, folds, trained, table, scale, unit))
         found = found.model_copy(
@@ -132,6 +139,7 @@ def assess(
             "scored_inputs": contest.scored,
             "left_out_inputs": len(contest.selector.scores) - contest.scored,
             "held_out": contest.held_out,
+            "fallen": _fallen(contest, table if contest is trained or not validation else validation),
             "trade": _trade(strategy, contest, trained or contest, table, scale, unit),
         }
     )
@@ -141,8 +149,9 @@ def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
     """What can be said without scoring anything."""
     distinct = Distinct.of(table)
     separated = len(set(distinct.row_of[informative(table.scores)]))
-    # Where no input separates the variants, all inputs go the same way.
-    cheapest_used = not separated and table.original not in (None, policy.cascade(table.inputs[0]).order[0])
+    differ = variants_differ(table.scores)
+    # Where nothing separates the variants, all inputs go the same way.
+    cheapest_used = not differ and table.original not in (None, policy.cascade(table.inputs[0]).order[0])
     return Assessment(
         inputs=len(distinct.texts),
         repeats=len(table.inputs) - len(distinct.texts),
@@ -154,7 +163,27 @@ def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
         span=scale.high - scale.low,
         cheapest_used=cheapest_used,
         by_field=policy.by_field,
+        unpaired=differ and unpaired(distinct.mean(table.scores)),
     )
+
+
+def _fallen(contest: Contest, table: OutcomeTable) -> tuple[FallenClass, ...]:
+    """Where the answers are a closed set, the classes on which the original did better, the worst first."""
+    if table.original is None or (classes := classes_of(table)) is None:
+        return ()
+    class_of = dict(zip(table.inputs, classes.tolist(), strict=True))
+    held_out = np.array([class_of[text] for text in contest.texts])
+    ours, theirs = contest.selector, contest.singles[table.original]
+    found = []
+    for name in sorted(set(held_out.tolist()) - {UNKNOWN}):
+        own, rival = (runs.known & (held_out == name) for runs in (ours, theirs))
+        if ours.is_paired_with(theirs):
+            own = rival = own & rival
+        if own.any() and rival.any():
+            selector, original = ours.scores[own].mean(), theirs.scores[rival].mean()
+            found.append(FallenClass(name=name, inputs=own.sum(), original=original, selector=selector))
+    fallen = [one for one in found if one.selector < one.original]
+    return tuple(sorted(fallen, key=lambda one: one.selector - one.original))
 
 
 def _trade(
@@ -168,7 +197,8 @@ def _trade(
     """A validation set lacks most variants, so each one's score alone is taken from `trained`."""
     if (own := scale.result(trained.selector)) is None:
         return None
-    asked = trained.selector.asked[trained.selector.known].mean(axis=0)
+    asked = [trained.selector.sample(column).mean() for column in trained.selector.asked.T]
+    best, reference = best_fixed(table), strategy.reference(table)
     original = None if table.original is None else contest.singles[table.original]
     return Trade(
         unit=unit,
@@ -179,7 +209,9 @@ def _trade(
         ),
         surest=scale.surest(contest.selector),
         over_original=saving(contest.selector, original, unit),
-        over_best=saving(contest.selector, contest.singles[best_fixed(table)], unit),
+        over_best=saving(contest.selector, contest.singles[best], unit),
+        reference=None if reference == best else table.variants[reference].title,
+        over_reference=saving(contest.selector, contest.singles[reference], unit),
         labelling_cost=np.nansum(costs_in(table, unit)) if unit else 0,
     )
 
@@ -193,7 +225,7 @@ def _alternatives(
     unit: Unit | None,
 ) -> Iterator[Alternative]:
     """Other numbers of voters, and the other budgets that can be met."""
-    if not informative(table.scores).any():
+    if not variants_differ(table.scores):
         return
     unbudgeted = replace(strategy, budget=None, output_budget=None)
     most_voters = len(table.variants) if any(any(row) for row in table.answers) else 1
@@ -209,7 +241,7 @@ def _alternatives(
                     else replace(unbudgeted, budget=share)
                 )
     for other in others:
-        if other != strategy and (result := scale.result(folds.runs(other).on(contest.selector.known))):
+        if other != strategy and (result := scale.result(folds.runs(other).beside(contest.selector))):
             yield _at(other, result)
 
 

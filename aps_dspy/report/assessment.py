@@ -2,11 +2,12 @@
 
 from aps_dspy.base.values import Frozen
 from aps_dspy.report.intervals import Interval, score_text
-from aps_dspy.report.results import Alternative, Result, Trade
+from aps_dspy.report.results import Alternative, FallenClass, Result, Trade
 
 UNCLEAR = "shows no significant difference from"
 VALIDATION = "from the validation set"
 EQUAL_WITHIN = 0.01  # Of the range of scores: a smaller loss still counts as "as good".
+SAME_COST = 0.02  # A smaller difference is lost in the tables' rounding.
 
 
 class Assessment(Frozen):
@@ -28,6 +29,9 @@ class Assessment(Frozen):
     span: float = 1  # From the lowest score to the highest.
     cheapest_used: bool = False  # No input separates the variants, and a cheaper one replaces the original.
     by_field: bool = False  # The selector merges answers, so it may gain where the variants all score alike.
+    unpaired: bool = False  # The variants were run on different inputs, and their means differ.
+    unproven: tuple[str, ...] = ()  # Programs that the selector asks, and that may know the training answers.
+    fallen: tuple[FallenClass, ...] = ()
     original: Result | None = None
     best_fixed: Result | None = None  # Chosen afresh in each fold, as the selector is.
     best_fixed_name: str | None = None  # The best on all the training inputs.
@@ -70,15 +74,24 @@ class Assessment(Frozen):
         if not (trade and trade.unit and trade.over_best and gain and self.selector and self.best_fixed):
             return False
         cheaper = self.selector.cost(trade.unit) < self.best_fixed.cost(trade.unit)
-        return cheaper and trade.over_best.amount.low > 0 and gain.low > -EQUAL_WITHIN * self.span
+        return cheaper and trade.over_best.amount.low > 0 and self._holds(gain.low)
+
+    def score_held(self, gain: Interval | None) -> bool:
+        """Whether the selector lost under a point in this comparison, and no loss has been shown."""
+        return gain is not None and gain.high >= 0 and self._holds(gain.mean)
 
     @property
     def verdict(self) -> str:
         """One sentence on whether selection helped."""
-        if not (self.informative_inputs or self.by_field):
+        if self._rests_on_memory:
+            return (
+                f"No gain is claimed until a valset bears it out: {', '.join(self.unproven)} is all but "
+                "perfect on the training inputs, as a program that has learned from them would be."
+            )
+        if not self._has_choice:
             kept = "the original program is kept" if self.original else "there is nothing to select"
             kept = "the cheapest is used" if self.cheapest_used else kept
-            return f"No input separates the {self.candidates}, so {kept}."
+            return f"No input separates the {self.candidates}, so {kept}{self._cost}."
         gains = {
             "the original": self.gain_over_original,
             f"the {self.best_fixed_title}": self.gain_over_best_fixed,
@@ -92,14 +105,34 @@ class Assessment(Frozen):
             said = " and ".join(findings)
         calls = f"{self.selector.calls:.2f}".rstrip("0").rstrip(".")
         where = " on the validation set" if self.held_out == VALIDATION else ""
-        return f"At {calls} call{'' if calls == '1' else 's'} an input{where}, the selector {said}."
+        return (
+            f"At {calls} call{'' if calls == '1' else 's'} an input{where}, the selector {said}{self._cost}."
+        )
 
     def number(self, score: float, sign: str = "") -> str:
         """A score as the report prints it. With `sign="+"` it always has a sign."""
         return score_text(score, self.percent, sign)
 
+    def _holds(self, gain: float) -> bool:
+        return gain > -EQUAL_WITHIN * self.span and not self._rests_on_memory
+
     def _claims(self, gain: Interval | None) -> bool:
-        return (self.informative_inputs > 0 or self.by_field) and gain is not None and gain.low > 0
+        return self._has_choice and not self._rests_on_memory and gain is not None and gain.low > 0
+
+    @property
+    def _has_choice(self) -> bool:
+        return self.informative_inputs > 0 or self.by_field or self.unpaired
+
+    @property
+    def _rests_on_memory(self) -> bool:
+        return bool(self.unproven) and self.held_out != VALIDATION
+
+    @property
+    def _cost(self) -> str:
+        """The end of the verdict, unless the selector costs what the original does."""
+        if not (self.trade and (saving := self.trade.over_original)) or abs(saving.share - 1) < SAME_COST:
+            return ""
+        return f", for {saving.share:.0%} of the original's {self.trade.unit}"
 
     def _finding(self, gain: Interval, rival: str) -> str:
         mean, low, high = (self.number(value, "+") for value in (gain.mean, gain.low, gain.high))

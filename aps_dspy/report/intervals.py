@@ -44,6 +44,14 @@ def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> I
     return Interval(mean=mean, low=max(mean - half, -span), high=min(mean + half, span))
 
 
+def unpaired_gain(ours: Interval, theirs: Interval, inflation: float = 1) -> Interval:
+    """The difference of two means over different inputs, from their own intervals (Newcombe, 1998)."""
+    mean = ours.mean - theirs.mean
+    below = np.hypot(ours.mean - ours.low, theirs.high - theirs.mean) * inflation**0.5
+    above = np.hypot(ours.high - ours.mean, theirs.mean - theirs.low) * inflation**0.5
+    return Interval(mean=mean, low=mean - below, high=mean + above)
+
+
 def score_text(score: float, percent: bool, sign: str = "") -> str:
     """A score for people: in points if scores lie between 0 and 1, and otherwise to four digits."""
     return f"{100 * score:{sign}z.1f}" if percent else f"{score:{sign}z.4g}"

@@ -1,5 +1,6 @@
 """The report that a compiled program carries, and its plain-text form."""
 
+from pydantic import Field
 from tabulate import tabulate
 
 from aps_dspy.base.values import Frozen
@@ -17,11 +18,13 @@ class Report(Frozen):
         spend: The calls, tokens and dollars of the compile.
         assessment: The held-out scores. None for a baseline that has no outcome table to be scored on.
         notes: Anything else that bears on the result, such as a cap that cut the work short.
+        sample: Where nothing scored, one request with its reply and gold answer. It is never saved.
     """
 
     spend: Spend
     assessment: Assessment | None = None
     notes: tuple[str, ...] = ()
+    sample: str = Field(default="", exclude=True)
 
     @property
     def verdict(self) -> str:
@@ -41,7 +44,7 @@ class Report(Frozen):
     def __str__(self) -> str:
         scores = _scores(self.assessment, self.spend) if self.assessment else []
         parts = [self.verdict, *scores, str(self.spend)]
-        return "\n\n".join(filter(None, [*parts, "\n".join(self.notes)]))
+        return "\n\n".join(filter(None, [*parts, "\n".join(self.notes), self.sample]))
 
     __repr__ = __str__
 

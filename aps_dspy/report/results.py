@@ -68,13 +68,23 @@ class Saving(Frozen):
         return 1 - self.amount.mean / self.rival_cost
 
 
+class FallenClass(Frozen):
+    """One of a closed set of answers, on whose held-out inputs the selector scores less than the original."""
+
+    name: str
+    inputs: int
+    original: float
+    selector: float
+
+
 class Trade(Frozen):
     """What the selector gives for what it costs.
 
     Attributes:
         unit: Of the savings and of `labelling_cost`. None if the variants' costs can't be compared.
         own: The selector at its own settings. It is from the training inputs, as `singles`' scores are.
-        over_original, over_best: The savings. The second is against the variant that a budget is a share of.
+        over_original, over_best: The savings against the original, and against the best single variant.
+        reference, over_reference: What a budget is a share of, if not that best one, and the saving.
         labelling_cost: What the outcomes cost that the selector learned from.
     """
 
@@ -84,4 +94,6 @@ class Trade(Frozen):
     surest: tuple[Surest, ...] = ()
     over_original: Saving | None = None
     over_best: Saving | None = None
+    reference: str | None = None
+    over_reference: Saving | None = None
     labelling_cost: float = 0

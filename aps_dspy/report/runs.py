@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.gaps import unpaired
 from aps_dspy.inputs.near_duplicates import group_means
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection import Policy, replay
@@ -26,6 +27,7 @@ class Runs(NamedTuple):
     dollars: Floats
     confidence: Floats
     asked: Floats  # Inputs by variants.
+    weights: Floats
 
     @classmethod
     def of_variant(cls, column: int, table: OutcomeTable) -> Self:
@@ -34,7 +36,7 @@ class Runs(NamedTuple):
         scores, *costs = (group_means(grid[:, column], table.groups) for grid in grids)
         asked = np.zeros((len(scores), len(table.variants)))
         asked[:, column] = 1
-        return cls._make([scores, *costs, np.full(len(scores), np.nan), asked])
+        return cls._make([scores, *costs, np.full(len(scores), np.nan), asked, np.ones(len(scores))])
 
     @classmethod
     def of_policy(cls, policy: Policy, table: OutcomeTable) -> Self:
@@ -51,9 +53,27 @@ class Runs(NamedTuple):
         """Which inputs have a score."""
         return ~np.isnan(self.scores)
 
-    def on(self, inputs: NDArray[np.bool_]) -> Self:
-        """The same, with the scores of all other inputs unknown."""
-        return self._replace(scores=np.where(inputs, self.scores, np.nan))
+    def is_paired_with(self, other: Self) -> bool:
+        """Whether the two were mostly run on the same inputs."""
+        return not unpaired(np.column_stack([self.scores, other.scores]))
+
+    def beside(self, other: Self) -> Self:
+        """The same on just the inputs that `other` has a score on, if the two are paired."""
+        if not self.is_paired_with(other):
+            return self
+        return self._replace(scores=np.where(other.known, self.scores, np.nan), weights=other.weights)
+
+    def sample(self, values: Floats, inputs: NDArray[np.bool_] | None = None) -> Floats:
+        """The values of some inputs, by default the known ones, as a plain sample of them all.
+
+        Its mean is the weighted mean, and its spread gives that mean's error.
+        """
+        inputs = self.known if inputs is None else inputs
+        values, weights = values[inputs], self.weights[inputs]
+        if not np.ptp(weights):
+            return values
+        mean = np.average(values, weights=weights)
+        return mean + weights / weights.mean() * (values - mean)
 
     def costs(self, unit: Unit) -> Floats:
         """For each input."""

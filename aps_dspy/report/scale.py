@@ -7,7 +7,7 @@ import numpy as np
 
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report.folds import MIN_SCORED
-from aps_dspy.report.intervals import Interval, mean_interval, paired_gain
+from aps_dspy.report.intervals import Interval, mean_interval, paired_gain, unpaired_gain
 from aps_dspy.report.results import Result, Saving, Surest
 from aps_dspy.report.runs import Runs
 from aps_dspy.selection.costs import Unit
@@ -33,21 +33,26 @@ class Scale(NamedTuple):
         """The means over the inputs that have a score, or None if they are too few."""
         if runs is None or (known := runs.known).sum() < MIN_SCORED:
             return None
-        dollars = runs.dollars[known].mean()
+        dollars = runs.sample(runs.dollars).mean()
         return Result(
-            score=mean_interval(runs.scores[known], self.low, self.high),
-            calls=runs.calls[known].mean(),
-            input_tokens=runs.input_tokens[known].mean(),
-            output_tokens=runs.output_tokens[known].mean(),
+            score=mean_interval(runs.sample(runs.scores), self.low, self.high),
+            calls=runs.sample(runs.calls).mean(),
+            input_tokens=runs.sample(runs.input_tokens).mean(),
+            output_tokens=runs.sample(runs.output_tokens).mean(),
             dollars=None if np.isnan(dollars) else dollars,
             inputs=known.sum(),
         )
 
     def gain(self, runs: Runs, rival: Runs | None, inflation: float) -> Interval | None:
         """The mean difference over the inputs where both have a score, or None if they are too few."""
-        if rival is None or (both := runs.known & rival.known).sum() < MIN_SCORED:
+        if rival is None:
             return None
-        return paired_gain((runs.scores - rival.scores)[both], self.high - self.low, inflation)
+        if not runs.is_paired_with(rival):
+            ours, theirs = self.result(runs), self.result(rival)
+            return unpaired_gain(ours.score, theirs.score, inflation) if ours and theirs else None
+        if (both := runs.known & rival.known).sum() < MIN_SCORED:
+            return None
+        return paired_gain(runs.sample(runs.scores - rival.scores, both), self.high - self.low, inflation)
 
     def surest(self, runs: Runs) -> tuple[Surest, ...]:
         """The score on the inputs with the highest confidence, for each share that holds enough of them."""
@@ -70,8 +75,14 @@ def saving(runs: Runs, rival: Runs | None, unit: Unit | None) -> Saving | None:
     if rival is None or unit is None:
         return None
     ours, theirs = runs.costs(unit), rival.costs(unit)
+    if not runs.is_paired_with(rival):
+        samples = [runs.sample(ours), rival.sample(theirs)]
+        if any(len(one) < MIN_SCORED or np.isnan(one).any() for one in samples) or not samples[1].any():
+            return None
+        spent, rival_spent = (mean_interval(one, one.min(), one.max()) for one in samples)
+        return Saving(amount=unpaired_gain(rival_spent, spent), rival_cost=rival_spent.mean)
     both = runs.known & rival.known & ~np.isnan(ours + theirs)
     if both.sum() < MIN_SCORED or not theirs[both].any():
         return None
-    span = max(ours[both].max(), theirs[both].max())
-    return Saving(amount=paired_gain((theirs - ours)[both], span), rival_cost=theirs[both].mean())
+    amount = paired_gain(runs.sample(theirs - ours, both), max(ours[both].max(), theirs[both].max()))
+    return Saving(amount=amount, rival_cost=runs.sample(theirs, both).mean())

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from math import ceil, isclose
 from typing import NamedTuple
 
-from aps_dspy.report.assessment import EQUAL_WITHIN, VALIDATION, Assessment
-from aps_dspy.report.results import Result, Trade
+from aps_dspy.report.assessment import EQUAL_WITHIN, SAME_COST, VALIDATION, Assessment
+from aps_dspy.report.results import Result, Saving, Trade
 from aps_dspy.selection.budget import TOLERANCE
 from aps_dspy.spending.spend import Spend, money
 
 PER_INPUTS = 1000
-SAME_COST = 0.02  # A smaller difference is lost in the tables' rounding.
 
 
 class Table(NamedTuple):
@@ -26,9 +25,14 @@ def measured_on(found: Assessment) -> list[str]:
         f"{found.informative_inputs:,} of {found.inputs:,} training inputs told the {found.prompts} "
         f"{found.candidates} apart."
     ]
+    if found.unpaired:
+        lines = [
+            f"The {found.prompts} {found.candidates} were run on different inputs, {found.inputs:,} in all. "
+            "So the intervals are unpaired, and hold if each input got its variant at random."
+        ]
     if found.repeats:
         lines[-1] += f" Repeats and near duplicates ({found.repeats:,} more) count once."
-    if found.informative_inputs and found.best_fixed_name:
+    if (found.informative_inputs or found.unpaired) and found.best_fixed_name:
         lines.append(f"The {found.best_fixed_title} on them is {found.best_fixed_name}.")
     if found.selector:
         lines.append(f"{found.scored_inputs:,} inputs were scored, {found.held_out}.")
@@ -72,41 +76,80 @@ def findings(found: Assessment, spend: Spend) -> list[str]:
     """What the selector costs, when that has paid for the compile, and how far its confidence helps."""
     if not (trade := found.trade):
         return []
-    return [
-        line for line in (_cost(found, trade), _payback(found, trade, spend), _surest(found, trade)) if line
+    costs = _cost(found, trade), _budget(trade), _payback(found, trade, spend)
+    return [line for line in (_fallen(found), *costs, _unproven(found) or _surest(found, trade)) if line]
+
+
+def _fallen(found: Assessment) -> str:
+    named = [
+        f"{one.name!r} from {found.number(one.original)} to {found.number(one.selector)} "
+        f"on {one.inputs:,} input{'s' * (one.inputs > 1)}"
+        for one in found.fallen
     ]
+    return f"Classes that fell against the original: {'; '.join(named)}." if named else ""
+
+
+def _unproven(found: Assessment) -> str:
+    if not found.unproven:
+        return ""
+    return (
+        f"If {', '.join(found.unproven)} learned from the training inputs, its scores on them are too high. "
+        "No valset has borne them out, so the selector gives no confidence."
+    )
 
 
 def _cost(found: Assessment, trade: Trade) -> str:
     if not ((saving := trade.over_best) and (unit := trade.unit)):
         return ""
-    low, high = (max(1 - end / saving.rival_cost, 0) for end in (saving.amount.high, saving.amount.low))
-    text = (
-        f"The selector spends {saving.share:.0%} of the {found.best_fixed_title}'s {unit} "
-        f"(interval {low:.0%} to {high:.0%})."
-    )
+    text = f"The selector spends {_share(saving, f'the {found.best_fixed_title}', unit)}."
     if found.best_fixed and not isclose(found.best_fixed.cost(unit), saving.rival_cost, rel_tol=SAME_COST):
         text += f" That is against {found.best_fixed_name}, and some folds in the first table chose another."
-    if (budget := trade.own.budget or trade.own.output_budget) and saving.share > TOLERANCE * budget:
-        text += f" So the budget of {100 * budget:g}% can't be met reliably."
     if found.as_good_for_less:
         margin = "1 point" if found.percent else found.number(EQUAL_WITHIN * found.span)
         text += f" It is as good, to within {margin}, for less."
     return text
 
 
+def _budget(trade: Trade) -> str:
+    """Budgets are shares of the best of the user's own candidates, which need not be the best of all."""
+    saving = trade.over_reference if trade.reference else trade.over_best
+    if not (saving and trade.unit):
+        return ""
+    sentences = []
+    if trade.reference:
+        sentences.append(
+            f"A budget is a share of {trade.reference}, the best of your own candidates that costs anything. "
+            f"The selector spends {_share(saving, 'that one', trade.unit)}."
+        )
+    if (budget := trade.own.budget or trade.own.output_budget) and saving.share > TOLERANCE * budget:
+        sentences.append(f"So the budget of {100 * budget:g}% can't be met reliably.")
+    return " ".join(sentences)
+
+
+def _share(saving: Saving, rival: str, unit: str) -> str:
+    low, high = (max(1 - end / saving.rival_cost, 0) for end in (saving.amount.high, saving.amount.low))
+    return f"{saving.share:.0%} of {rival}'s {unit} (interval {low:.0%} to {high:.0%})"
+
+
 def _payback(found: Assessment, trade: Trade, spend: Spend) -> str:
-    """Only for a saving whose whole interval is above zero."""
+    """Only for a saving whose whole interval is above zero, and where the score held."""
     spent = {
         "dollars": spend.dollars,
         "tokens": spend.input_tokens + spend.output_tokens,
         "output tokens": spend.output_tokens,
     }
     cost = max(spent.get(trade.unit or "") or 0, trade.labelling_cost)  # `fit` spends nothing itself.
-    for rival, saving in (("original", trade.over_original), (found.best_fixed_title, trade.over_best)):
-        if saving and saving.amount.low > 0:
+    rivals = [
+        ("original", trade.over_original, found.gain_over_original),
+        (found.best_fixed_title, trade.over_best, found.gain_over_best_fixed),
+    ]
+    cheaper = [(rival, saving, gain) for rival, saving, gain in rivals if saving and saving.amount.low > 0]
+    for rival, saving, gain in cheaper:
+        if found.score_held(gain):
             inputs = ceil(cost / saving.amount.mean)
             return f"Against the {rival}, the compile has paid for itself after about {inputs:,} inputs."
+    if cheaper:
+        return f"It costs less than the {cheaper[0][0]}, but has not been shown to score as well."
     return (
         "It shows no clear saving, so the compile doesn't pay for itself in cost." if trade.over_best else ""
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aps_dspy.base.values import Floats
-from aps_dspy.evaluators import FixedEvaluator, FixedScorer, Learned, best_fixed, informative
+from aps_dspy.evaluators import FixedEvaluator, FixedScorer, Learned, best_fixed, variants_differ
 from aps_dspy.selection.costs import CostModel
 from aps_dspy.selection.evidence import clearly_beats, fewer_examples_suffice, grounds_to_replace
 from aps_dspy.selection.policy import Policy
@@ -57,7 +57,7 @@ def one_call(training: Training) -> Tuned:
     if not (_selection_pays(training) and _selection_beats_original(training)):
         scorer = FixedEvaluator().learn(table)
     if isinstance(scorer.scorer, FixedScorer):
-        scores = np.array(scorer.scorer.scores) * informative(table.scores).any()
+        scores = np.array(scorer.scorer.scores) * variants_differ(table.scores)
         charges = price * training.score_range.span * costs
         if favourite := _favourite(training, scores - charges, costs):
             scores = _put_first(favourite.variant, scores, charges)
@@ -99,13 +99,13 @@ def _selection_pays(training: Training) -> bool:
     """Whether choosing for each input beats the best fixed variant, where held-out scores can tell."""
     if (held_out := training.learned.held_out) is None:
         return True
-    fixed = training.distinct.mean(training.quality[:, best_fixed(training.table)])
+    fixed = training.distinct.mean(training.quality[:, best_fixed(training.table, training.barred)])
     return bool(np.nansum(_held_out_quality(training, held_out) - fixed) > 0)
 
 
 def _selection_beats_original(training: Training) -> bool:
-    held_out, original = training.learned.held_out, training.table.original
-    if held_out is None or original is None or original in training.left_out:
+    original = training.table.original
+    if original is None or original in training.left_out or (held_out := training.held_out) is None:
         return True
     own = training.distinct.mean(training.quality[:, original])
     return clearly_beats(_held_out_quality(training, held_out), own)
@@ -115,8 +115,11 @@ def _favourite(training: Training, values: Floats, costs: Floats) -> Favourite |
     """The original, or else a larger set of examples, where the leader in `values` has shown too little."""
     table, original = training.table, training.table.original
     quality = training.distinct.mean(training.quality)
+    quality[:, list(training.barred)] = np.nan
     if original in training.selectable and not grounds_to_replace(original, quality, costs):
-        return Favourite(original, (ORIGINAL_FIRST,) if best_fixed(table) != original else ())
+        return Favourite(
+            original, (ORIGINAL_FIRST,) if best_fixed(table, training.barred) != original else ()
+        )
     leader = max(training.selectable, key=lambda j: values[j])
     if (larger := _larger_set(leader, training, quality)) is None:
         return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aps_dspy.base.values import Floats
-from aps_dspy.evaluators import FixedScorer, Learned, informative
+from aps_dspy.evaluators import FixedScorer, Learned, variants_differ
 from aps_dspy.selection.best_score import LEAST_PRICE
 from aps_dspy.selection.costs import Unit
 from aps_dspy.selection.logit import Weights
@@ -53,7 +53,7 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
     costs, (model, predicted) = training.costs(budget.unit), training.cost_model(budget.unit)
     # A budget needs to know what each input stands to lose, even where no variant beats the best.
     scorer = training.learned
-    if not informative(training.quality).any():
+    if not variants_differ(training.quality):
         scorer = Learned(FixedScorer(scores=(0.0,) * costs.shape[1]), None)
     single = training.policy(scorer).changed(costs=model, blend=0 if scorer.held_out is None else BLEND)
     whole = training.trial(scorer, predicted, costs)
@@ -79,9 +79,12 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
         return float(trial.earnings(trial.play(option.policy), LEAST_PRICE).mean())
 
     best = max(options, key=earnings)
-    full = search.trial.costs[:, budget.reference].mean()
+    full, name = (
+        search.trial.costs[:, budget.reference].mean(),
+        training.table.variants[budget.reference].title,
+    )
     if least > budget.share * full > 0:
-        note = f"{budget} can't be met: the cheapest candidate costs {least / full:.0%} of the best."
+        note = f"{budget} can't be met: the cheapest candidate costs {least / full:.0%} of {name}."
         return best._replace(policy=best.policy.noted(note))
     if best.policy.k < k:
         return best._replace(policy=best.policy.noted(f"{budget} is best spent at k={best.policy.k}."))

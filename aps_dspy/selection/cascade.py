@@ -1,10 +1,11 @@
 """One live input's way through a policy."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered
+from aps_dspy.selection.stand_ins import in_line
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Mask, Votes, numbered
 from aps_dspy.selection.voting import Voting
 
 NEW_ANSWER = "\0"  # Stands for any answer of an unlisted form that has not been given yet.
@@ -22,18 +23,20 @@ class Cascade:
         print(cascade.winner, cascade.confidence)
     """
 
-    def __init__(self, ranking: Sequence[int], k: int, voting: Voting, blank: Votes) -> None:
+    def __init__(self, ranking: Sequence[int], k: int, voting: Voting, blank: Votes, left_out: Mask) -> None:
         self.ranking = ranking  # Every variant, best first.
         self.k = k
         self.voting = voting
         self.answers: dict[int, str | None] = {}
         self._blank = blank  # One input by variants, before any answer.
-        self._down: set[int] = set()
+        self.passed = (
+            left_out.copy()
+        )  # For each variant: it is not to be asked. One that has answered never is.
 
     @property
     def order(self) -> list[int]:
-        """The variants that may be asked, first to last."""
-        return [j for j in self.ranking if j in self.answers or j not in self._down][: self.k]
+        """The variants that hold the `k` places, first to last."""
+        return in_line(np.array([self.ranking]), self.passed[None], self.k)[0].tolist()
 
     def next(self) -> list[int]:
         """The variants that are certain to be needed now. Report on each before calling this again."""
@@ -41,26 +44,19 @@ class Cascade:
         asked, left = len(given), len(order) - len(given)
         if not left or (asked and self._decide([given])[1].stops[0, asked - 1]):
             return []
-        if left == 1:
-            return order[asked:]
+        if left == 1 or self.passed[order[asked]]:
+            return [j for j in order[asked:] if not self.passed[j]]
         # The vote ends soonest if all the rest give one reply.
         replies = {None, NEW_ANSWER, *given, *self.voting.form_odds.examples}
         _, decisions = self._decide([given + [reply] * left for reply in replies])
         needed = 1 + int(decisions.stops[:, asked:].argmax(axis=1).min())
         if self.voting.rule.kind == "weighted":
             needed = min(needed, MOST_TOGETHER)
-        return order[asked : asked + needed]
+        return [j for j in order[asked : asked + needed] if not self.passed[j]]
 
     def record(self, variant: int, answer: str | None) -> None:
         """Count a variant's answer. None abstains."""
         self.answers[variant] = answer
-
-    def fail(self, variant: int, down: Collection[int] = ()) -> None:
-        """Pass over a variant that could not answer, and the variants `down` that would fail with it.
-
-        The next best take their places, so a failure uses up none of the `k` votes.
-        """
-        self._down |= {variant, *down}
 
     @property
     def winner(self) -> int:

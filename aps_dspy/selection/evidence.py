@@ -3,14 +3,16 @@
 import numpy as np
 
 from aps_dspy.base.values import Floats
-from aps_dspy.evaluators.gaps import known_mean
-from aps_dspy.selection.votes import Mask
+from aps_dspy.evaluators import Distinct
+from aps_dspy.evaluators.gaps import known_mean, unpaired, unpaired_error
+from aps_dspy.outcomes.table import OutcomeTable
 
 # A lead of five inputs. A fixed lead, unlike a significance test, costs little once the inputs are many: it
 # is what a prior belief in the rival comes to. `python -m benchmarks.original` measures both sides of it.
 CLEAR_LEAD = 4.5
 FEW_INPUTS = 80  # With fewer it takes one more, since a lucky winner can then be far worse.
 CLEAR_SHARE = 0.25  # Of the inputs, where they are too few for that lead.
+UNPAIRED_LEAD = 1.645  # In standard errors: luck gives such a lead one time in 20.
 FEW_ROWS = 0.5  # As a share of the rows of the variant that was run most.
 STOPPED_EARLY = 0.9  # Likewise.
 MUCH_CHEAPER = 0.5
@@ -22,7 +24,12 @@ TRIFLING_LOSS = 0.005  # As a mean over the inputs, and a share of the range of 
 
 
 def clearly_beats(scores: Floats, rival: Floats) -> bool:
-    """Whether `scores` leads by enough inputs, of those where both have a score."""
+    """Whether `scores` leads by enough inputs, of those where both have a score.
+
+    Where they were run on different inputs, its mean must lead by more than chance would give.
+    """
+    if unpaired(np.column_stack([scores, rival])):
+        return bool(np.nanmean(scores) - np.nanmean(rival) > UNPAIRED_LEAD * unpaired_error(scores, rival))
     wins = _wins(scores, rival)
     lead = CLEAR_LEAD + (len(wins) < FEW_INPUTS)
     return bool(wins.any() and wins.sum() >= min(lead, CLEAR_SHARE * len(wins)))
@@ -39,12 +46,14 @@ def fewer_examples_suffice(fewer: Floats, more: Floats) -> bool:
     return bool(lead <= 0 or wins.sum() >= lead or losses < TRIFLING_LOSS * len(wins))
 
 
-def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:
+def seldom_run(table: OutcomeTable) -> tuple[int, ...]:
     """The variants to leave out of selection. A gap in any other costs a vote that row.
 
     They are those with few scores, unless these clearly beat every other variant's, and those that were
     stopped early with nothing to add to the best.
     """
+    distinct = Distinct.of(table)
+    scores, was_run = distinct.mean(table.scores), distinct.mean(table.was_run.astype(float)) > 0
     counts, runs = (~np.isnan(scores)).sum(axis=0), was_run.sum(axis=0)
     few = counts < FEW_ROWS * counts.max()
     rivals = scores[:, ~few].T
@@ -53,7 +62,7 @@ def seldom_run(scores: Floats, was_run: Mask) -> tuple[int, ...]:
         own = scores[:, j]
         if few[j]:
             return counts[j] < ENOUGH_INPUTS or not all(clearly_beats(own, rival) for rival in rivals)
-        stopped = runs[j] < STOPPED_EARLY * runs.max()
+        stopped = runs[j] < STOPPED_EARLY * runs.max() and not unpaired(scores)
         return stopped and any(clearly_beats(rival, own) and not (own > rival).any() for rival in rivals)
 
     left_out = tuple(j for j in range(len(counts)) if is_left_out(j))

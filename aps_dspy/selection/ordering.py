@@ -24,7 +24,7 @@ class Ordering(Frozen):
             are kept for the inputs that those leave in doubt.
         overlap: Variants by variants: the score that two lose by giving the same wrong answer. Such
             agreement tells nothing, so a variant is marked down by its mean overlap with those before it.
-        left_out: Variants that were run too seldom to be relied on. They come last.
+        left_out: Variants that are never chosen, as for having been run too seldom. They come last.
     """
 
     markups: tuple[float, ...] = ()

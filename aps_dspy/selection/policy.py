@@ -12,10 +12,10 @@ from aps_dspy.selection.cascade import Cascade
 from aps_dspy.selection.costs import CostModel
 from aps_dspy.selection.forecast import ExpectedScore, Forecast
 from aps_dspy.selection.ordering import Ordering, Ranking
-from aps_dspy.selection.votes import ABSTAINED, Votes
+from aps_dspy.selection.votes import ABSTAINED, Mask, Votes
 from aps_dspy.selection.voting import Voting
 from aps_dspy.selection.weighted_vote import WeightedVote
-from aps_dspy.variants.variant import Variant, as_variant
+from aps_dspy.variants.variant import Demos, Variant, as_variant
 
 EVEN_CHANCE = 0.5
 
@@ -70,6 +70,19 @@ class Policy(Frozen):
         scorer = FixedScorer(scores=tuple(range(len(variants), 0, -1)))
         return cls(variants=tuple(map(as_variant, variants)), scorer=scorer, k=min(k, len(variants)))
 
+    @property
+    def left_out(self) -> Mask:
+        """For each variant, whether the policy never chooses it."""
+        mask = np.zeros(len(self.variants), dtype=bool)
+        mask[list(self.ordering.left_out)] = True
+        return mask
+
+    @property
+    def shown_demos(self) -> set[Demos]:
+        """The examples that it may send. A variant that is left out never sends its own."""
+        chosen = (variant for j, variant in enumerate(self.variants) if j not in self.ordering.left_out)
+        return {variant.demos for variant in chosen if variant.demos}
+
     def rank(self, text: str) -> list[Ranked]:
         """Every variant, in the order in which they would be asked."""
         order, values = self.ranking(self.forecast([text]), len(self.variants))
@@ -85,9 +98,9 @@ class Policy(Frozen):
         """Start on each of several inputs."""
         forecast = self.forecast(texts)
         rankings = self.ranking(forecast, len(self.variants)).order.tolist()
-        blank = self.blank_votes(forecast)
+        blank, left_out = self.blank_votes(forecast), self.left_out
         return [
-            Cascade(ranking, self.k, self.voting, Votes._make(field[i : i + 1] for field in blank))
+            Cascade(ranking, self.k, self.voting, Votes._make(field[i : i + 1] for field in blank), left_out)
             for i, ranking in enumerate(rankings)
         ]
 

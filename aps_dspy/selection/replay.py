@@ -3,12 +3,13 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats
-from aps_dspy.outcomes.outcome import Status
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.forecast import Forecast
 from aps_dspy.selection.policy import Policy
+from aps_dspy.selection.stand_ins import failing_with, in_line, passing_over
 from aps_dspy.selection.votes import ABSTAINED, Decisions, Indices, Mask, Votes, at, numbered
 
 
@@ -22,6 +23,7 @@ class Replay(NamedTuple):
     dollars: Floats  # Also NaN where a price is unknown.
     confidence: Floats  # Also NaN if the policy gives none.
     asked: Floats  # Rows by variants: 1 if the variant was asked, else 0.
+    weights: Floats  # How many rows it stands for. Above 1 where others like it are lost to gaps.
 
 
 class Replies(NamedTuple):
@@ -29,13 +31,15 @@ class Replies(NamedTuple):
 
     answers: Indices
     form_odds: Floats
-    unreadable: Mask  # The run gave no prediction at all.
+    answered: Mask  # The run gave a prediction.
+    passed_over: NDArray[np.str_]  # As in `Outcome`, with "" for None.
 
     @classmethod
     def of(cls, table: OutcomeTable, form_odds: Floats) -> Self:
         """`form_odds` are those of the table's answers."""
-        unreadable = np.array([[cell.status is Status.BAD_FORMAT for cell in row] for row in table.rows])
-        return cls(numbered(table.answers), form_odds, unreadable)
+        answered = np.array([[cell.answered for cell in row] for row in table.rows])
+        passed_over = np.array([[cell.passed_over or "" for cell in row] for row in table.rows])
+        return cls(numbered(table.answers), form_odds, answered, passed_over)
 
     def take(self, inputs: Indices) -> Self:
         """The replies to some of the inputs."""
@@ -45,51 +49,69 @@ class Replies(NamedTuple):
 class Played(NamedTuple):
     """The course of a policy's vote on each input."""
 
-    order: Indices  # Inputs by places.
+    order: Indices  # Inputs by places, once stand-ins have moved up.
     votes: Votes
     decisions: Decisions
     returned: Indices  # For each input, the variant whose prediction is returned.
-
-    @property
-    def asked(self) -> Mask:
-        """Inputs by places."""
-        return np.arange(self.order.shape[1]) <= self.decisions.last_steps[:, None]
-
-    def in_order(self, grid: Floats) -> Floats:
-        """A grid of inputs by variants, as inputs by places."""
-        return np.take_along_axis(grid, self.order, axis=1)
+    asked: Mask  # Inputs by variants. It includes those that failed.
+    needed: Mask  # Inputs by variants: those that were asked, or would have been had the vote gone on.
 
     def total(self, grid: Floats) -> Floats:
         """For each input, the sum of a grid over the variants that were asked."""
-        return np.where(self.asked, self.in_order(grid), 0).sum(axis=1)
+        return np.where(self.asked, grid, 0).sum(axis=1)
 
     def known(self, scores: Floats) -> Mask:
         """The inputs on which every variant that might have been asked has a score.
 
         To also keep those where the vote stopped before it reached a gap would favour the easy ones.
         """
-        return ~np.isnan(self.in_order(scores).sum(axis=1))
+        return (self.needed & np.isnan(scores)).sum(axis=1) == 0
 
+    def weights(self, scores: Floats) -> Floats:
+        """For each input, one over the chance that gaps leave it known (Horvitz and Thompson, 1952).
 
-def ordered_votes(policy: Policy, forecast: Forecast, replies: Replies) -> tuple[Indices, Votes]:
-    """The `k` variants that each input may ask, and their votes."""
-    order = policy.ranking(forecast, policy.k).order
-    votes = policy.blank_votes(forecast)._replace(answers=replies.answers, form_odds=replies.form_odds)
-    return order, votes.in_order(order)
+        Without them, the inputs that go to a variant with many gaps would count for too little.
+        """
+        kinds, kind_of_input = np.unique(self.needed, axis=0, return_inverse=True)
+        gaps = np.isnan(scores).astype(float) @ kinds.T  # Inputs by kinds.
+        return (len(scores) / (gaps == 0).sum(axis=0).clip(1))[kind_of_input]
 
 
 def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     """Do on every input at once what a `Cascade` does on one."""
-    order, votes = ordered_votes(policy, forecast, replies)
-    decisions = policy.voting.rule.decide(votes)
-    steps = decisions.last_steps
-    leaders = at(decisions.leaders, steps)
-    # As in the running program: if all abstained, the first that has a prediction stands.
-    readable = ~np.take_along_axis(replies.unreadable, order, axis=1) & (
-        np.arange(policy.k) <= steps[:, None]
-    )
-    places = np.where(at(votes.answers, leaders) == ABSTAINED, readable.argmax(axis=1), leaders)
-    return Played(order, votes, decisions, at(order, places))
+    fails = replies.passed_over != ""
+    ranking = policy.ranking(forecast, len(policy.variants) if fails.any() else policy.k).order
+    places, inputs = np.arange(policy.k), np.arange(len(ranking))[:, None]
+    passed, failed = np.tile(policy.left_out, (len(ranking), 1)), np.zeros_like(fails)
+    reached = np.zeros(len(ranking), dtype=np.intp)  # The place of each input's latest failure.
+    every_vote = policy.blank_votes(forecast)._replace(form_odds=replies.form_odds)
+
+    # A failure is only found out by asking, so each turn plays on to the next one.
+    while True:
+        order = in_line(ranking, passed, policy.k)
+        votes = every_vote._replace(answers=np.where(passed, ABSTAINED, replies.answers)).in_order(order)
+        decisions = policy.voting.rule.decide(votes)
+        decisions.stops[places < reached[:, None] - 1] = False
+        is_asked = (places <= decisions.last_steps[:, None]) & ~passed[inputs, order]
+        failing = is_asked & (fails & ~failed)[inputs, order]
+        if not failing.any():
+            break
+        for row in np.flatnonzero(failing.any(axis=1)):
+            reached[row] = place = failing[row].argmax()
+            failed[row, variant := order[row, place]] = True
+            more = failing_with(variant, replies.passed_over[row, variant], policy.variants)
+            passed[row] = passing_over(passed[row], more)
+            passed[row, order[row, :place]] = False  # Those that have answered keep their places.
+
+    asked, needed = failed.copy(), failed.copy()
+    asked[inputs, order] |= is_asked
+    needed[inputs, order] |= ~passed[inputs, order]
+    leaders = at(decisions.leaders, decisions.last_steps)
+    # As in the running program: if all abstained, the first sound prediction stands, or else an apology.
+    merits = asked * (1 + replies.answered + (replies.answered & ~failed))
+    standing = at(ranking, np.take_along_axis(merits, ranking, axis=1).argmax(axis=1))
+    returned = np.where(at(votes.answers, leaders) == ABSTAINED, standing, at(order, leaders))
+    return Played(order, votes, decisions, returned, asked, needed)
 
 
 def play_on(policy: Policy, table: OutcomeTable) -> Played:
@@ -102,16 +124,15 @@ def replay(policy: Policy, table: OutcomeTable) -> Replay:
     """What the policy would have scored and spent on each row. No figure rests on a cell without a score."""
     played = play_on(policy, table)
     confidence = policy.voting.confidence(played.votes, played.decisions, played.decisions.last_steps)
-    asked = np.zeros(table.scores.shape)
-    np.put_along_axis(asked, played.order, played.asked, axis=1)
     found = Replay(
         scores=at(table.scores, played.returned),
         calls=played.total(table.calls),
         input_tokens=played.total(table.input_tokens),
         output_tokens=played.total(table.output_tokens),
         dollars=played.total(table.dollars),
-        confidence=np.full(len(asked), np.nan) if confidence is None else confidence,
-        asked=asked,
+        confidence=np.full(len(table.inputs), np.nan) if confidence is None else confidence,
+        asked=played.asked.astype(float),
+        weights=played.weights(table.scores),
     )
     unknown = ~played.known(table.scores)
     for values in found:

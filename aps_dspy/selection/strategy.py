@@ -4,19 +4,28 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Literal
 
+import numpy as np
+
 from aps_dspy.base.errors import APSError
-from aps_dspy.evaluators import Evaluator, FixedEvaluator, best_fixed, informative
+from aps_dspy.evaluators import Evaluator, FixedEvaluator, best_fixed, informative, variants_differ
+from aps_dspy.outcomes.outcome import nothing_scores
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.best_score import ONE_RANKING, as_in_the_paper, one_call, with_learned_vote
 from aps_dspy.selection.budget import Budget, within_budget
+from aps_dspy.selection.classes import guessers
 from aps_dspy.selection.costs import Unit
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.training import Training
-from aps_dspy.selection.tuning import Tuned, calibrated
+from aps_dspy.selection.tuning import Tuned, calibrated, without_unused_examples
+from aps_dspy.variants.variant import Variant
 
 FREE_TEXT = "The candidates' answers almost never agree, as with free text, so each input gets one call."
 NO_COMPLETE_ROWS = (
     "No input was run under all the candidates, so no vote could be learned: each gets one call."
+)
+GUESSERS = (
+    "Left out of selection, for doing no better than the commonest answer and missing classes that the "
+    "original finds: {names}."
 )
 NEEDS_PRICES = (
     "budget compares the costs of several models, and the price of at least one is unknown. "
@@ -27,6 +36,8 @@ NEEDS_PRICES = (
 @dataclass(frozen=True)
 class Strategy:
     """How a policy is fitted. The settings are those of `APS` with the same names.
+
+    `own` has the user's own candidates, which a budget is measured against. None is all the variants.
 
     Example:
         policy = Strategy(LinearEvaluator(), k=4, budget=0.5).fit(table)
@@ -40,6 +51,7 @@ class Strategy:
     output_budget: float | None = None
     voting: Literal["learned", "majority"] = "learned"
     seed: int = 0
+    own: frozenset[Variant] | None = None
 
     def check(self) -> None:
         """Raise `APSError` for a setting that makes no sense."""
@@ -60,17 +72,28 @@ class Strategy:
 
     def train(self, table: OutcomeTable) -> Training:
         """The slow first half of `fit`."""
-        return Training(table, self.evaluator, self.seed)
+        return Training(table, self.evaluator, self.seed, self._barred(table))
 
     def policy(self, training: Training, *, reference: int | None = None, confidence: bool = True) -> Policy:
         """The quick second half of `fit`.
 
         Args:
-            reference: The variant whose cost the budget is a share of. By default, the best in `training`.
+            reference: The variant whose cost the budget is a share of. By default, that of `training`.
             confidence: False skips the calibration, for a policy that will only be scored.
         """
-        tuned = self._tuned(training, best_fixed(training.table) if reference is None else reference)
+        tuned = self._tuned(training, self.reference(training.table) if reference is None else reference)
+        tuned = without_unused_examples(tuned)
         return calibrated(tuned, training) if confidence else tuned.policy
+
+    def reference(self, table: OutcomeTable) -> int:
+        """The column whose cost a budget is a share of: the best of the user's own that costs anything."""
+        costs = table.input_tokens + table.output_tokens + np.nan_to_num(table.dollars)
+        free, barred = np.flatnonzero(np.nansum(costs, axis=0) == 0), self._barred(table)
+        proposed = [j for j, variant in enumerate(table.variants) if self.own and variant not in self.own]
+        return best_fixed(table, {*free, *barred, *proposed})
+
+    def _barred(self, table: OutcomeTable) -> list[int]:
+        return guessers(table) if self.voting == "learned" else []
 
     def _tuned(self, training: Training, reference: int) -> Tuned:
         learned = self.voting == "learned"
@@ -80,7 +103,9 @@ class Strategy:
         share, setting = self.budget or self.output_budget, "budget" if self.budget else "output_budget"
         if share and unit is None:
             raise APSError(NEEDS_PRICES)
-        if share and unit and training.costs(unit).any():
+        if share and nothing_scores(training.table.scores[~np.isnan(training.table.scores)]):
+            notes.append(f"Nothing scored, so {setting} is not applied: what a saving would lose is unknown.")
+        elif share and unit and training.costs(unit).any():
             tuned = within_budget(Budget(setting, unit, share, reference), k, learned, tuned, training)
         else:
             if share:
@@ -91,15 +116,17 @@ class Strategy:
                 tuned = tuned._replace(policy=tuned.policy.changed(k=k))
             if self._fell_back_to_one_ranking(tuned.policy, training):
                 notes.insert(0, ONE_RANKING)
+        if names := [training.table.variants[j].name for j in training.barred]:
+            notes.append(GUESSERS.format(names=", ".join(names)))
         return tuned._replace(policy=tuned.policy.changed(notes=(*notes, *tuned.policy.notes)))
 
     def _voters(self, training: Training) -> tuple[int, list[str]]:
         """How many variants can vote, and why not if none can."""
         k = min(self.k, len(training.selectable))
-        if k == 1 or not informative(training.quality).any():
+        if k == 1 or not variants_differ(training.quality):
             return 1, []
         if not training.can_vote:
-            return 1, [FREE_TEXT]
+            return 1, [FREE_TEXT if len(training.complete_rows) else NO_COMPLETE_ROWS]
         if not len(training.complete_rows) and (
             self.voting == "learned" or self.budget or self.output_budget
         ):

@@ -1,5 +1,6 @@
 """The models that are learned from one table, whatever `k` and the budget are."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Floats, Matrix
-from aps_dspy.evaluators import Distinct, Evaluator, Learned, Regression
+from aps_dspy.evaluators import Distinct, Evaluator, FixedScorer, Learned, Regression
 from aps_dspy.evaluators.gaps import fill, known_mean
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.costs import LearnedCosts, Unit, costs_in, learn_costs, unit_of
@@ -55,21 +56,23 @@ class Training:
         learned: The fitted evaluator.
         distinct: One row for each group of repeats and near duplicates, so that they count once.
         quality: Rows by variants: the scores from 0 to 1, NaN for a gap.
-        left_out: The variants that were run too seldom to be selected.
+        left_out: The variants that are never selected: those that were run too seldom, or are `barred`.
     """
 
-    def __init__(self, table: OutcomeTable, evaluator: Evaluator, seed: int = 0) -> None:
+    def __init__(
+        self, table: OutcomeTable, evaluator: Evaluator, seed: int = 0, barred: Collection[int] = ()
+    ) -> None:
         self.table = table.take(np.flatnonzero(~np.isnan(table.scores).all(axis=1)))
         if not self.table.inputs:
             raise APSError("The outcome table has no scores to learn from.")
-        self.seed = seed
+        self.evaluator, self.seed = evaluator, seed
         self.learned = evaluator.learn(self.table, seed)
         self.distinct = Distinct.of(self.table)
         self.score_range = _range_of(self.table.scores)
         self.quality = (self.table.scores - self.score_range.low) / self.score_range.span
-        self.left_out = seldom_run(
-            self.distinct.mean(self.quality), self.distinct.mean(self.table.was_run.astype(float)) > 0
-        )
+        self.barred = barred
+        left_out = {*seldom_run(self.table), *barred}
+        self.left_out = tuple(sorted(left_out if len(left_out) < len(table.variants) else barred))
         self.selectable = [j for j in range(len(table.variants)) if j not in self.left_out]
         self._cost_models: dict[Unit, LearnedCosts] = {}
 
@@ -92,6 +95,24 @@ class Training:
             np.broadcast_to(predicted_costs, shape),
         )
         return Trial(forecast, self._replies, self._filled, np.broadcast_to(costs, shape))
+
+    @cached_property
+    def held_out(self) -> Floats | None:
+        """The evaluator's scores for each row, had it not seen that row. None if they ignore the input.
+
+        An evaluator that gives none of its own is fitted again on parts of the table.
+        """
+        if self.learned.held_out is not None or isinstance(self.learned.scorer, FixedScorer):
+            return self.learned.held_out
+        count, scores = max(self.evaluator.folds, 2), np.zeros(self.quality.shape)
+        folds = (np.random.default_rng(self.seed).permutation(len(self.distinct.rows)) % count)[
+            self.distinct.row_of
+        ]
+        for fold in np.unique(folds):
+            if len(rest := np.flatnonzero(folds != fold)):
+                scorer = self.evaluator.fit(self.table.take(rest), self.seed)
+                scores[folds == fold] = scorer.score(self.table.take(np.flatnonzero(folds == fold)).inputs)
+        return scores
 
     @cached_property
     def complete_rows(self) -> Indices:

@@ -12,7 +12,7 @@ from aps_dspy.selection.learn_vote import learn_stopping, learn_weights
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.majority import Majority
 from aps_dspy.selection.policy import Policy
-from aps_dspy.selection.replay import Played, ordered_votes
+from aps_dspy.selection.replay import Played
 from aps_dspy.selection.training import Training, Trial
 from aps_dspy.selection.votes import Votes, at
 from aps_dspy.selection.weighted_vote import WeightedVote
@@ -47,7 +47,8 @@ def answer_weights(
 
     None if the voters disagree on fewer than `least` inputs.
     """
-    orders, votes = zip(*(ordered_votes(one, trial.forecast, trial.replies) for one in policies), strict=True)
+    plays = [trial.play(policy) for policy in policies]
+    orders, votes = [played.order for played in plays], [played.votes for played in plays]
     disagreements = np.any([np.ptp(part.answers, axis=1) > 0 for part in votes], axis=0)
     if disagreements.sum() < least:
         return None
@@ -59,8 +60,26 @@ def weighing(
     policy: Policy, weights: Weights, trial: Trial, call_charge: float = 0, unused: Collection[str] = ()
 ) -> Policy:
     """The policy with a weighted vote, which stops as its own price says."""
-    _, votes = ordered_votes(policy, trial.forecast, trial.replies)
-    return with_rule(policy, learn_stopping(votes, weights, call_charge, unused))
+    return with_rule(policy, learn_stopping(trial.play(policy).votes, weights, call_charge, unused))
+
+
+def without_unused_examples(tuned: Tuned) -> Tuned:
+    """Leaves out the variants whose examples no training input gets, so that a file need not hold those."""
+    policy = tuned.policy
+    if not policy.shown_demos:
+        return tuned
+    played = tuned.trial.play(policy)
+    placed = {*policy.ranking(tuned.trial.forecast, policy.k).order.ravel(), *played.returned}
+    shown = [demos for j in placed if (demos := policy.variants[j].demos)]
+    unused = {
+        j
+        for j, variant in enumerate(policy.variants)
+        if variant.demos and not any(demos.covers(variant.demos) for demos in shown)
+    }
+    ordering = policy.ordering.model_copy(
+        update={"left_out": tuple(sorted({*policy.ordering.left_out, *unused}))}
+    )
+    return tuned._replace(policy=policy.changed(ordering=ordering))
 
 
 def calibrated(tuned: Tuned, training: Training) -> Policy:

@@ -86,6 +86,16 @@ def is_fatal(error: BaseException) -> bool:
     return fault is Fault.FATAL and not isinstance(error, dspy.LMUnexpectedError)
 
 
+def is_refusal(error: BaseException | None) -> bool:
+    """Whether the same request would fail again, though others may not. That is a result, and no outage."""
+    return isinstance(error, LMError) and fault_of(error) in (Fault.BAD_INPUT, Fault.REFUSED)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the fault is the model's, so that no other request to it is worth sending just now."""
+    return isinstance(error, LMError) and (is_fatal(error) or not is_refusal(error))
+
+
 def retyped(error: LMError) -> LMError:
     """The error under the type that its status calls for, since programs such as ReAct act on the type."""
     fault, kind = fault_of(error), None
@@ -131,8 +141,8 @@ def error_in(response: Response) -> LMError | None:
             return LMServerError(f"The reply ended with finish_reason {ending!r}.", model=response.model)
     # A model that chooses to say nothing still ends its turn, and its text is "" or was billed.
     ended_turn = choice.get("finish_reason") and (choice.get("message") or {}).get("content") is not None
-    is_empty = not (ended_turn or response.usage.output_tokens or _has_content(response))
-    if is_empty and response.finish_reason == "stop":
+    is_missing = not (ended_turn or response.usage.output_tokens or _has_content(response))
+    if is_missing and response.finish_reason == "stop":
         return LMServerError("The server sent a 200 with no reply in it.", model=response.model)
     return None
 
@@ -142,7 +152,12 @@ def flawed(response: Response, limit: int | None) -> bool:
     if response.finish_reason == "length":
         written = max(response.usage.output_tokens or 0, rough_tokens(parts_text(response.message)))
         return written < min(limit or 200, 200) / 2
-    return not _has_content(response) and response.finish_reason != "content_filter"
+    return is_empty(response)
+
+
+def is_empty(response: Response) -> bool:
+    """Whether the reply holds nothing, though neither a token limit nor a filter ended it."""
+    return not _has_content(response) and response.finish_reason not in ("length", "content_filter")
 
 
 def without_secrets(text: str, lms: Iterable[dspy.BaseLM] = ()) -> str:

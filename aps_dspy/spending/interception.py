@@ -9,10 +9,10 @@ wrapper only passes the call on.
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dspy
 
@@ -21,6 +21,7 @@ from aps_dspy.dspy_internals import CallResult, PreparedCall, execution
 Handler = Callable[[dspy.BaseLM, PreparedCall], CallResult]
 
 HANDLER = "aps_lm_handler"  # The name of a setting in `dspy.context`, and of an attribute of a bound LM.
+WATCHER = "aps_lm_watcher"  # The name of the setting that holds a served program's `ServedCalls`.
 
 
 class _Claim(NamedTuple):
@@ -67,6 +68,12 @@ def unbound(lm: dspy.BaseLM) -> dspy.BaseLM:
     return twin
 
 
+def watching(watcher: Any) -> AbstractContextManager[None]:
+    """In this block every LM call passes through `watcher`, on its way to a handler or to the model."""
+    _install()
+    return dspy.context(**{WATCHER: watcher})
+
+
 def send_once(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
     """Send exactly one request: DSPy neither retries it nor answers it from its cache."""
     once = object.__new__(type(lm))  # Much quicker than `lm.copy`, and it shares all of the LM's state.
@@ -92,11 +99,19 @@ def _handler(lm: dspy.BaseLM) -> Handler | None:
     return next((claim.handler for claim in tuple(_claims) if claim.lm is lm), None)
 
 
+def _watcher() -> Any:
+    return None if _sending.get() else dspy.settings.get(WATCHER)
+
+
 def _intercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
-    return (_handler(lm) or _execute)(lm, call)
+    handler, watcher = _handler(lm), _watcher()
+    if not watcher:
+        return (handler or _execute)(lm, call)
+    return watcher.metered(lm, call, handler) if handler else watcher.send(lm, call, _execute)
 
 
 async def _aintercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
-    if handler := _handler(lm):
-        return await asyncio.to_thread(handler, lm, call)
-    return await _aexecute(lm, call)
+    if _handler(lm):
+        return await asyncio.to_thread(_intercept, lm, call)
+    watcher = _watcher()
+    return await (watcher.asend(lm, call, _aexecute) if watcher else _aexecute(lm, call))

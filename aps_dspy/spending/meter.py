@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import dspy
 from dspy.lm15 import Response
-from dspy.utils.exceptions import ContextWindowExceededError, LMError
+from dspy.utils.exceptions import LMError
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import digest
@@ -132,17 +132,14 @@ class Meter:
         return self
 
     def _answer(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> CallResult:
-        run = self.run
+        run, reply = self.run, None
         try:
             reply = self._reply_or_halt(lm, call, sample)
             if error := error_in(reply.response):
                 raise error
         except (LMError, Stop) as error:
             self.failures += isinstance(error, LMError)
-            if isinstance(error, ContextWindowExceededError):
-                run.too_long = error
-            else:
-                run.failure = error
+            run.fail(error, reply.charge if reply else None)
             raise
         run.add(call.request, reply.response, reply.charge)
         return reply.result

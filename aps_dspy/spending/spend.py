@@ -15,7 +15,8 @@ class Spend:
         reused_since: When the oldest of those arrived, as in "2026-03-01 14:05:09 UTC".
         paid_dollars: `dollars` without the reused replies.
         unconfirmed_dollars: What a dollar cap kept back for requests whose replies were lost.
-        failed: Outcomes that are missing because a request failed.
+        failed: Outcomes whose request failed. They are missing, unless it was refused.
+        refused: Those of `failed` that would fail again, as too long or flagged. They count as wrong.
         bad_format: Outcomes whose reply could not be read. They count as wrong.
         cut_off: Outcomes with a reply that hit the token limit.
         token_limit: The lowest limit that such a reply hit.
@@ -30,6 +31,7 @@ class Spend:
     paid_dollars: float | None = None
     unconfirmed_dollars: float = 0
     failed: int = 0
+    refused: int = 0
     bad_format: int = 0
     cut_off: int = 0
     token_limit: int | None = None
@@ -51,9 +53,10 @@ class Spend:
             )
         if self.failed or self.bad_format or self.cut_off:
             limit = f" of {self.token_limit} (max_tokens)" if self.cut_off and self.token_limit else ""
+            refused = f"{self.refused:,} refused and " if self.refused else ""
             lines.append(
-                f"Outcomes: {self.failed:,} failed (left out), {self.bad_format:,} in the wrong format "
-                f"(counted as wrong), {self.cut_off:,} cut off at the token limit{limit}."
+                f"Outcomes: {self.failed - self.refused:,} failed (left out), {refused}{self.bad_format:,} "
+                f"in the wrong format (counted as wrong), {self.cut_off:,} cut off at the token limit{limit}."
             )
         return "\n".join(lines)
 

@@ -1,7 +1,8 @@
 """What a variant's names stand for, and applying a variant to one call."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -16,7 +17,7 @@ from aps_dspy.student.signatures import output_names
 from aps_dspy.variants.call import CONTEXT_KEY, Call, Scoring, current_call
 from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.preparing import prepare_as_it_is
-from aps_dspy.variants.variant import ORIGINAL, DemoSource, Variant
+from aps_dspy.variants.variant import ORIGINAL, Demos, DemoSource, Variant
 
 Models = Mapping[str, dspy.BaseLM]
 Programs = Mapping[str, dspy.Module | Callable[..., Any]]
@@ -77,24 +78,42 @@ class Bindings(HoldsPrograms):
         if listed:
             raise APSError(f"{needed_by} needs {' and '.join(listed)}. {hint}")
 
-    @contextmanager
     def applying(
         self, variant: Variant, inputs: Mapping[str, Any], scoring: Scoring | None = None
-    ) -> Iterator[dspy.Module]:
-        """Gives the program to call. Inside the block its predictors follow `variant`."""
+    ) -> AbstractContextManager[dspy.Module]:
+        """Gives the program to call. Inside the block its predictors follow `variant`.
+
+        The examples are found at once and not on entering, so that async code can do it on a thread.
+        """
         program, outer = self.program_of(variant), current_call()
         scoring = scoring or (outer.scoring if outer else None)
         demos = []
         if variant.demos:
-            pool = self.demos[variant.demos.source]
-            demos = pool.choose(variant.demos, self.view.text(inputs), scoring.twins if scoring else ())
-        call = Call(program.aps_id, variant, demos, self._stand_in(variant), scoring, outer)
-        # A program may also call the configured LM itself, without a predictor.
-        with dspy.context(**{CONTEXT_KEY: call}, **({"lm": call.lm} if variant.model else {})):
-            yield program
+            pool, hidden = self.pool_for(variant.demos), scoring.twins if scoring else ()
+            demos = pool.choose(variant.demos, self.view.text(inputs), hidden)
+        return _during(Call(program.aps_id, variant, demos, self._stand_in(variant), scoring, outer), program)
+
+    def pool_for(self, wanted: Demos) -> DemoPool:
+        """Raises `APSError` if those examples were left out of the file that this was loaded from."""
+        pool = self.demos.get(wanted.source)
+        if pool and (wanted.choice == "cluster" or all(demo.steps for demo in pool.demos)):
+            return pool
+        raise APSError(
+            f"This selector never shows {wanted.name}, so it was saved without them. "
+            "APS.fit on the run folder gives one that has every variant's examples."
+        )
+
+    def keeping_only(self, shown: Collection[Demos]) -> Self:
+        """Without the text of any example that could never be shown, so that it stays out of a file."""
+        pools = {}
+        for source, pool in self.demos.items():
+            if wanted := [demos for demos in shown if demos.source == source]:
+                are_fixed = all(demos.choice == "cluster" for demos in wanted)
+                pools[source] = _fixed_sets(pool, max(demos.count for demos in wanted)) if are_fixed else pool
+        return replace(self, demos=pools)
 
     def keeping_demos_of(self, variants: Iterable[Variant]) -> Self:
-        """Without the examples that none of `variants` shows, so that they stay out of every file."""
+        """Without the examples that none of `variants` shows."""
         sources = {variant.demos.source for variant in variants if variant.demos}
         return replace(self, demos={source: pool for source, pool in self.demos.items() if source in sources})
 
@@ -116,6 +135,23 @@ class Bindings(HoldsPrograms):
         if variant.model:
             return self.models[variant.model]
         return None if variant.program else self.task_model
+
+
+def _fixed_sets(pool: DemoPool, count: int) -> DemoPool:
+    """Each cluster's first examples. The others only tell an input's cluster, which takes no text."""
+    seen: Counter[int] = Counter()
+    demos = []
+    for demo in pool.demos:
+        seen[demo.cluster] += 1
+        demos.append(demo if seen[demo.cluster] <= count else demo.model_copy(update={"steps": {}}))
+    return pool.model_copy(update={"demos": tuple(demos), "matching": None})
+
+
+@contextmanager
+def _during(call: Call, program: dspy.Module) -> Iterator[dspy.Module]:
+    # A program may also call the configured LM itself, without a predictor.
+    with dspy.context(**{CONTEXT_KEY: call}, **({"lm": call.lm} if call.variant.model else {})):
+        yield program
 
 
 def check_bound(models: Any, programs: Any) -> None:

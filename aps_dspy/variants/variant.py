@@ -29,6 +29,12 @@ class Demos(Frozen):
         noun = ("example" if self.source == "labels" else "worked example") + "s" * (self.count > 1)
         return f"{self.count} {'fixed' if self.choice == 'cluster' else self.choice} {noun}"
 
+    def covers(self, other: "Demos") -> bool:
+        """Whether the training text that these need holds all that `other` needs."""
+        if self.choice == "cluster":
+            return (other.source, other.choice) == (self.source, self.choice) and other.count <= self.count
+        return other.source == self.source
+
 
 class Sampling(Frozen):
     """One draw from the LM. Variants that differ in `draw` never share a reply."""
@@ -73,9 +79,19 @@ class Variant(Frozen):
         return self._joined(prompt) or "original"
 
     @property
+    def title(self) -> str:
+        """The name as a sentence has it."""
+        return "the original" if self == ORIGINAL else self.name
+
+    @property
     def description(self) -> str:
         """Like `name`, with the whole prompt. It is the prompt itself where nothing else differs."""
         return self._joined(self.prompt)
+
+    @property
+    def source(self) -> str:
+        """The user's name for the model or program that answers, or "original" for the student's own."""
+        return self.program or self.model or "original"
 
     @property
     def key(self) -> str:
