@@ -91,7 +91,8 @@ class Assessment(Frozen):
         if not self._has_choice:
             kept = "the original program is kept" if self.original else "there is nothing to select"
             kept = "the cheapest is used" if self.cheapest_used else kept
-            return f"No input separates the {self.candidates}, so {kept}{self._cost}."
+            has_budget = self.trade and (self.trade.own.budget or self.trade.own.output_budget)
+            return f"No input separates the {self.candidates}, so {kept}{self._cost if has_budget else ''}."
         gains = {
             "the original": self.gain_over_original,
             f"the {self.best_fixed_title}": self.gain_over_best_fixed,

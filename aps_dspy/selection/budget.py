@@ -79,12 +79,10 @@ def within_budget(budget: Budget, k: int, weighted: bool, unbudgeted: Tuned, tra
         return float(trial.earnings(trial.play(option.policy), LEAST_PRICE).mean())
 
     best = max(options, key=earnings)
-    full, name = (
-        search.trial.costs[:, budget.reference].mean(),
-        training.table.variants[budget.reference].title,
-    )
+    full = search.trial.costs[:, budget.reference].mean()
     if least > budget.share * full > 0:
-        note = f"{budget} can't be met: the cheapest candidate costs {least / full:.0%} of {name}."
+        cost = f"{least / full:.0%} of the best of your own"
+        note = f"{budget} can't be met: the cheapest candidate costs {cost}."
         return best._replace(policy=best.policy.noted(note))
     if best.policy.k < k:
         return best._replace(policy=best.policy.noted(f"{budget} is best spent at k={best.policy.k}."))

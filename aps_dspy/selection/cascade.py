@@ -35,8 +35,9 @@ class Cascade:
 
     @property
     def order(self) -> list[int]:
-        """The variants that hold the `k` places, first to last."""
-        return in_line(np.array([self.ranking]), self.passed[None], self.k)[0].tolist()
+        """The variants that may be asked, first to last."""
+        order = in_line(np.array([self.ranking]), self.passed[None], self.k)[0]
+        return order[~self.passed[order]].tolist()
 
     def next(self) -> list[int]:
         """The variants that are certain to be needed now. Report on each before calling this again."""
@@ -44,15 +45,15 @@ class Cascade:
         asked, left = len(given), len(order) - len(given)
         if not left or (asked and self._decide([given])[1].stops[0, asked - 1]):
             return []
-        if left == 1 or self.passed[order[asked]]:
-            return [j for j in order[asked:] if not self.passed[j]]
+        if left == 1:
+            return order[asked:]
         # The vote ends soonest if all the rest give one reply.
         replies = {None, NEW_ANSWER, *given, *self.voting.form_odds.examples}
         _, decisions = self._decide([given + [reply] * left for reply in replies])
         needed = 1 + int(decisions.stops[:, asked:].argmax(axis=1).min())
         if self.voting.rule.kind == "weighted":
             needed = min(needed, MOST_TOGETHER)
-        return [j for j in order[asked : asked + needed] if not self.passed[j]]
+        return order[asked : asked + needed]
 
     def record(self, variant: int, answer: str | None) -> None:
         """Count a variant's answer. None abstains."""

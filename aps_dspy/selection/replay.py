@@ -90,9 +90,9 @@ def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     while True:
         order = in_line(ranking, passed, policy.k)
         votes = every_vote._replace(answers=np.where(passed, ABSTAINED, replies.answers)).in_order(order)
-        decisions = policy.voting.rule.decide(votes)
+        decisions = _decided(policy, votes, voters=(~passed[inputs, order]).sum(axis=1))
         decisions.stops[places < reached[:, None] - 1] = False
-        is_asked = (places <= decisions.last_steps[:, None]) & ~passed[inputs, order]
+        is_asked = places <= decisions.last_steps[:, None]
         failing = is_asked & (fails & ~failed)[inputs, order]
         if not failing.any():
             break
@@ -112,6 +112,17 @@ def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     standing = at(ranking, np.take_along_axis(merits, ranking, axis=1).argmax(axis=1))
     returned = np.where(at(votes.answers, leaders) == ABSTAINED, standing, at(order, leaders))
     return Played(order, votes, decisions, returned, asked, needed)
+
+
+def _decided(policy: Policy, votes: Votes, voters: Indices) -> Decisions:
+    """The rule's decisions, where failures have left some inputs fewer `voters` than places."""
+    decisions = policy.voting.rule.decide(votes)
+    for count in set(voters.tolist()) - {policy.k}:
+        rows = voters == count
+        shorter = policy.voting.rule.decide(Votes._make(field[rows, :count] for field in votes))
+        for whole, part in zip(decisions, shorter, strict=True):
+            whole[rows, :count] = part
+    return decisions
 
 
 def play_on(policy: Policy, table: OutcomeTable) -> Played:

@@ -27,7 +27,7 @@ def passing_over(passed: Mask, more: Mask) -> Mask:
 def in_line(ranking: Indices, passed: Mask, k: int) -> Indices:
     """Inputs by places. The next best move up, so that a failure uses up none of the `k` votes.
 
-    Where too few are left, variants that were passed over fill the last places, and abstain unasked.
+    Where too few are left, variants that were passed over fill the last places, and are not asked.
     """
     moved = np.argsort(np.take_along_axis(passed, ranking, axis=1), axis=1, kind="stable")
     return np.take_along_axis(ranking, moved[:, :k], axis=1)
