@@ -1,5 +1,8 @@
 """Which field of an example holds the gold answers, and which field of a prediction holds the reply."""
 
+import ast
+import json
+import warnings
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
@@ -9,6 +12,7 @@ import dspy
 
 from aps_dspy.base.errors import APSError
 
+COLLECTIONS = (list, tuple, set, frozenset)
 _NOT_ANSWERS = {"labels", "options", "question"}
 
 
@@ -29,8 +33,27 @@ def field(record: Any, name: str) -> Any:
 
 def accepted_answers(gold: Any) -> list[str]:
     """A gold answer is one value, or a list of values of which any is right."""
-    answers = gold if isinstance(gold, list | tuple | set | frozenset) else [gold]
-    return [text for text in map(as_text, answers) if text]
+    return [text for text in map(as_text, members(gold)) if text]
+
+
+def members(value: Any) -> list[Any]:
+    """The items of a collection, or any other value as the only one."""
+    return list(value) if isinstance(value, COLLECTIONS) else [value]
+
+
+def spelled_structure(text: str) -> Any:
+    """The list, set or object that `text` spells in JSON or in Python. Else None."""
+    if not text.startswith(("[", "{")):
+        return None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
 
 
 def as_text(value: object) -> str | None:

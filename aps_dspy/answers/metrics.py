@@ -1,19 +1,28 @@
 """DSPy metrics that compare the answer a prediction states with the gold answer.
 
 The gold answer is the example's `answer`, or else its one label. It may be a list, and then any answer in it
-is right. A reply that states no answer is never right. The last three parameters of each metric are those
-that DSPy's optimizers pass.
+is right, except for `set_match`. A reply that states no answer is never right. The last three parameters of
+each metric are those that DSPy's optimizers pass.
 """
 
 from typing import Any
 
 from aps_dspy.answers.choice import extract_choice
 from aps_dspy.answers.expression import extract_math, same_math
-from aps_dspy.answers.fields import accepted_answers, as_text, field, gold_and_reply
+from aps_dspy.answers.fields import (
+    COLLECTIONS,
+    accepted_answers,
+    as_text,
+    field,
+    gold_and_reply,
+    members,
+    spelled_structure,
+)
 from aps_dspy.answers.label import extract_label
 from aps_dspy.answers.number import extract_number, stated_number
 from aps_dspy.answers.rounding import same_number
-from aps_dspy.answers.text import extract_text, folded, readings
+from aps_dspy.answers.sets import extract_set
+from aps_dspy.answers.text import comparable, extract_text, folded, layers
 
 
 def number_match(
@@ -72,12 +81,37 @@ def math_match(
 def text_match(
     gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
 ) -> bool:
-    """Whether the prediction is the gold text, apart from thoughts, markup, case, spacing and a full stop."""
+    """Whether the prediction is the gold text, apart from thoughts, markup, case, spacing and a full stop.
+
+    Structures are compared by value, also as JSON. The order of a list counts, and that of keys or of a set
+    doesn't.
+    """
     answers, reply = gold_and_reply(gold, pred)
-    if isinstance(reply, list | tuple):  # The program returns a list, so the gold list is one answer.
-        answers, reply = str(accepted_answers(answers)), str(accepted_answers(reply))
-    stated = set(readings(as_text(reply) or "")) - {""}
-    return any(folded(answer) in stated for answer in accepted_answers(answers))
+    if isinstance(reply, COLLECTIONS):  # The program returns a list, so the gold list is one answer.
+        whole = spelled_structure(answers) if isinstance(answers, str) else None
+        answers = answers if whole is None else whole
+        expected, given = (list(filter(None, map(comparable, members(side)))) for side in (answers, reply))
+        is_unordered = any(isinstance(side, set | frozenset) for side in (answers, reply))
+        return set(expected) == set(given) if is_unordered else expected == given
+    stated = {comparable(reply), *map(comparable, layers(as_text(reply) or ""))} - {""}
+    return any(comparable(answer) in stated for answer in members(answers))
+
+
+def set_match(
+    gold: Any, pred: Any, trace: Any = None, pred_name: str | None = None, pred_trace: Any = None
+) -> bool:
+    """Whether the prediction gives every gold item and no other, in any order.
+
+    Either may be a list, its JSON, or text such as "refund, cancel". With the example's `labels` or
+    `options`, they are found in a sentence too.
+    """
+    answers, reply = gold_and_reply(gold, pred)
+    labels, options = field(gold, "labels"), field(gold, "options")
+    expected, stated = extract_set(answers, labels, options), extract_set(reply, labels, options)
+    if expected is None or stated is None:
+        return False
+    # In running text, an item such as "salt and pepper" is read as two.
+    return stated in (expected, extract_set(", ".join(expected), labels, options))
 
 
 # An optimizer that is given one of these metrics reads its votes with the same extractor.
@@ -86,3 +120,4 @@ choice_match.extractor = extract_choice  # type: ignore[attr-defined]
 label_match.extractor = extract_label  # type: ignore[attr-defined]
 math_match.extractor = extract_math  # type: ignore[attr-defined]
 text_match.extractor = extract_text  # type: ignore[attr-defined]
+set_match.extractor = extract_set  # type: ignore[attr-defined]

@@ -1,9 +1,19 @@
 """A short answer in words, which is compared whole."""
 
+import json
 import re
 import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, is_dataclass
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from pydantic import BaseModel
 
 from aps_dspy.answers import cues
+from aps_dspy.answers.fields import COLLECTIONS, as_text, spelled_structure
 from aps_dspy.answers.markup import marked_answer, without_bold, wrappings
 from aps_dspy.answers.thoughts import without_thoughts
 
@@ -24,20 +34,34 @@ def extract_text(reply: str | None) -> str | None:
     >>> extract_text("<think>Lyon?</think>The answer is **Paris**.")
     'paris'
     """
-    return readings(reply or "")[-1] or None
+    return comparable(layers(reply or "")[-1]) or None
 
 
 def readings(reply: str) -> list[str]:
-    """Each way to take the reply, from all that it says down to the bare answer, folded for comparing.
+    """The reply's `layers`, folded for comparing."""
+    return [folded(layer) for layer in layers(reply)]
+
+
+def layers(reply: str) -> list[str]:
+    """Each way to take the reply, from all that it says down to the bare answer.
 
     An answer may itself look like markup, as `__init__` does, so a metric tries them all.
     """
-    layers = list(wrappings(without_thoughts(reply)))
-    marked = marked_answer(layers[-1])
-    layers += wrappings(without_bold(layers[-1] if marked is None else marked))
-    if declared := _declared(layers[-1]):
-        layers += wrappings(declared)
-    return [folded(layer) for layer in layers]
+    found = list(wrappings(without_thoughts(reply)))
+    marked = marked_answer(found[-1])
+    found += wrappings(without_bold(found[-1] if marked is None else marked))
+    if declared := _declared(found[-1]):
+        found += wrappings(declared)
+    return found
+
+
+def comparable(value: Any) -> str:
+    """Folded text. A structure, or text that spells one, is JSON in which keys and sets are in order."""
+    structure = spelled_structure(value.strip()) if isinstance(value, str) else value
+    with suppress(RecursionError, ValueError):  # Too deep, or a number with too many digits.
+        if isinstance(data := _as_data(structure), list | dict):
+            return json.dumps(data, ensure_ascii=False)
+    return folded(as_text(value) or "")
 
 
 def folded(text: str) -> str:
@@ -45,6 +69,24 @@ def folded(text: str) -> str:
     text = " ".join(text.translate(_SAME_CHARACTERS).casefold().split())
     text = _PIECE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
     return _CLOSING_MARK.sub("", text)
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return _as_data(value.value)
+    if isinstance(value, BaseModel):
+        return _as_data(dict(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return _as_data(asdict(value))
+    if isinstance(value, Mapping):
+        pairs = [(folded(as_text(key) or ""), _as_data(item)) for key, item in value.items()]
+        return dict(sorted(pairs, key=repr))
+    if isinstance(value, COLLECTIONS):
+        items = [_as_data(item) for item in value]
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else items
+    if isinstance(value, float | Decimal):
+        return int(value) if float(value).is_integer() else float(value)
+    return value if value is None or isinstance(value, int) else folded(str(value))
 
 
 def _declared(text: str) -> str | None:

@@ -15,6 +15,7 @@ from aps_dspy.answers import (
     label_match,
     math_match,
     number_match,
+    set_match,
     text_match,
     verifier,
 )
@@ -136,6 +137,15 @@ def test_a_gold_number_is_one_number_and_a_unit():
         (0, 0),
         (False, "false"),
         (["a", "b"], ["a", "b"]),
+        ('["a", "b"]', ["a", "b"]),
+        ({"a": 1, "b": {"c": "X", "d": 2}}, {"b": {"d": 2.0, "c": "x"}, "a": 1}),
+        ({"a": True, "b": None}, '```json\n{"b":null,"a":true}\n```'),
+        ('{"a": 1, "b": 2}', {"b": 2, "a": 1}),
+        ([{"a": 1, "b": 2}], [{"b": 2, "a": 1}]),
+        ({0, 8}, {8, 0}),
+        ({"a": {0, 8}}, {"a": {8, 0}}),
+        ({"a", "b"}, ["b", "a"]),
+        (["b", "a"], frozenset("ab")),
     ],
 )
 def test_the_same_text_is_right(gold, reply):
@@ -158,10 +168,63 @@ def test_the_same_text_is_right(gold, reply):
         ("Paris", "<think>Paris"),
         ("", ""),
         (["a", "b"], ["a"]),
+        (["a", "b"], ["b", "a"]),
+        ('["a", "b"]', '["b", "a"]'),
+        ({"a", "b"}, {"a"}),
+        ({"a": 1, "b": 2}, {"a": 2, "b": 1}),
+        ({"a": 1}, {"a": 1, "b": 2}),
+        ("[]", "[" * 2000),
     ],
 )
 def test_other_text_is_wrong(gold, reply):
     assert not grade(text_match, gold, reply)
+
+
+INTENTS = ["address", "cancel", "refund", "terms and fees"]
+
+
+@pytest.mark.parametrize("labels", [None, INTENTS])
+@pytest.mark.parametrize(
+    ("gold", "reply", "is_right"),
+    [
+        (["cancel", "refund"], ["Refund", "cancel"], True),
+        (["cancel", "refund"], "Refund and cancel.", True),
+        (["cancel", "refund"], "<think>address?</think>Intents:\n- **refund**\n- cancel", True),
+        (["cancel", "refund"], "Here they are: ['refund', 'cancel']", True),
+        (["cancel", "refund"], '{"intents": ["refund", "cancel"]}', True),
+        ('["cancel", "refund"]', "[refund, cancel]", True),
+        (["cancel", "terms and fees"], "terms and fees, cancel", True),
+        ([], "None.", True),
+        ([], "[]", True),
+        (["cancel", "refund"], "cancel", False),
+        (["cancel", "refund"], "cancel, refund, address", False),
+        (["cancel", "refund"], "cancel, refund, praise", False),
+        (["cancel", "refund"], '["cancel", "refund", "praise"]', False),
+        (["cancel", "refund"], "cancel, not refund", False),
+        ([], "", False),
+        ([], "I can't tell.", False),
+    ],
+)
+def test_a_set_needs_all_its_items_in_any_order(labels, gold, reply, is_right):
+    assert grade(set_match, gold, reply, labels=labels) == is_right
+
+
+def test_a_set_is_found_in_a_sentence_by_its_labels_or_options():
+    replies = ["They want to cancel, and ask for a refund.", "refund, cancel\n\nThe address is fine."]
+    assert all(grade(set_match, ["cancel", "refund"], reply, labels=INTENTS) for reply in replies)
+    options = ["A)oak", "B)fir", "C)yew"]
+    grades = [grade(set_match, ["B", "C"], reply, options=options) for reply in ("C, B", "yew and fir", "B")]
+    assert grades == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("metric", "one", "other"),
+    [(set_match, ["a", "b"], "B, a"), (text_match, {"a": 1, "b": 2}, '{"b": 2, "a": 1}')],
+)
+def test_answers_in_another_order_vote_together(metric, one, other):
+    reader = AnswerReader(extractor=metric.extractor)
+    votes = {reader.read(dspy.Prediction(answer=answer), {}) for answer in (one, other)}
+    assert len(votes) == 1 and None not in votes
 
 
 SPAM = ["spam", "not spam"]
@@ -330,7 +393,7 @@ def test_every_metric_takes_a_list_and_a_label_of_any_name(metric):
         metric(dspy.Example(text="?", low=1, high=2).with_inputs("text"), dspy.Prediction(answer=first))
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", [*METRICS, set_match])
 def test_a_saved_selector_can_name_every_extractor(metric):
     assert EXTRACTORS[metric.extractor.__name__] is metric.extractor
 
