@@ -20,6 +20,7 @@ from aps_dspy.answers.fields import as_text
 from aps_dspy.answers.label import extract_label
 from aps_dspy.answers.markup import unwrapped
 from aps_dspy.answers.number import extract_number
+from aps_dspy.answers.sets import extract_set
 from aps_dspy.answers.text import extract_text
 from aps_dspy.answers.thoughts import without_thoughts
 from aps_dspy.base.errors import APSError
@@ -32,6 +33,7 @@ EXTRACTORS: dict[str, Extractor] = {
     "extract_label": extract_label,
     "extract_math": extract_math,
     "extract_number": extract_number,
+    "extract_set": extract_set,
     "extract_text": extract_text,
     "folded_text": extract_text,  # Its name in files of version 1.
 }
