@@ -14,9 +14,11 @@ import aps_dspy.data
 from aps_dspy.answers import extract_number, gold_number
 from aps_dspy.answers.text import folded
 from aps_dspy.base.errors import APSError
+from aps_dspy.data.asking import Question, Way
+from aps_dspy.data.cells import structure_in
 from aps_dspy.data.choosing import Chosen
 from aps_dspy.data.finder import listed
-from aps_dspy.data.names import CLASSES, may_be_input, role_name
+from aps_dspy.data.names import CLASSES, may_be_input, name_words
 from aps_dspy.data.nested import SAMPLE_ROWS
 from aps_dspy.data.options import LETTER
 from aps_dspy.inputs.text import input_id
@@ -26,6 +28,7 @@ RULES = {
     "math": "the reply's final expression must be equivalent to the answer",
     "choice": "the reply must pick the right option, by its letter or its text",
     "label": "the reply must state the right label",
+    "set": "the reply must list every item of the answer and no other, in any order",
     "text": "the whole reply must be the answer, apart from case, spacing and markup",
 }
 METRICS = (*RULES, "synthetic")
@@ -67,7 +70,15 @@ def labels_in(examples: Sequence[dspy.Example]) -> list[str]:
     return sorted(({label: label for label in pair} | spellings).values(), key=folded)
 
 
-def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: bool) -> str:
+def labels_of_sets(examples: Sequence[dspy.Example], columns: Chosen) -> list[str]:
+    """The items of answers that are sets, if new inputs will have the same ones. Else none."""
+    distinct = {input_id(example): accepted(example) for example in examples}.values()
+    counts = Counter(folded(item) for items in distinct for item in items)
+    is_closed = _are_few(counts, name_words(columns.answer or ""))
+    return labels_in(examples) if is_closed and "options" not in examples[0] else []
+
+
+def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: bool, as_typed: bool) -> str:
     """The name of the metric that the answers call for. If they could call for two, the user is asked.
 
     `explained` says that the model has an instruction, which may tell it what class numbers mean.
@@ -76,21 +87,23 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
     if "options" in examples[0]:
         return "choice"
     answers = [accepted(example)[0] for example in examples]
-    column = set(role_name(columns.answer or "").split("_"))
-    unused = list(filter(may_be_input, columns.ignored))
+    if as_typed and all(isinstance(structure_in(answer), list | dict) for answer in answers):
+        return "text"
+    column = name_words(columns.answer or "")
+    unused = tuple(filter(may_be_input, columns.ignored))
     if unused and all(map(LETTER.fullmatch, answers)) and not _are_truth_values(answers):
-        raise APSError(
-            "The answers are letters, but no options were found. Name their columns with --options from "
-            f"{listed(unused)}, or give --metric label if the letters are classes."
+        raise Question(
+            "The answers are letters, but no options were found. "
+            f"The columns to choose from (--options) are {listed(unused)}.",
+            [
+                Way("if those are the options", options=unused),
+                Way("if the letters are classes", metric="label"),
+            ],
         )
-    if _are_class_numbers(answers, column):
+    if _are_class_numbers(examples, answers, column):
         if explained:
             return "label"
-        raise APSError(
-            f"The answers in {columns.answer!r} seem to be the numbers of classes, which mean nothing to the "
-            "model. Name the classes in order, as in --labels negative,positive, or explain them in "
-            "--instruction. If they are quantities, give --metric number."
-        )
+        raise _about_class_numbers(answers, columns)
     others = [answer for answer in answers if gold_number(answer) is None]
     is_mathematics = 2 * sum(bool(TEX.search(example.question)) for example in examples) > len(examples)
     if _are_named_classes(examples, answers, column):
@@ -106,16 +119,20 @@ def metric_for(examples: Sequence[dspy.Example], columns: Chosen, explained: boo
     if are_mostly_numbers and is_mathematics:
         return "math"
     if are_mostly_numbers:
-        raise APSError(
+        raise Question(
             f"{len(answers) - len(others):,} of the {len(answers):,} answers are numbers, but "
-            f"{others[0]!r:.60} is not. Give --metric number to leave such rows out, --metric math for "
-            "expressions, or --metric text to compare whole replies."
+            f"{others[0]!r:.60} is not.",
+            [
+                Way("to leave such rows out", metric="number"),
+                Way("for expressions", metric="math"),
+                Way("to compare whole replies", metric="text"),
+            ],
         )
     if (words := median(len(answer.split()) for answer in answers)) > MOST_TEXT_WORDS:
-        raise APSError(
+        raise Question(
             f"The answers in {columns.answer!r} have about {words:.0f} words, and no reply will repeat them "
-            "exactly. Give a metric of your own with --metric module:name, a shorter column with --answer, "
-            "--metric number if each ends on a number, or --metric text to compare them even so."
+            "exactly. They need a metric of your own (--metric module:name), or a shorter column (--answer).",
+            [Way("if each ends on a number", metric="number"), Way("to compare them even so", metric="text")],
         )
     _refuse_numbers_in_words(answers)
     return "text"
@@ -138,9 +155,9 @@ def gradable(
         f"{len(faults):,} of {len(examples):,} rows can't be graded. In row {first + 1}, {faults[first]}"
     )
     if len(faults) == len(examples) or 2 * len(unmatched) > len(examples):
-        raise APSError(f"In {source}, {problem}. Choose another --metric or --answer.")
+        raise APSError(f"In {source}, {problem}. It needs another metric or column (--metric, --answer).")
     if unmatched and use == "training" and not is_users_choice:
-        raise APSError(f"In {source}, {problem}. Mend them, or give --metric {metric} to leave them out.")
+        raise Question(f"In {source}, {problem}.", [Way("to leave them out", metric=metric)])
     left_out = {"training": set(faults), "testing": faults.keys() - unmatched, "answering": set()}[use]
     fate = "They are left out" if len(left_out) == len(faults) else "Those that are run count as wrong"
     return [place for place in range(len(examples)) if place not in left_out], [f"{problem}. {fate}."]
@@ -188,15 +205,32 @@ def _fault(example: dspy.Example, metric: str, try_others: bool) -> str:
     return ""
 
 
-def _are_class_numbers(answers: list[str], column: set[str]) -> bool:
-    are_small = all(re.fullmatch(r"-1|\d{1,2}", answer) for answer in answers)
-    if not are_small:
+def _are_class_numbers(examples: Sequence[dspy.Example], answers: list[str], column: set[str]) -> bool:
+    """Whether the answers may be numbers that stand for classes, and tell the model nothing."""
+    if not all(re.fullmatch(r"-1|\d{1,9}", answer) for answer in answers):
         return False
     numbers = set(map(int, answers)) - {-1}
     repeat = len(answers) >= 2 * len(numbers)
     if column.isdisjoint(CLASSES):  # A flag such as is_duplicate.
         return numbers == {0, 1} and repeat and "answer" not in column
-    return numbers <= {0, 1} or (repeat and min(numbers) <= 1 and max(numbers) <= len(numbers))
+    if numbers <= {0, 1} or (repeat and min(numbers) <= 1 and max(numbers) <= len(numbers)):
+        return True
+    # Any answer may be called a label. Under a name such as `category`, codes are classes for certain.
+    return column & CLASSES == {"label"} and len(answers) > len(numbers) and _is_closed_set(examples, column)
+
+
+def _about_class_numbers(answers: list[str], columns: Chosen) -> Question:
+    count = len(set(answers) - {"-1"})
+    names = "negative,positive" if count <= 2 else ",".join(f"name_{number}" for number in range(count))
+    return Question(
+        f"The answers in {columns.answer!r} seem to be the numbers of classes, which mean nothing to the "
+        "model unless they are named, or explained (--instruction).",
+        [
+            Way("with your own names for the classes in order", labels=(names,)),
+            Way("to send the numbers as the classes", metric="label"),
+            Way("if they are quantities", metric="number"),
+        ],
+    )
 
 
 def _are_truth_values(answers: Iterable[str]) -> bool:
@@ -216,9 +250,9 @@ def _refuse_numbers_in_words(answers: list[str]) -> None:
     sample = answers[:SAMPLE_ROWS]
     worded = [answer for answer in sample if NAME_OR_SENTENCE.fullmatch(answer) and extract_number(answer)]
     if 2 * len(worded) > len(sample):
-        raise APSError(
-            f"The answers have numbers among words, as {worded[0]!r:.60} does. Give --metric number if only "
-            "the number counts, or --metric text if all of it counts."
+        raise Question(
+            f"The answers have numbers among words, as {worded[0]!r:.60} does.",
+            [Way("if only the number counts", metric="number"), Way("if all of it counts", metric="text")],
         )
 
 
@@ -229,24 +263,31 @@ def _number_or_code(answers: list[str], column: set[str], is_mathematics: bool) 
         return "number"
     if column & CODE_NAMES or {answer.lstrip("0") for answer in padded} & set(answers):
         return "text"
-    raise APSError(
-        f"The answer {padded[0]!r:.60} has a leading zero. Give --metric number if it is the number "
-        f"{gold_number(padded[0])}, or --metric text if it is a code."
+    raise Question(
+        f"The answer {padded[0]!r:.60} has a leading zero.",
+        [
+            Way(f"if it is the number {gold_number(padded[0])}", metric="number"),
+            Way("if it is a code", metric="text"),
+        ],
     )
 
 
 def _is_closed_set(examples: Sequence[dspy.Example], column: set[str]) -> bool:
-    """Whether the answers are a few short labels that new inputs will have too.
+    """Whether each input has one answer, from a few short labels."""
+    distinct = {input_id(example): accepted(example) for example in examples}.values()
+    counts = Counter(folded(answer) for answers in distinct for answer in answers)
+    are_single = all(len(answers) == 1 for answers in distinct)
+    return _are_truth_values(counts) or (are_single and _are_few(counts, column))
+
+
+def _are_few(counts: Counter[str], column: set[str]) -> bool:
+    """Whether these are a few short labels that new inputs will have too.
 
     The share of answers that were seen only once estimates the chance of a new one (Good, 1953).
     """
-    distinct = {input_id(example): accepted(example) for example in examples}.values()
-    counts = Counter(folded(answer) for answers in distinct for answer in answers)
-    if _are_truth_values(counts):
-        return True
     are_short = all(len(label.split()) <= MOST_LABEL_WORDS for label in counts)
-    if not (are_short and 2 <= len(counts) <= MOST_LABELS) or any(len(answers) > 1 for answers in distinct):
+    if not (are_short and 2 <= len(counts) <= MOST_LABELS):
         return False
     seen_once = sum(count == 1 for count in counts.values())
-    repeat = seen_once <= UNSEEN_LABEL_SHARE * len(distinct) and len(distinct) >= 3 * len(counts)
+    repeat = seen_once <= UNSEEN_LABEL_SHARE * counts.total() and counts.total() >= 3 * len(counts)
     return repeat or (len(counts) <= FEW_LABELS and not column.isdisjoint(CLASSES))

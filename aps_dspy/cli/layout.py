@@ -14,6 +14,7 @@ from aps_dspy.data.files import examples_in
 from aps_dspy.data.golds import AnswerForm, DecimalMark
 from aps_dspy.data.header import Table
 from aps_dspy.data.names import OPTIONS, plain_name
+from aps_dspy.data.options import READINGS
 from aps_dspy.inputs.text import inputs_of
 from aps_dspy.models.adapter import plain_request
 
@@ -29,7 +30,11 @@ class Layout(Frozen):
     ignored_columns: tuple[str, ...] = ()  # Only those that the user named.
     answer_column: str | None = None
     answer_is: AnswerForm | None = None
+    reading: AnswerForm | None = None  # How the answers named their options or classes.
     decimal: DecimalMark | None = None
+    rows: str | None = None
+    quotes: bool | None = None
+    encoding: str | None = None
     labels: tuple[str, ...] = ()
     metric: str | None = None  # Never the user's own, since a file names no code to run.
 
@@ -44,8 +49,12 @@ class Layout(Frozen):
             labels=self.labels,
             answer_is=self.answer_is,
             decimal=self.decimal,
+            rows=self.rows,
+            quotes=self.quotes,
         )
-        return Hints(columns, are_all_inputs=bool(self.input_columns) or len(own) > 1)
+        # Earlier releases kept the reading in `answer_is`.
+        reading = self.reading or (self.answer_is if self.answer_is in READINGS else None)
+        return Hints(columns, bool(self.input_columns) or len(own) > 1, reading, self.encoding)
 
     def typed_inputs(self, text: str, names: Sequence[str]) -> dict[str, Any]:
         """The student's inputs, from text or, where it has several, from a JSON object like a row."""

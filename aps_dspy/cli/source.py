@@ -1,10 +1,9 @@
 """From the data flags to examples, a metric and a student."""
 
-import json
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,8 @@ from aps_dspy.cli.layout import Layout, fields_of, for_student, plain_student, t
 from aps_dspy.cli.preview import first_request, listing
 from aps_dspy.cli.terminal import Repeated
 from aps_dspy.data import BENCHMARKS, Columns, load_benchmark
-from aps_dspy.data.cells import cell_text
+from aps_dspy.data.asking import answered
+from aps_dspy.data.cells import cell_text, json_text
 from aps_dspy.data.choosing import Chosen
 from aps_dspy.data.columns import Hints
 from aps_dspy.data.files import FileExamples, read_file
@@ -29,6 +29,7 @@ from aps_dspy.data.nested import Row, value_at
 from aps_dspy.student.signatures import input_names, signatures
 
 NAMED = (*BENCHMARKS, "synthetic")
+SET_REQUEST = "Answer with all that apply, as a JSON list."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,17 +100,19 @@ class DataFlags:
     labels: Repeated = ()
     """The classes, as in --labels negative,positive. Answers that are numbers count through them."""
     answer_is: AnswerForm | None = None
-    """What an answer is: an option's letter, text or position, any of a list, or to be kept as typed."""
+    """What an answer is: an option's letter, text or position, any of a list, a set, or as typed."""
     decimal: DecimalMark | None = None
     """The decimal mark in the answers."""
     header: bool | None = None
     """Whether the first line names the columns, where that can't be told."""
     rows: str | None = None
     """The dotted path of the examples, in a JSON file that has several lists."""
+    quotes: bool | None = None
+    """Whether quotation marks enclose fields, where that can't be told."""
     encoding: str = "utf-8"
-    """Of a text file that has no byte order mark."""
+    """Of a text file that has no byte order mark, by Python's name for it."""
     metric: str | None = None
-    """number, math, choice, label, text, or your own as module:name. By default the answers decide."""
+    """number, math, choice, label, set, text, or your own as module:name. By default the answers decide."""
     program: str | None = None
     """Your own DSPy program as module:name: an instance, or a class or function that builds one."""
 
@@ -137,20 +140,45 @@ class DataFlags:
         The student is `student`, or else --program, or else a plain one with `instruction`. `like` is the
         layout of the data that the student was compiled on.
         """
-        student, earlier = student or self.own_program(), like or Layout()
+        student = student or self.own_program()  # Built once, however many ways of reading are tried.
+
+        def source(**flags: Any) -> Source:
+            return replace(self, **flags)._source(name, split, instruction, student, like, need_answers)
+
+        return answered(source)
+
+    def _source(
+        self,
+        name: str,
+        split: str,
+        instruction: str,
+        student: dspy.Module | None,
+        like: Layout | None,
+        need_answers: bool,
+    ) -> Source:
+        earlier = like or Layout()
         names = input_names(student) if student else []
         output = list(signatures(student)[-1].output_fields)[-1] if student and self.program else "answer"
-        metric = self.metric or (earlier.metric if earlier.metric in METRICS else None)
+        remembered = earlier.metric if earlier.metric in METRICS else None
+        metric = self.metric or ("set" if self.answer_is == "set" else remembered)
         read = self._read(name, split, earlier.hints(names, output), metric, need_answers)
 
-        labels = _split(self.labels) or earlier.labels
-        if "answer" not in read.examples[0]:
+        examples, labels = read.examples, _split(self.labels) or earlier.labels
+        are_sets = read.answer_is == "set"
+        if "answer" not in examples[0]:
             metric = None
         elif not metric:
             metric = self._metric_for(name, read, explained=bool(instruction or student))
         if metric == "label":
-            labels = labels or tuple(grading.labels_in(read.examples))
-        examples = [_with_labels(example, labels) for example in read.examples] if labels else read.examples
+            labels = labels or tuple(grading.labels_in(examples))
+        if metric and are_sets:
+            labels = labels or tuple(grading.labels_of_sets(examples, read.columns))
+            examples = list(map(_with_one_answer, examples))
+            # The plain adapter would ask for one of the labels, so they are part of the instruction.
+            request = f"{SET_REQUEST} Choose from: {', '.join(labels)}" if labels else SET_REQUEST
+            instruction = f"{instruction}\n\n{request}".strip()
+        if labels:
+            examples = [_with_labels(example, labels, are_sent=not are_sets) for example in examples]
         kept = list(range(len(examples)))
         notes: list[str] = []
         if metric in METRICS and name not in NAMED:  # The user's own metric may cost calls, so is not tried.
@@ -173,8 +201,12 @@ class DataFlags:
                 option_columns=read.columns.options,
                 ignored_columns=self.ignore,
                 answer_column=read.columns.answer or earlier.answer_column,
-                answer_is=read.answer_is,
+                answer_is="set" if are_sets else self.answer_is,
+                reading=read.reading,
                 decimal=self.decimal,
+                rows=self.rows,
+                quotes=self.quotes,
+                encoding=self.encoding,
                 labels=labels,
                 metric=metric if metric in METRICS else None,
             ),
@@ -191,19 +223,24 @@ class DataFlags:
             examples = (
                 load_benchmark(name, split) if name in BENCHMARKS else aps_dspy.data.synthetic_examples(split)
             )
-            return FileExamples(examples, [], Chosen(), None)
+            return FileExamples(examples, [], Chosen())
         if not Path(name).suffix:
             raise APSError(f"{name!r} is neither a file nor one of: {', '.join(NAMED)}.")
-        is_own_metric = metric is not None and metric not in METRICS
+        likely = hints.columns
+        is_explained = self.labels or likely.answer_is or (likely.labels and hints.reading)
+        is_typed = metric not in (None, *METRICS) and not is_explained
+        implied: AnswerForm | None = "as-typed" if is_typed else "set" if self.metric == "set" else None
+        has_no_numbers = metric in ("text", "label", "math", "set") and not likely.decimal
         columns = Columns(
             inputs=self.input,
             answer=self.answer,
             options=_split(self.options),
             ignore=self.ignore,
             labels=_split(self.labels),
-            answer_is=self.answer_is or ("as-typed" if is_own_metric and not self.labels else None),
-            decimal=self.decimal or ("point" if metric in ("text", "label", "math") else None),
+            answer_is=self.answer_is or implied,
+            decimal=self.decimal or ("point" if has_no_numbers else None),
             header=self.header,
+            quotes=self.quotes,
             rows=self.rows,
         )
         return read_file(Path(name), columns, self.encoding, need_answers, hints)
@@ -212,10 +249,12 @@ class DataFlags:
         if name in NAMED:
             return BENCHMARKS[name].metric.__name__.removesuffix("_match") if name in BENCHMARKS else name
         if not any(map(grading.accepted, read.examples)):
-            raise APSError(f"No row of {name} has an answer in {read.columns.answer!r}. Give --answer.")
+            raise APSError(f"No row of {name} has an answer in {read.columns.answer!r} (--answer).")
+        if read.answer_is == "set":
+            return "set"
         if self.labels and "options" not in read.examples[0]:
             return "label"
-        return grading.metric_for(read.examples, read.columns, explained)
+        return grading.metric_for(read.examples, read.columns, explained, read.answer_is == "as-typed")
 
 
 def typed_source(texts: Sequence[str], student: dspy.Module, layout: Layout) -> Source:
@@ -255,13 +294,16 @@ def _split(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(part.strip() for part in values[0].split(",") if part.strip())
 
 
-def _with_labels(example: dspy.Example, labels: Sequence[str]) -> dspy.Example:
-    return dspy.Example(example.toDict() | {"labels": list(labels)}).with_inputs(
-        *fields_of(example), "labels"
-    )
+def _with_labels(example: dspy.Example, labels: Sequence[str], are_sent: bool) -> dspy.Example:
+    inputs = [*fields_of(example), *(["labels"] if are_sent else [])]
+    return dspy.Example(example.toDict() | {"labels": list(labels)}).with_inputs(*inputs)
+
+
+def _with_one_answer(example: dspy.Example) -> dspy.Example:
+    """A set as its JSON, which is how the model should write it. A list would mean any of its items."""
+    answer = json_text(example.answer) if isinstance(example.answer, list) else example.answer
+    return example.copy(answer=answer).with_inputs(*fields_of(example))
 
 
 def _exported(value: Any) -> str:
-    if isinstance(value, list | dict | bytes):
-        return json.dumps(value, ensure_ascii=False, default=lambda other: type(other).__name__)
-    return cell_text(value)
+    return json_text(value) if isinstance(value, list | dict | bytes) else cell_text(value)

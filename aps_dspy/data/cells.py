@@ -1,17 +1,20 @@
 """The value in one cell of a table, as text or as the structure that it spells."""
 
-import ast
 import json
 import math
 import re
-import warnings
 from typing import Any, Self
 
+from aps_dspy.answers.fields import spelled_structure
 from aps_dspy.base.errors import APSError
 
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 NUMPY_ARRAY = re.compile(rf"\[{QUOTED}(?:\s+{QUOTED})+\]")
 NUMPY_CALL = re.compile(rf"array\((\[(?:{QUOTED}|[^]'\"])*+\])(?:,\s*dtype=\w+)?\)")  # Inside an object.
+
+
+class Numeral(str):
+    """A number from JSON, as it was typed: 1.50 keeps its zero, and is still a number when written back."""
 
 
 class Rounded(str):
@@ -50,21 +53,27 @@ def cell_text(value: Any) -> str:
     return re.sub(r"\r\n?", "\n", str(value)).strip().encode(errors="replace").decode()
 
 
+def json_text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(json_text, value))}]"
+    if isinstance(value, dict):
+        members = (f"{json_text(str(key))}: {json_text(item)}" for key, item in value.items())
+        return f"{{{', '.join(members)}}}"
+    if isinstance(value, bytes):
+        return '"bytes"'
+    return str(value) if isinstance(value, Numeral) else json.dumps(value, ensure_ascii=False, default=str)
+
+
 def structure_in(value: Any) -> Any:
     """The list or object that a cell spells in JSON, or in Python as pandas saves it. Else the cell."""
     if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
         return value
     try:
-        return json.loads(value, parse_float=str, parse_int=str)
+        return json.loads(value, parse_float=Numeral, parse_int=Numeral)
     except (ValueError, RecursionError):
         pass
     spelled = value.strip()
     if NUMPY_ARRAY.fullmatch(spelled):  # It has no commas, so Python would join its strings into one.
         spelled = f"[{', '.join(re.findall(QUOTED, spelled))}]"
-    spelled = NUMPY_CALL.sub(r"\1", spelled)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            found = ast.literal_eval(spelled)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return value
+    found = spelled_structure(NUMPY_CALL.sub(r"\1", spelled))
     return found if isinstance(found, list | dict) else value

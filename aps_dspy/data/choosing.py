@@ -5,7 +5,7 @@ from typing import NamedTuple
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
 from aps_dspy.data.columns import Columns, Hints
-from aps_dspy.data.doubts import refuse_json, refuse_to_drop
+from aps_dspy.data.doubts import refuse_codes, refuse_json, refuse_to_drop
 from aps_dspy.data.finder import ColumnFinder
 from aps_dspy.data.header import Table, Wanted
 from aps_dspy.data.names import parent_of, plain_name, role_name
@@ -33,7 +33,7 @@ def wanted_names(columns: Columns, hints: Hints) -> Wanted:
     inputs = [spellings(column) or usual for column in columns.inputs]
     inputs = inputs or [spellings(column) | usual for column in likely.inputs] or [usual]
     answer = spellings(columns.answer) or spellings(likely.answer) | names.ANSWER_NAMES
-    return Wanted(inputs, answer, columns.header, columns.rows)
+    return Wanted(inputs, answer, columns.header, columns.rows, columns.quotes)
 
 
 def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, need_answers: bool) -> Chosen:
@@ -69,10 +69,13 @@ def choose_columns(source: str, table: Table, columns: Columns, hints: Hints, ne
     options = options or file.options(free, answer)
     used = {*inputs, *options, answer}
     unused = [column for column in file.filled if column not in used]
+    dropped = [column for column in unused if column not in ignored]
+    if answer and not (options or columns.answer or columns.labels or hints.are_all_inputs):
+        refuse_codes(file, dropped, answer)
     if not is_settled:
         for column in inputs:
             refuse_json(file, column)
-        refuse_to_drop(file, [column for column in unused if column not in ignored], inputs, options, answer)
+        refuse_to_drop(file, dropped, inputs, options, answer)
     return Chosen(tuple(inputs), question, tuple(options), answer, tuple(unused), is_settled)
 
 

@@ -19,11 +19,13 @@ class Columns:
         ignore: Columns that are neither sent nor asked about.
         labels: The classes in order, where the answers are their numbers.
         answer_is: How an answer names an option: by its "letter", its "text", or its position "from-0" or
-            "from-1". With "any-of" each item of a list is right. With "as-typed" nothing is
-            interpreted, and a list or an object is its JSON.
+            "from-1". With "any-of" each item of a list is right. With "set" all are needed, in any order,
+            and the answer is a list for `set_match`. With "as-typed" nothing is interpreted, and a list or
+            an object is its JSON.
         decimal: Whether numbers among the answers have a decimal "point" or "comma".
         header: Whether a CSV file or a sheet starts with the names of its columns.
         rows: The dotted path of the list of examples, in a JSON file that has several.
+        quotes: Whether quotation marks enclose the fields of a CSV or TSV file, or are part of their text.
     """
 
     inputs: tuple[str, ...] = ()
@@ -35,6 +37,7 @@ class Columns:
     decimal: DecimalMark | None = None
     header: bool | None = None
     rows: str | None = None
+    quotes: bool | None = None
 
 
 class Hints(NamedTuple):
@@ -42,3 +45,5 @@ class Hints(NamedTuple):
 
     columns: Columns = Columns()
     are_all_inputs: bool = False  # No other column is sent, or asked about.
+    reading: AnswerForm | None = None  # How its answers named their options or classes.
+    encoding: str | None = None

@@ -1,7 +1,9 @@
 """A user's file as DSPy examples."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,14 +12,16 @@ import dspy
 from aps_dspy.answers import without_thoughts
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
-from aps_dspy.data import golds
+from aps_dspy.data import answer_lists, golds
+from aps_dspy.data.asking import Question, answered, placed
 from aps_dspy.data.cells import cell_text, structure_in
 from aps_dspy.data.chat import chat_question, is_chat
 from aps_dspy.data.choosing import Chosen, choose_columns, wanted_names
 from aps_dspy.data.columns import Columns, Hints
+from aps_dspy.data.doubts import refuse_checks
 from aps_dspy.data.golds import Accepted, AnswerForm
-from aps_dspy.data.header import Table
-from aps_dspy.data.names import SCORED_OPTIONS, SETS, role_name
+from aps_dspy.data.header import Table, Wanted
+from aps_dspy.data.names import CLASSES, SCORED_OPTIONS, name_words, role_name
 from aps_dspy.data.nested import Row, value_at
 from aps_dspy.data.options import (
     LETTER,
@@ -54,7 +58,8 @@ class FileExamples:
     examples: list[dspy.Example]
     rows: list[Row]
     columns: Chosen
-    answer_is: AnswerForm | None
+    answer_is: AnswerForm | None = None  # What the user said, of this file or of the earlier one.
+    reading: AnswerForm | None = None  # How the answers were found to name their options or classes.
 
 
 def load_file(
@@ -66,17 +71,38 @@ def load_file(
     input `options`, as in ["A)oak", "B)fir"]. The label is `answer`: text, or a list of accepted answers.
     A file that could be read in more than one way is refused, and `columns` settles it.
     """
-    return read_file(Path(path), columns, encoding, need_answers).examples
+
+    def read(encoding: str = encoding, input: tuple[str, ...] = columns.inputs, **flags: Any) -> FileExamples:
+        return read_file(Path(path), replace(columns, inputs=input, **flags), encoding, need_answers)
+
+    return answered(read).examples
 
 
 def read_file(
     path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = NO_HINTS
 ) -> FileExamples:
-    wanted = wanted_names(columns, hints)
-    table = read_table(path, wanted, encoding)
-    if table.has_header is None and "".join(hints.columns.inputs).isdecimal():
-        table = read_table(path, replace(wanted, header=False), encoding)  # The earlier file had none.
+    table = _table(path, wanted_names(columns, hints), encoding, hints)
     return examples_in(table, str(path), columns, need_answers, hints)
+
+
+def _table(path: Path, wanted: Wanted, encoding: str, hints: Hints) -> Table:
+    """The earlier file's `rows` hold if this file has them, and its encoding and quoting if need be."""
+    earlier = hints.columns
+    if earlier.rows and not wanted.rows:
+        with suppress(Question):
+            return _table(path, replace(wanted, rows=earlier.rows), encoding, hints)
+    try:
+        table = read_table(path, wanted, encoding)
+    except Question as question:
+        asked = {flag for way in question.ways for flag in way.flags}
+        if "encoding" in asked and encoding == "utf-8" and hints.encoding not in (None, encoding):
+            return _table(path, wanted, str(hints.encoding), hints)
+        if "quotes" in asked and earlier.quotes is not None:
+            return _table(path, replace(wanted, quotes=earlier.quotes), encoding, hints)
+        raise
+    if table.has_header is None and "".join(hints.columns.inputs).isdecimal():
+        return read_table(path, replace(wanted, header=False), encoding)  # The earlier file had none.
+    return table
 
 
 def examples_in(
@@ -92,9 +118,7 @@ def examples_in(
             try:
                 found.append(read(*(value_at(row, name) for name in names)))
             except ValueError as error:
-                raise APSError(
-                    f"{', '.join(map(repr, names))} in row {number} of {source}: {error}"
-                ) from None
+                raise placed(f"{', '.join(map(repr, names))} in row {number} of {source}", error) from None
         return found
 
     values: dict[str, list[Any]] = {
@@ -107,22 +131,27 @@ def examples_in(
             raise APSError(f"Row {number} of {source} has nothing in {chosen.question!r}.")
     if chosen.options:
         values["options"] = list(map(lettered, options))
-    inputs, answer_is = list(values), columns.answer_is
+    inputs, reading, earlier = list(values), None, hints.columns
+    # How answers name their options is only likely to hold for another file. What a list means does hold.
+    answer_is = columns.answer_is or (None if earlier.answer_is in READINGS else earlier.answer_is)
 
     if chosen.answer:
-        reader = _answer_reader(table, chosen.answer, chosen.options, answer_is, hints.columns.answer_is)
-        accepted = each_row([chosen.answer], reader)
+        cells = [value_at(row, chosen.answer) for row in table.rows]
+        labels = columns.labels or earlier.labels
+        accepted = _accepted(cells, chosen, answer_is, labels, partial(each_row, [chosen.answer]))
         if not chosen.options and (inline := _inline_options(questions, accepted)):
             values["options"] = inline  # For the grader only, since the question already shows them.
         elif answer_is != "as-typed":
-            accepted, found = _interpreted(accepted, options, table, chosen, columns, hints.columns)
-            answer_is = answer_is or found
-        values["answer"] = [answers if len(answers) > 1 else "".join(answers) for answers in accepted]
+            accepted, reading = _interpreted(accepted, options, table, chosen, columns, hints)
+        if answer_is == "set":
+            values["answer"] = list(map(_as_set, accepted, cells))
+        else:
+            values["answer"] = [answers if len(answers) > 1 else "".join(answers) for answers in accepted]
     examples = [
         dspy.Example(dict(zip(values, row, strict=True))).with_inputs(*inputs)
         for row in zip(*values.values(), strict=True)
     ]
-    return FileExamples(examples, table.rows, chosen, answer_is)
+    return FileExamples(examples, table.rows, chosen, answer_is, reading)
 
 
 def _input_text(value: Any) -> str:
@@ -155,22 +184,47 @@ def _options(cells: Sequence[Any], chosen: Chosen) -> list[Option]:
     return options
 
 
-def _answer_reader(
-    table: Table, column: str, options: Sequence[str], form: AnswerForm | None, likely: AnswerForm | None
-) -> Callable[[Any], Accepted]:
-    cells = [value_at(row, column) for row in table.rows]
-    if role_name(column) in SCORED_OPTIONS or (
-        column in options and any(map(golds.are_marked_options, cells))
-    ):
-        return golds.best_scored
+def _accepted(
+    cells: list[Any],
+    chosen: Chosen,
+    form: AnswerForm | None,
+    labels: Sequence[str],
+    each_cell: Callable[[Callable[[Any], Accepted]], list[Accepted]],
+) -> list[Accepted]:
+    """The items of each row's answer. Unless `form` says what several of them mean, the user may be asked."""
+    column = str(chosen.answer)
+    is_marked = column in chosen.options and any(map(golds.are_marked_options, cells))
+    if is_marked or role_name(column) in SCORED_OPTIONS:
+        return each_cell(golds.best_scored)
     if form == "as-typed":
-        return golds.typed_answer
-    decoded = structure_in if golds.are_saved_structures(cells) else lambda cell: cell
-    if not form and likely != "any-of":
-        golds.refuse_parts_as_answers(
-            list(map(decoded, cells)), are_sets=bool(options) or role_name(column) in SETS
-        )
-    return lambda cell: list(filter(None, map(without_thoughts, golds.accepted_answers(decoded(cell)))))
+        return each_cell(golds.typed_answer)
+    are_classes = bool(labels) or not CLASSES.isdisjoint(name_words(column))
+    are_spelled = are_classes or golds.are_saved_structures(cells)
+    are_joined = form == "set" or (form == "any-of" and are_classes)
+
+    def decoded(cell: Any) -> Any:
+        if are_joined:
+            return answer_lists.items_in(cell, labels)
+        return structure_in(cell) if are_spelled else cell
+
+    def items(cell: Any) -> Accepted:
+        return list(filter(None, map(without_thoughts, golds.accepted_answers(decoded(cell), column))))
+
+    accepted = each_cell(items)
+    if form == "set":
+        answer_lists.refuse_sequences(list(map(decoded, cells)))
+    if not form:
+        answer_lists.refuse_lists(list(map(decoded, cells)), accepted, column, bool(chosen.options))
+    if not form and not chosen.options:
+        if are_classes:
+            answer_lists.refuse_joined_classes(accepted, column, labels)
+        refuse_checks(accepted, column)
+    return accepted
+
+
+def _as_set(items: Accepted, cell: Any) -> list[str] | str:
+    """An empty list is an answer, and an empty cell is none."""
+    return items if items or structure_in(cell) == [] else ""
 
 
 def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list[str]]:
@@ -188,15 +242,14 @@ def _interpreted(
     table: Table,
     chosen: Chosen,
     columns: Columns,
-    likely: Columns,
+    hints: Hints,
 ) -> tuple[list[Accepted], AnswerForm | None]:
     """The answers as options, as classes or as numbers, and the form that they were found to have."""
+    form, likely = columns.answer_is if columns.answer_is in READINGS else None, hints.columns
     if chosen.options:
-        form = "text" if chosen.answer in chosen.options else columns.answer_is
-        return golds.right_options(accepted, options, form if form in READINGS else None, likely.answer_is)
-    if columns.labels:
-        return golds.class_names(accepted, columns.labels, columns.answer_is)
-    if likely.labels and likely.answer_is:
-        return golds.class_names(accepted, likely.labels, likely.answer_is)
+        form = "text" if chosen.answer in chosen.options else form
+        return golds.right_options(accepted, options, form, hints.reading)
+    if columns.labels or (likely.labels and (hints.reading or likely.answer_is == "any-of")):
+        return golds.class_names(accepted, columns.labels or likely.labels, form or hints.reading)
     accepted = golds.with_decimal_points(accepted, columns.decimal, likely.decimal, table.separator)
     return golds.with_minus_signs(accepted), None

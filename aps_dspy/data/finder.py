@@ -1,28 +1,24 @@
 """Search one table for a column, by the user's name for it or by a usual one."""
 
-import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from statistics import fmean
 from string import ascii_lowercase
 from typing import Any
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.data import names
+from aps_dspy.data.asking import Question, Way
 from aps_dspy.data.cells import is_empty, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
 from aps_dspy.data.golds import are_marked_options
 from aps_dspy.data.header import Table
-from aps_dspy.data.names import parent_of, plain_name, role_name
+from aps_dspy.data.names import name_words, parent_of, plain_name, role_name
 from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
 
 LETTERS_IN_A_WORD = 3  # In scripts that are written without spaces.
 MOST_LISTED = 20
+MOST_GUESSES = 3
 PROSE_WORDS = 3  # A column whose values have this many words on average may be part of the question.
-
-
-def flags(flag: str, values: Iterable[str]) -> str:
-    """A flag repeated for each value, ready to paste into a shell."""
-    return " ".join(f"{flag} {shlex.quote(value)}" for value in values)
 
 
 def listed(columns: Sequence[str]) -> str:
@@ -32,7 +28,7 @@ def listed(columns: Sequence[str]) -> str:
 def _words_in(value: Any) -> str:
     if isinstance(value, list | dict):
         return " ".join(map(_words_in, value.values() if isinstance(value, dict) else value))
-    return " ".join(value.split()) if isinstance(value, str) else ""
+    return "" if is_empty(value) or isinstance(value, bytes) else " ".join(str(value).split())
 
 
 def _word_count(text: str) -> float:
@@ -63,9 +59,10 @@ class ColumnFinder:
         found = self.matching(name)
         if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
             if self.table.has_header is None:
-                raise APSError(
+                raise Question(
                     f"The first line of {self.source} ({listed(self.table.columns)}) may be a header "
-                    "or an example. Give --header or --no-header."
+                    "or an example.",
+                    [Way("if it is a header", header=True), Way("if it is an example", header=False)],
                 )
             found = self.matching(self.table.columns[int(name) - 1])
         if found and "." in found[0] and flag in ("--options", "--answer") and name in self.table.columns:
@@ -98,28 +95,34 @@ class ColumnFinder:
         for column in self.paths:
             if column not in self.filled and role_name(column) in names.QUESTION_NAMES:
                 raise APSError(f"Row 1 of {self.source} has nothing in {column!r}, and nor has any other.")
-        usual = (column for column in free if role_name(column) in names.ANSWER_NAMES)
-        answer = answer or next(usual, None) or self._likeliest_answer(free)
-        others = [column for column in free if column != answer and names.may_be_input(column)]
-        likely = [column for column in others if self.mean_words(column) > 1] or others[:1]
-        guess = f"{flags('--input', likely)} {flags('--answer', filter(None, [answer]))}" if likely else ""
-        raise self._refusal("no column named 'question'", "--input", self.paths, guess.strip())
+        answers = [answer] if answer else self._likely_answers(free)[:1]
+        others = [column for column in free if column not in answers and names.may_be_input(column)]
+        others = list(filter(self._varies, others)) or others
+        inputs = tuple([column for column in others if self.mean_words(column) > 1] or others[:1])
+        if inputs and answers:
+            ways = [Way(input=inputs, answer=answers[0])]
+        else:
+            ways = [Way(input=(column,)) for column in free[:MOST_GUESSES]]
+        raise self._refusal("no column named 'question'", "--input", self.paths, ways)
 
     def answer(self, free: list[str], inputs: list[str], likely: str | None, needed: bool) -> str | None:
         chats = [column for column in inputs if self.is_chat(column)]
         if hinted := self.all_of([likely] if likely else [], among=[*free, *chats]):
             return hinted[0]
         found = next((column for column in free if self._quiz_options(free, column)), None)
-        found = found or self._usual(free, names.ANSWERS, "answer", "--answer")
+        # Deep in a row, a value that never changes is a setting, such as `ground_truth: false`.
+        is_one_row = len(self.table.rows) == 1
+        varied = [column for column in free if is_one_row or not parent_of(column) or self._varies(column)]
+        found = found or self._usual(varied, names.ANSWERS, "answer", "--answer")
         found = found or next(filter(self.is_marked, free), None)
         found = found or next(filter(self._ends_with_reply, chats), None)
         if found or not needed:
             return found
         if empty := [column for column in self.paths if role_name(column) in names.ANSWERS[0]]:
-            raise self._refusal(f"nothing in {empty[0]!r}", "--answer", free)
+            raise self._no_answer(f"nothing in {empty[0]!r}", free)
         if found := self._usual(free, names.POSSIBLE_ANSWERS, "answer", "--answer"):
             return found
-        raise self._refusal("no column named 'answer'", "--answer", free)
+        raise self._no_answer("no column named 'answer'", free)
 
     def options(self, free: list[str], answer: str | None) -> list[str]:
         """One column that lists them, a run such as A, B, C, or the answer with its distractors."""
@@ -146,21 +149,29 @@ class ColumnFinder:
     def mean_words(self, column: str) -> float:
         return fmean(map(_word_count, [text for text in self.texts([column]) if text] or [""]))
 
-    def texts(self, columns: Sequence[str]) -> list[str]:
+    def texts(self, columns: Sequence[str], rows: int | None = SAMPLE_ROWS) -> list[str]:
         """All the words that the first rows have in `columns`, as one text for each row."""
-        return [
-            _words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:SAMPLE_ROWS]
-        ]
+        return [_words_in([value_at(row, column) for column in columns]) for row in self.table.rows[:rows]]
 
     def sample(self, column: str) -> list[Any]:
         return [value_at(row, column) for row in self.table.rows[:SAMPLE_ROWS]]
 
-    def _likeliest_answer(self, free: list[str]) -> str | None:
-        """The last column that holds neither prose nor ids, or else the last."""
-        short = [
-            column for column in free if self.mean_words(column) < PROSE_WORDS and names.may_be_input(column)
-        ]
-        return (short or free)[-1] if len(free) > 1 else None
+    def _varies(self, column: str) -> bool:
+        return len(set(self.texts([column], rows=None))) > 1
+
+    def _likely_answers(self, free: list[str]) -> list[str]:
+        """The columns that vary and hold no ids: usual names first, then short values, then the last."""
+
+        def unlikeliness(column: str) -> tuple[bool, bool, bool]:
+            is_prose = self.mean_words(column) >= PROSE_WORDS
+            return role_name(column) not in names.ANSWER_NAMES, is_prose, not names.may_be_input(column)
+
+        columns = [column for column in reversed(free) if "id" not in name_words(column)]
+        return sorted(list(filter(self._varies, columns)) or columns, key=unlikeliness)
+
+    def _no_answer(self, problem: str, free: list[str]) -> Question:
+        ways = [Way(answer=column) for column in self._likely_answers(free)[:MOST_GUESSES]]
+        return self._refusal(problem, "--answer", free, ways)
 
     def _quiz_options(self, free: list[str], key: str) -> str | None:
         """A column `answers` that lists the options, because the column `key` says which one is correct."""
@@ -189,7 +200,8 @@ class ColumnFinder:
             for group in groups:
                 found = [column for column in candidates if role_name(column) in group]
                 if len(found) > 1:
-                    raise self._refusal(f"more than one column that could be the {role}", flag, found)
+                    ways = [Way("", **{flag[2:]: name if role == "answer" else (name,)}) for name in found]
+                    raise self._refusal(f"more than one column that could be the {role}", flag, found, ways)
                 if found:
                     return found[0]
         return None
@@ -201,13 +213,14 @@ class ColumnFinder:
     def _has_values(self, column: str) -> bool:
         return not all(is_empty(value_at(row, column)) for row in self.table.rows)
 
-    def _refusal(self, problem: str, flag: str, choices: Sequence[str], guess: str = "") -> APSError:
-        example = f", as in {guess}" if guess else ""
+    def _refusal(self, problem: str, flag: str, choices: Sequence[str], ways: Sequence[Way] = ()) -> Question:
         if self.table.has_header is False:
-            return APSError(
-                f"{self.source} seems to have no header. Choose its columns by number, from 1 to "
-                f"{len(self.table.columns)}, with {flag}{example}. If it has one, give --header."
+            return Question(
+                f"{self.source} seems to have no header, so its columns go by number, from 1 to "
+                f"{len(self.table.columns)}.",
+                ways or [Way("if its first line is one", header=True)],
             )
-        choice = f" Choose with {flag} from {listed(choices)}{example}." if choices else ""
-        doubt = " If the first line is no header, give --no-header and choose columns by number."
-        return APSError(f"{self.source} has {problem}.{choice}{doubt * (self.table.has_header is None)}")
+        if self.table.has_header is None:
+            ways = [*ways, Way("if the first line is an example", header=False)]
+        choice = f" The columns to choose from ({flag}) are {listed(choices)}." if choices else ""
+        return Question(f"{self.source} has {problem}.{choice}", ways)

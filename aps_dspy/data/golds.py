@@ -1,6 +1,5 @@
 """From a column of a file to gold answers. What the values mean is decided for the whole column."""
 
-import json
 import re
 from collections.abc import Sequence
 from string import ascii_uppercase
@@ -8,19 +7,21 @@ from typing import Any, Literal
 
 from aps_dspy.answers import gold_number
 from aps_dspy.base.errors import APSError
-from aps_dspy.data.cells import QUOTED, Rounded, cell_text, is_empty, structure_in
+from aps_dspy.data.asking import Question, Way
+from aps_dspy.data.cells import QUOTED, Rounded, cell_text, is_empty, json_text, structure_in
 from aps_dspy.data.chat import chat_answer, is_chat
 from aps_dspy.data.names import plain_name
 from aps_dspy.data.options import READINGS, Option, by_any_wording, lettered, listed_option
 
-AnswerForm = Literal["letter", "text", "from-0", "from-1", "any-of", "as-typed"]
+AnswerForm = Literal["letter", "text", "from-0", "from-1", "any-of", "set", "as-typed"]
 DecimalMark = Literal["point", "comma"]
 Accepted = list[str]  # The right answers of one row. It is empty where the row has none.
 
 ANSWER_KEYS = ("text", "value", "answer", "aliases")  # SQuAD's and TriviaQA's.
+TELLING_KEYS = ("answer", "answer_start", "aliases")  # Any record may have a `text` or a `value`.
 MARK_KEYS = ("correct", "is_correct", "isCorrect")
 SAVED_STRUCTURE = re.compile(rf"\[\s*(?:{QUOTED}[\s,]*)*\]|\[?\{{\s*{QUOTED}\s*:.*", re.DOTALL)
-PART = re.compile(r"-?\d+(?:\.\d+)?|[A-Za-z]")
+CLASS_NUMBER = re.compile(r"(-?\d+)(?:\.0)?")  # A missing value makes pandas write 1 as 1.0.
 
 IN_BRACKETS = re.compile(r"([$€£]?) ?\(([$€£]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?%?)\)")
 WITH_COMMA = re.compile(r"([-+−]?(?:\d{1,3}(?:[. \xa0\u202f]\d{3})+|\d+)(?:,\d+)?)(\s?[%€]?)")
@@ -32,51 +33,33 @@ def are_saved_structures(cells: Sequence[Any]) -> bool:
     return all(SAVED_STRUCTURE.fullmatch(cell) for cell in cells if isinstance(cell, str) and cell.strip())
 
 
-def accepted_answers(value: Any) -> Accepted:
+def accepted_answers(value: Any, column: str) -> Accepted:
     """A plain value, a list of them, SQuAD's or TriviaQA's object, or the closing turn of a chat."""
     if is_empty(value):
         return []
     if is_chat(value):
-        return accepted_answers(chat_answer(value))
+        return accepted_answers(chat_answer(value), column)
     if isinstance(value, Rounded):
         return [str(value), value.exact]
     if isinstance(value, dict):
         parts = {plain_name(str(key)): part for key, part in value.items()}
-        if parts.keys().isdisjoint(ANSWER_KEYS):
-            raise APSError(
-                f"it is an object with the keys {', '.join(map(str, value)):.200}. Name the answer in it "
-                "by a dotted path with --answer, or keep its JSON with --answer-is as-typed."
-            )
+        is_record = len(parts) > 1 and parts.keys().isdisjoint(TELLING_KEYS)
+        if is_record or parts.keys().isdisjoint(ANSWER_KEYS):
+            ways = [Way("if the whole object is the answer", answer_is="as-typed")]
+            ways += [Way("for that part", answer=f"{column}.{key}") for key in value]
+            raise Question(f"it is an object with the keys {', '.join(map(str, value)):.200}.", ways)
         value = [parts.get(key) for key in ANSWER_KEYS]
     if isinstance(value, list):
-        return list(dict.fromkeys(answer for item in value for answer in accepted_answers(item)))
+        return list(dict.fromkeys(answer for item in value for answer in accepted_answers(item, column)))
     return [cell_text(value)]
-
-
-def refuse_parts_as_answers(values: Sequence[Any], are_sets: bool) -> None:
-    """Lists of different numbers or letters are more often one answer in parts than ways to write one.
-
-    So are any lists that `are_sets`, as those of tags or of options are.
-    """
-    lists = [list(map(str, value)) for value in values if isinstance(value, list) and len(value) > 1]
-    if are_sets or all(all(map(PART.fullmatch, items)) for items in lists):
-        distinct = [{item.removesuffix(".0").casefold() for item in items} for items in lists]
-        if differing := next((items for items in distinct if len(items) > 1), None):
-            raise APSError(
-                f"An answer lists {', '.join(sorted(differing)):.60}. Give --answer-is any-of if each is "
-                "right, or --answer-is as-typed and a --metric of your own if the list is the answer."
-            )
 
 
 def typed_answer(value: Any) -> Accepted:
     """The value as the file has it, with a list or an object as its JSON."""
     if is_chat(value):
-        return accepted_answers(value)
-    if isinstance(value, list) and len(value) == 1:
-        return typed_answer(value[0])
-    if isinstance(value, list | dict):
-        return [json.dumps(value, ensure_ascii=False, default=str)]
-    return accepted_answers(cell_text(value))
+        value = chat_answer(value)
+    text = json_text(value) if isinstance(value, list | dict) else cell_text(value)
+    return [text] if text else []
 
 
 def best_scored(value: Any) -> Accepted:
@@ -128,9 +111,9 @@ def with_decimal_points(
         elif likely:
             mark = likely
         elif only_comma or separator == ";":
-            raise APSError(
-                f"The answer {(only_comma or with_comma)[0]!r} may have a decimal comma. "
-                "Give --decimal comma if it has, or --decimal point to keep the answers as they are."
+            raise Question(
+                f"The answer {(only_comma or with_comma)[0]!r} may have a decimal comma.",
+                [Way("if it has", decimal="comma"), Way("to keep the answers as they are", decimal="point")],
             )
     return [list(map(_with_point, accepted)) for accepted in golds] if mark == "comma" else golds
 
@@ -159,14 +142,17 @@ def class_names(
     golds: list[Accepted], labels: Sequence[str], form: AnswerForm | None
 ) -> tuple[list[Accepted], AnswerForm | None]:
     """Where the answers are the numbers of `labels`, gives their names, and says how they were counted."""
-    answers = {answer for accepted in golds for answer in accepted}
-    if not answers or answers <= set(labels) or not all(re.fullmatch(r"-?\d+", answer) for answer in answers):
+    answers = [answer for accepted in golds for answer in accepted]
+    numbers = {answer: match[1] for answer in answers if (match := CLASS_NUMBER.fullmatch(answer))}
+    if numbers.keys() <= set(labels) or 2 * sum(answer in numbers for answer in answers) <= len(answers):
         return golds, None
-    from_one = form == "from-1" or (form is None and "0" not in answers and str(len(labels)) in answers)
+    used = set(numbers.values())
+    from_one = form == "from-1" or (form is None and "0" not in used and str(len(labels)) in used)
     names = {str(number): label for number, label in enumerate(labels, int(from_one))}
-    if unnamed := sorted(answers - names.keys() - {"-1"}):  # -1 marks a row that has no label.
+    if unnamed := sorted(used - names.keys() - {"-1"}):  # -1 marks a row that has no label.
         raise APSError(f"--labels names {len(labels)} classes, and none for the answer {unnamed[0]}.")
-    named = [[names[answer] for answer in accepted if answer in names] for accepted in golds]
+    meant = {answer: names.get(number, "") for answer, number in numbers.items()}
+    named = [list(filter(None, (meant.get(answer, answer) for answer in accepted))) for accepted in golds]
     return named, "from-1" if from_one else "from-0"
 
 
@@ -185,7 +171,7 @@ def right_options(
         fitting = [name for name in fitting if not name.startswith("from")]
     reading: Any = form or (likely if likely in fitting else next(iter(fitting), None))
     if not form and reading != likely and any(places[name] != places[reading] for name in fitting):
-        raise APSError(_ambiguity(golds, options, {name: places[name] for name in fitting}))
+        raise _ambiguity(golds, options, {name: places[name] for name in fitting})
     meant = places[reading] if reading else _mixed_places(golds, options, places)
     return [_as_graded(*row, found) for row, found in zip(rows, meant, strict=True)], reading
 
@@ -210,20 +196,23 @@ def _mixed_places(
         return mixed
     best = max(places, key=lambda name: sum(map(bool, places[name])))
     row = _first_misfit(golds, places[best]) or 0
-    advice = (
-        f"Mend it, or give --answer-is {best} to leave such rows out. "
-        "If those columns hold no options, name them with --input or --ignore."
-        if any(places[best])
-        else "Name the right columns with --options and --answer, or name others with --input or --ignore."
+    leave_out = [Way("to leave such rows out", answer_is=best)]
+    raise Question(
+        f"The answer {golds[row][0]!r:.60} in row {row + 1} is none of its options. "
+        "Mend it, or say what each column holds (--options, --answer, --input, --ignore).",
+        [Way("if it lists several", answer_is="set"), *(leave_out if any(places[best]) else [])],
     )
-    raise APSError(f"The answer {golds[row][0]!r:.60} in row {row + 1} is none of its options. {advice}")
 
 
-def _ambiguity(golds: list[Accepted], options: list[list[Option]], places: dict[str, list[list[int]]]) -> str:
+def _ambiguity(
+    golds: list[Accepted], options: list[list[Option]], places: dict[str, list[list[int]]]
+) -> Question:
     row = next(row for row in range(len(golds)) if len({tuple(found[row]) for found in places.values()}) > 1)
     meant = {name: lettered(options[row])[found[row][0]] for name, found in places.items()}
-    advice = ", or ".join(f"--answer-is {name} if it means {option!r:.40}" for name, option in meant.items())
-    return f"The answer {golds[row][0]!r:.40} in row {row + 1} fits more than one option. Give {advice}."
+    return Question(
+        f"The answer {golds[row][0]!r:.40} in row {row + 1} fits more than one option.",
+        [Way(f"if it means {option!r:.40}", answer_is=name) for name, option in meant.items()],
+    )
 
 
 def _as_graded(accepted: Accepted, options: list[Option], places: list[int]) -> Accepted:

@@ -27,13 +27,14 @@ class Table(NamedTuple):
 class Wanted:
     """What to look for in a file: the plain names that each input may have, and those of the answer.
 
-    `header` and `rows` are the user's own word on where the examples are, as in `Columns`.
+    `header`, `rows` and `quotes` are the user's own word on the file, as in `Columns`.
     """
 
     inputs: Sequence[Collection[str]]
     answer: Collection[str] = ()
     header: bool | None = None
     rows: str | None = None
+    quotes: bool | None = None
 
     def found_in(self, line: Iterable[str]) -> int:
         names = set(map(plain_name, line))
@@ -69,6 +70,19 @@ def below_header(lines: Iterable[tuple[int, list[str]]], wanted: Wanted, ragged:
         if [cell.strip() for cell in line] != header:  # Joined exports repeat their header.
             rows.append(dict(zip(columns, line, strict=False)))
     return Table(columns, rows, has_header)
+
+
+def from_arrays(rows: list[Row], wanted: Wanted) -> Table:
+    """JSON's arrays, as rows whose columns have numbers. They seldom have a header, so it must show."""
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(rows[0]):
+            raise APSError(f"row {number} has {len(row)} values and row 1 has {len(rows[0])}.")
+    lines = [[str(cell).strip() for cell in row.values()] for row in rows[:SAMPLE_ROWS]]
+    is_named = wanted.found_in(lines[0]) > 0 and not _seems_data(lines)
+    if not (is_named if wanted.header is None else wanted.header):
+        return Table(list(rows[0]), rows, has_header=False)
+    columns = _named(lines[0], wanted)
+    return Table(columns, [dict(zip(columns, row.values(), strict=True)) for row in rows[1:]])
 
 
 def _find_header(lines: list[list[str]], wanted: Wanted) -> tuple[int, bool | None]:

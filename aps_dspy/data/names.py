@@ -38,9 +38,12 @@ POSSIBLE_ANSWERS = [
     {"response", "completion", "solution", "reference"},
     {"category", "class", "sentiment", "intent"},
 ]
-CLASSES = {"label", "category", "class", "sentiment", "intent", "topic", "emotion"}
-# A list in one of these is more likely one answer in parts than several that are each right.
-SETS = {"label", "labels", "tags", "classes", "categories", "topics", "entities", "keywords"}
+CLASSES = {
+    *("label", "category", "class", "sentiment", "intent", "topic", "emotion", "tag"),
+    *("labels", "categories", "classes", "sentiments", "intents", "topics", "emotions", "tags"),
+}
+# With one of these words in its name, a column's lists may hold answers that are each right.
+ALTERNATIVES = {"answer", "answers", "aliases", "ideal", "reference", "references", "target", "targets"}
 # Short values that repeat in one of these are headings, and no part of the question.
 FILING = {"subject", "topic", "category", "type", "source", "domain", "difficulty", "section", "author"}
 
@@ -76,5 +79,9 @@ def parent_of(column: str) -> str:
     return parent if _in_words(last) == role_name(column) else parent.rpartition(".")[0]
 
 
+def name_words(column: str) -> set[str]:
+    return set(role_name(column).split("_"))
+
+
 def may_be_input(column: str) -> bool:
-    return NOT_FOR_THE_MODEL.isdisjoint(role_name(column).split("_"))
+    return NOT_FOR_THE_MODEL.isdisjoint(name_words(column))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.data.asking import Question, Way
 from aps_dspy.data.cells import structure_in
 from aps_dspy.data.chat import is_chat
 from aps_dspy.data.names import (
@@ -59,6 +60,7 @@ def rows_in(values: list[Any], has_inputs: Callable[[Iterable[str]], bool], path
     `has_inputs` tells an example by its keys. `path` names the list of examples where the file has several.
     """
     rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
+    rows = _arrays(rows) or rows
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise APSError(f"row {number} is not a JSON object.")
@@ -72,8 +74,7 @@ def rows_in(values: list[Any], has_inputs: Callable[[Iterable[str]], bool], path
 
     lists = dict(_inner_lists(rows, "", is_document))
     if path and path not in lists:
-        listed = ", ".join(lists) or "none"
-        raise APSError(f"it has no list of objects at {path!r}. Those that --rows can name are: {listed}.")
+        raise Question(f"it has no list of examples at {path!r}.", [Way(rows=name) for name in lists])
     outermost = [name for name in lists if is_document and "." not in name]
     # Deep in a row, `text` is more often a part of something than a question.
     fitting = [
@@ -84,7 +85,8 @@ def rows_in(values: list[Any], has_inputs: Callable[[Iterable[str]], bool], path
     fitting = [name for name in fitting if not any(name.startswith(f"{other}.") for other in fitting)]
     found = [path] if path else fitting or outermost
     if len(found) > 1:
-        raise APSError(f"it has several lists of examples. Choose with --rows from: {', '.join(found)}.")
+        cause = f"it has several lists of examples: {', '.join(found):.200}."
+        raise Question(cause, [Way(rows=name) for name in found])
     return lists[found[0]] if found else rows
 
 
@@ -97,7 +99,17 @@ def _is_read_whole(key: str) -> bool:
 
 
 def _objects(value: Any) -> list[Row]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+    """The value if it is an object, or those in a list. A path through several lists gives lists of lists."""
+    if isinstance(value, list):
+        return [found for item in value for found in _objects(item)]
+    return [value] if isinstance(value, dict) else []
+
+
+def _arrays(value: Any) -> list[Row]:
+    """A list of lists as rows, whose columns are named by their numbers. Else no rows."""
+    if not (isinstance(value, list) and all(isinstance(item, list) for item in value)):
+        return []
+    return [{str(number): cell for number, cell in enumerate(item, 1)} for item in value]
 
 
 def _only_wraps(document: Row) -> bool:
@@ -126,7 +138,8 @@ def _inner_lists(rows: list[Row], prefix: str, is_document: bool) -> Iterator[tu
             plain = {name: value for name, value in row.items() if not isinstance(value, list | dict)}
             if is_document:
                 plain = {name: value for name, value in plain.items() if plain_name(name) in SHARED}
-            inner += [plain | item for item in _objects(row.get(key))]
+            arrays = _arrays(row.get(key)) if is_document else []
+            inner += arrays or [plain | item for item in _objects(row.get(key))]
         is_list = any(isinstance(row.get(key), list) for row in rows)
         if inner and is_list:
             yield prefix + key, inner

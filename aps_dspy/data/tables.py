@@ -1,23 +1,34 @@
 """Read a file of rows. Values stay as they were typed: 007, NA and 1.50 are text."""
 
+import codecs
 import csv
 import io
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import webencodings
-
 from aps_dspy.base.errors import APSError
-from aps_dspy.data.header import HEADER_SEARCH_ROWS, Table, Wanted, below_header
+from aps_dspy.data.asking import Question, Way, placed
+from aps_dspy.data.cells import Numeral
+from aps_dspy.data.header import HEADER_SEARCH_ROWS, Table, Wanted, below_header, from_arrays
 from aps_dspy.data.nested import column_names, rows_in
 from aps_dspy.data.spreadsheet import sheet_rows
 
 MAX_FILE_BYTES = 500_000_000  # After decompression, for xlsx and Parquet.
 MAX_FIELD_CHARACTERS = 1_000_000
 SAMPLE_CHARACTERS = 20_000  # Of a CSV file, to tell its separator.
+BYTE_ORDER_MARKS = {  # The first of these starts with the third.
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+QUOTES_ENCLOSE = Way("if quotation marks enclose fields", quotes=True)
+QUOTES_ARE_TEXT = Way("if quotation marks are part of the text", quotes=False)
 
 
 def read_table(path: Path, wanted: Wanted, encoding: str = "utf-8") -> Table:
@@ -39,7 +50,7 @@ def read_table(path: Path, wanted: Wanted, encoding: str = "utf-8") -> Table:
                     f"row {number} has a field over the limit of {MAX_FIELD_CHARACTERS:,} characters."
                 )
     except (ValueError, RecursionError) as error:
-        raise APSError(f"{path} can't be read: {error}") from None
+        raise placed(f"{path} can't be read", error) from None
     return table
 
 
@@ -49,45 +60,87 @@ def _check_size(size: int) -> None:
 
 
 def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """`encoding` is any of Python's names. A byte order mark overrules it."""
+    data = path.read_bytes()
+    encoding = next((name for mark, name in BYTE_ORDER_MARKS.items() if data.startswith(mark)), encoding)
+    advice = "Save the file as UTF-8, or name its encoding (--encoding)."
+    wide = [Way(encoding="utf-16le"), Way(encoding="utf-16be")]
     try:
-        text = webencodings.decode(path.read_bytes(), encoding, errors="strict")[0]
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise APSError(
-            f"byte {error.start} is not valid {error.encoding}. "
-            "Save the file as UTF-8, or name its encoding, as in --encoding windows-1252."
-        ) from None
+        ways = [Way("if it is from Windows in a Western language", encoding="windows-1252"), *wide]
+        raise Question(f"byte {error.start} is not valid {encoding}. {advice}", ways) from None
     except LookupError:
         raise APSError(f"{encoding!r} is not a known encoding.") from None
     if "\0" in text:
-        raise APSError(
-            "it holds NUL bytes. Save it as UTF-8, or name its encoding, as in --encoding utf-16le."
-        )
+        raise Question(f"it holds NUL bytes. {advice}", wide)
     lines = text.strip().split("\n")
     fenced = len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```"  # Pasted from a chat.
     return "\n".join(["", *lines[1:-1]]) if fenced else text
 
 
 def _csv(path: Path, wanted: Wanted, encoding: str) -> Table:
+    """Many programs write a TSV file without quoting, so there it is enough that every line is a row."""
     text = read_text(path, encoding)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS + 1))
+    if wanted.quotes is not None or '"' not in text:
+        return _delimited(text, wanted)
+    is_tsv = path.suffix.lower() == ".tsv"
+    try:
+        quoted = _delimited(text, wanted)
+    except APSError as error:
+        if is_tsv and (literal := _without_quoting(text, wanted)):
+            return literal
+        raise Question(str(error), [QUOTES_ARE_TEXT]) from None
+    cells = (cell.strip() for row in quoted.rows for cell in row.values())
+    longest = max(cells, key=lambda cell: len(cell.splitlines()), default="")
+    lines = len(longest.splitlines())
+    literal = _without_quoting(text, wanted) if lines > 1 else None
+    if not literal or len(literal.rows) <= len(quoted.rows):
+        return quoted
+    if is_tsv:
+        return literal
+    if lines > 2:  # One of them is a whole row.
+        cause = f"the lines of the field {longest!r:.60} may be rows, joined by stray quotation marks."
+        raise Question(cause, [QUOTES_ARE_TEXT, QUOTES_ENCLOSE])
+    return quoted
+
+
+def _without_quoting(text: str, wanted: Wanted) -> Table | None:
+    """The table in which quotation marks are text, if each line is then a row of several fields."""
+    try:
+        table = _delimited(text, replace(wanted, quotes=False))
+    except APSError:
+        return None
+    return table if len(table.columns) > 1 else None
+
+
+def _delimited(text: str, wanted: Wanted) -> Table:
     delimiter = max("\t;,|", key=lambda candidate: _fit(text, candidate, wanted))
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    reader = _reader(text, delimiter, wanted, strict=True)
     try:
         table = below_header(((reader.line_num, line) for line in reader), wanted, ragged=False)
     except csv.Error as error:
         advice = (
-            "" if "limit" in str(error) else ' Put a field that holds quotes in quotes, and double them: ""'
+            "" if "limit" in str(error) else ' Put a field that holds quotes in quotes, and double them: "".'
         )
         raise APSError(f"line {reader.line_num}: {error}.{advice}") from None
     return table._replace(separator=delimiter)
 
 
+def _reader(text: str, delimiter: str, wanted: Wanted, strict: bool) -> Any:
+    return csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if wanted.quotes is False else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=strict,
+    )
+
+
 def _fit(text: str, delimiter: str, wanted: Wanted) -> tuple[int, bool, int]:
     """How well a separator fits: by the names that it reveals, by rows of one width, and by that width."""
-    sample = io.StringIO(text[:SAMPLE_CHARACTERS], newline="")
-    lines = [line for line in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if line]
+    lines = [line for line in _reader(text[:SAMPLE_CHARACTERS], delimiter, wanted, strict=False) if line]
     if len(text) > SAMPLE_CHARACTERS and len(lines) > 1:
         lines.pop()  # It was cut.
     lines = lines[:HEADER_SEARCH_ROWS] or [[]]
@@ -105,12 +158,14 @@ def _xlsx(path: Path, wanted: Wanted, encoding: str) -> Table:
 
 def _json(path: Path, wanted: Wanted, encoding: str) -> Table:
     rows = rows_in(list(_json_values(read_text(path, encoding))), wanted.has_inputs, wanted.rows)
-    return Table(column_names(rows), rows)
+    columns = column_names(rows)
+    are_arrays = bool(columns) and columns == [str(number) for number in range(1, len(columns) + 1)]
+    return from_arrays(rows, wanted) if are_arrays else Table(columns, rows)
 
 
 def _json_values(text: str) -> Iterator[Any]:
     """One JSON document, or one after another as in JSON Lines."""
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+    decoder = json.JSONDecoder(parse_float=Numeral, parse_int=Numeral, strict=False)
     start, place = re.compile(r"\S"), 0
     while found := start.search(text, place):
         try:

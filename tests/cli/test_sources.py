@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,9 @@ from pathlib import Path
 import dspy
 import pytest
 
+from aps_dspy import APSError
 from aps_dspy.cli import main
+from aps_dspy.data import Columns, load_file
 
 FILES = Path(__file__).parent.parent / "data" / "files"
 TICKETS = "tickets.csv --input subject --input body --answer category"
@@ -148,6 +151,116 @@ def test_the_answers_decide_the_metric(aps, column, answers, outcome):
     assert outcome in aps.error and not aps.server.bodies
 
 
+def advice_in(refusal):
+    """Each set of flags that a refusal says to give."""
+    flags = r"--[a-z-]+(?: (?!--|(?:if|to|for|with) )(?:'[^']*'|\S*[^\s,.]))?"
+    return re.findall(rf"(?:Give|, or) ({flags}(?: {flags})*)", refusal)
+
+
+QUESTIONS = {
+    "several_intents.jsonl": ("no column named 'answer'", "--answer intents --answer-is set"),
+    "several_intents.jsonl --answer intents": ("lists cancel, refund", "--answer-is set"),
+    "records.jsonl": ("keys fruit, count", "--answer-is as-typed"),
+    "aspect.csv": ("Rows 1 and 2 have the same input", "--input text --input aspect"),
+    "accept_reject.jsonl": ("'label' may be part of the question", "--input text --input label"),
+    "class_codes.jsonl": ("numbers of the classes", "--answer label_desc"),
+    "class_codes.jsonl --answer label": ("numbers of classes", "--metric label"),
+    "assertions.csv": ("'icontains:cherry'", "--answer-is as-typed"),
+    "class_numbers_in_one_cell.tsv --labels joy,anger,fear": ("row 2.*several items: 5", "--answer-is set"),
+    "pairs.json": ("several lists", "--rows train --input 1 --answer 2"),
+    "annotation_export.json": ("no column", "--input data.text --answer annotations.result.value.choices"),
+    "annotation_export.json --input data.text": ("no column", "--answer annotations.result.value.choices"),
+    "headerless.tsv": ("no header", "--input 1 --answer 2"),
+    "index_answers.jsonl": ("more than one option", "--answer-is text"),
+    "padded_numbers.jsonl": ("leading zero", "--metric number"),
+}
+
+
+@pytest.mark.parametrize("arguments", QUESTIONS)
+def test_all_advice_works(aps, arguments):
+    cause, first = QUESTIONS[arguments]
+    refusal = aps(f"compile {arguments} @", status=1).error
+    assert re.search(cause, refusal) and advice_in(refusal)[0] == first
+    for flags in advice_in(refusal):
+        aps.compile(f"{arguments} {flags} --dry-run")
+    assert not aps.server.bodies
+
+
+@pytest.mark.parametrize("name", ["aspect.csv", "assertions.csv", "annotation_export.json", "pairs.json"])
+def test_python_asks_as_the_command_does(aps, name):
+    with pytest.raises(APSError) as refusal:
+        load_file(name)
+    assert aps(f"compile {name} @", status=1).error == f"aps: {refusal.value}\n"
+
+
+def test_advice_that_would_be_refused_is_not_given(aps):
+    write("a.jsonl", [{"utterance": "Wake me up.", "goal_name": "alarm"}, {"goal_name": "weather"}])
+    refusal = aps("compile a.jsonl @", status=1).error
+    assert not advice_in(refusal) and "Row 2 of a.jsonl has nothing in 'utterance'" in refusal
+
+
+@pytest.mark.parametrize("flags", ["--answer-is set", "--metric set"])
+def test_a_set_is_right_in_any_order_and_only_whole(aps, flags):
+    aps.compile(f"several_intents.jsonl --answer intents {flags}")
+    replies = ['["refund", "cancel"]', "Refund, cancel", "cancel", "cancel, refund, address"]
+    rows = [aps.answers("--data several_intents.jsonl --limit 1", reply)[0] for reply in replies]
+    assert [row["score"] for row in rows] == [1, 1, 0, 0]
+    assert json.loads(rows[1]["answer"]) == ["cancel", "refund"]
+    assert all("address, cancel, refund, reschedule" in text for text in aps.server.answered)
+
+
+def test_sets_are_optimized(aps):
+    tags = [["red"], ["red", "big"], ["big"], []]
+    write(
+        "a.jsonl",
+        [{"text": f"Toy {n * n} is {' '.join(tags[n % 4])}.", "tags": tags[n % 4]} for n in range(40)],
+    )
+    aps.server.reply = lambda text: json.dumps(re.findall("red|big", text.rpartition("Toy")[2])[::-1])
+    aps("compile a.jsonl --answer tags --answer-is set --no-prompts --max-calls 200 @")
+    rows = aps.answers("--data a.jsonl --limit 4", "[]")
+    assert [row["score"] for row in rows] == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "column"), [("several_intents.jsonl", "intents"), ("records.jsonl", "answer")]
+)
+def test_the_exact_json_is_right_where_answers_are_kept_as_typed(aps, name, column):
+    rows = [json.loads(line) for line in Path(name).read_text().splitlines()]
+    aps.compile(f"{name} --answer {column} --answer-is as-typed")
+    aps.server.reply = lambda text: next(json.dumps(row[column]) for row in rows if row["text"] in text)
+    assert f"Score: 1.000 on {len(rows)} inputs" in aps(f"run selector.json --data {name} @").error
+    examples = load_file(name, Columns(answer=column, answer_is="as-typed"))
+    assert [json.loads(example.answer) for example in examples] == [row[column] for row in rows]
+
+
+def test_sets_of_class_numbers_are_counted_as_in_training(aps):
+    Path("a.tsv").write_text("text\tlabel\nA\t1,2\nB\t3\nC\t2\n")
+    Path("b.tsv").write_text("text\tlabel\nD\t1\n")
+    aps.compile("a.tsv --labels joy,anger,fear --answer-is set")
+    assert aps.answers("--data b.tsv", "joy")[0]["score"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags"),
+    [
+        ("a.csv", "question,answer\nCafé?,thé\n".encode("latin-1"), "--encoding latin-1"),
+        ("a.csv", 'question,answer\n"Café" or?,thé\n'.encode(), "--no-quotes"),
+        ("a.json", b'{"x": [["?", "th\\u00e9"]], "y": [["?", "no"]]}', "--rows x --input 1 --answer 2"),
+    ],
+)
+def test_a_selector_remembers_how_to_open_its_file(aps, name, content, flags):
+    Path(name).write_bytes(content)
+    assert aps.compile(f"{name} {flags}").answers(f"--data {name}", "thé")[0]["score"] == 1
+
+
+def test_a_stray_word_among_class_numbers_is_blamed(aps):
+    Path("a.csv").write_text("text,label\nA,0\nB,1\nC,unsure\nD,1\n")
+    assert (
+        "row 3, the label metric can't match its answer 'unsure'"
+        in aps("compile a.csv --labels bad,good @", status=1).error
+    )
+
+
 def test_padded_answers_to_mathematics_are_numbers(aps):
     write("aime.jsonl", [{"problem": "Find $n + 1$.", "solution": "It is plain to see.", "answer": "025"}])
     assert "ignored:  solution" in aps.compile("aime.jsonl").error
@@ -267,7 +380,7 @@ def test_a_files_text_cannot_act_on_the_terminal(aps):
 
 def test_letters_without_options_are_asked_about(aps):
     Path("a.csv").write_text("question,left,right,answer\nConifer?,oak,fir,B\nAcorns?,oak,fir,A\n")
-    assert "--options from 'left', 'right'" in aps("compile a.csv @", status=1).error
+    assert "--options left --options right" in aps("compile a.csv @", status=1).error
     assert "| B)fir" in aps.compile("a.csv --options left,right").error
 
 

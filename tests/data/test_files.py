@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from aps_dspy import APSError
 from aps_dspy.data import Columns, load_file
 
+FILES = Path(__file__).parent / "files"
 ROWS = [("Agent, café?", "007"), ("Code of\nNamibia?", "NA"), ("Price?", "1.50")]
 RECORDS = [{"question": question, "answer": answer} for question, answer in ROWS]
 
@@ -81,6 +82,61 @@ def test_columns_and_encoding_by_name():
     path = written("a.csv", "Frage;Text;Lösung\nWie?;So.;ja\n".encode("cp1252"))
     (example,) = load_file(path, Columns(("frage", "Text"), "Lösung"), encoding="windows-1252")
     assert (example.inputs().toDict(), example.answer) == ({"question": "Wie?", "text": "So."}, "ja")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [
+        ("latin-1", "café"),
+        ("utf-8-sig", "café"),
+        ("cp932", "①東京"),
+        ("utf-32", "café"),
+        ("utf_16_be", "café"),
+    ],
+)
+def test_an_encoding_goes_by_its_name_in_python(encoding, word):
+    path = written("a.csv", f"question,answer\n{word},1\n".encode(encoding))
+    assert pairs(path, encoding=encoding) == [(word, "1")]
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "hex"])
+def test_an_unknown_encoding_is_refused(encoding):
+    with pytest.raises(APSError, match="not a known encoding"):
+        load_file(written("a.csv", "question,answer\n?,1"), encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "first"),
+    [
+        ("quote_swallows_rows.tsv", 6, '"Late again'),
+        ("quote_opens_a_field.tsv", 4, '"Never again," she said.'),
+    ],
+)
+def test_a_bare_quotation_mark_in_a_tsv_file_is_text(name, count, first):
+    examples = load_file(FILES / name)
+    assert (len(examples), examples[0].question) == (count, first)
+
+
+def test_a_tsv_file_may_quote_its_fields():
+    rows = [('Say "hi"', "hi"), ("Two\nlines", "2")]
+    assert pairs(written("a.tsv", delimited(rows, delimiter="\t"))) == rows
+
+
+def test_a_list_of_pairs_is_read_by_number():
+    read = pairs(FILES / "pairs.json", Columns(("1",), "2", rows="train"))
+    assert (len(read), read[0]) == (4, ("wake me at six", "alarm"))
+
+
+def test_a_set_may_be_empty_or_missing():
+    rows = [{"text": "?", "tags": tags} for tags in (["b", "a"], ["a"], [], None)]
+    examples = load_file(written("a.json", json.dumps(rows)), Columns(answer="tags", answer_is="set"))
+    assert [example.answer for example in examples] == [["b", "a"], ["a"], [], ""]
+
+
+def test_a_vector_of_flags_is_no_set():
+    path = written("a.jsonl", '{"text": "?", "label": [0, 1, 0]}')
+    with pytest.raises(APSError, match="no set. Give --answer-is as-typed"):
+        load_file(path, Columns(answer_is="set"))
 
 
 def test_options_are_given_letters():

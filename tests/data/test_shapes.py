@@ -230,6 +230,9 @@ OTHER_FILES = {
         [KEY, WHERE],
         "jar",
     ),
+    "arrays below a header": ([["question", "answer"], [WHERE, "jar"]], [WHERE], "jar"),
+    "a class with a comma": ('text,category\nA,"Toys, Games"\nB,"Toys, Dolls"', ["A"], "Toys, Games"),
+    "a column that explains no conflict": ("text,shop,label\nA,x,good\nA,x,bad\nB,y,bad", ["A"], "good"),
     "under questions": ({"questions": [{"question": WHERE, "answer": "jar"}]}, [WHERE], "jar"),
     "under ids": ({n: {"question": WHERE, "answer": "jar"} for n in "xy"}, [WHERE], "jar"),
     "by column": ({"question": [WHERE, "?"], "answer": ["jar", "no"]}, [WHERE], "jar"),
@@ -291,19 +294,67 @@ QUESTIONS = {
     ),
     "an object as the answer": (
         [{"question": WHERE, "answer": {"place": "jar", "sure": True}}],
-        "keys place, sure.*dotted path",
+        "keys place, sure.*--answer answer.place",
         Columns(answer="answer.place"),
         [WHERE, "jar"],
     ),
     "JSON as the answer": (
         'question,output\nWho?,"{""name"": ""Al"", ""age"": 3}"',
-        "keys name, age.*dotted path",
+        "keys name, age.*--answer output.name",
         Columns(answer="output.name"),
         ["Who?", "Al"],
     ),
+    "a record that has a value": (
+        [{"question": WHERE, "answer": {"value": 3, "unit": "kg"}}],
+        "keys value, unit.*--answer-is as-typed",
+        Columns(answer_is="as-typed"),
+        [WHERE, '{"value": 3, "unit": "kg"}'],
+    ),
+    "sets under the name of answers": (
+        [{"question": f"{n}?", "answer": tags} for n, tags in enumerate([["red", "big"], ["red"], ["big"]])],
+        "lists big, red.*--answer-is set",
+        Columns(answer_is="set"),
+        ["0?", ["red", "big"]],
+    ),
+    "classes joined in a cell": (
+        "text,category\nA,red|big\nB,red\nC,big",
+        "lists big, red.*--answer-is set",
+        Columns(answer_is="set"),
+        ["A", ["red", "big"]],
+    ),
+    "a list of class numbers in a cell": (
+        'text,label\nA,"[0, 1]"\nB,[1]',
+        "lists 0, 1.*--answer-is set",
+        Columns(answer_is="set", labels=("red", "big")),
+        ["A", ["red", "big"]],
+    ),
+    "options joined in a cell": (
+        f'question,A,B,C,answer\n{TREE},oak,fir,ash,"A,C"',
+        "--answer-is set",
+        Columns(answer_is="set"),
+        [TREE, TREES, ["A", "C"]],
+    ),
+    "one late pair of equal inputs with different answers": (
+        [{"text": f"Meal {n % 300}.", "part": f"p{n % 7}", "label": n < 300} for n in range(301)],
+        "'part' may be part of the question.*Rows 1 and 301",
+        Columns(("text", "part")),
+        ["Meal 0.", "p0", "true"],
+    ),
+    "stray quotation marks around whole rows": (
+        'text,label\n"Late,bad\nFine,good\nA 3",good\nCold,bad',
+        "may be rows.*--no-quotes",
+        Columns(quotes=False),
+        ['"Late', "bad"],
+    ),
+    "arrays, one a line": (
+        (["wake me", "alarm"], ["will it rain", "weather"]),
+        "--input 1 --answer 2",
+        Columns(("1",), "2"),
+        ["wake me", "alarm"],
+    ),
     "an object as the question": (
         [{"input": {"who": "key", "verb": "is"}, "answer": "jar"}],
-        "--input from 'input.who', 'input.verb'",
+        "'input.who', 'input.verb'.*--input input.who",
         Columns(("input.who",)),
         ["key", "jar"],
     ),
@@ -339,7 +390,7 @@ QUESTIONS = {
     ),
     "two splits": (
         {split: [{"question": split, "answer": "jar"}] for split in ("train", "test")},
-        "--rows from: train, test",
+        "--rows train, or --rows test",
         Columns(rows="test"),
         ["test", "jar"],
     ),
@@ -390,7 +441,7 @@ def test_what_is_ambiguous_is_asked_and_the_answer_works(content, refusal, colum
 
 
 def test_numbers_do_not_guess_whether_the_first_line_is_a_header():
-    with pytest.raises(APSError, match="--header or --no-header"):
+    with pytest.raises(APSError, match="--header if.*--no-header if"):
         load_file(saved("snow,neige\nrain,pluie"), Columns(("1",), "2"))
     assert len(load_file(saved("Aufgabe,Zahl\nzwei,2\ndrei,3"), Columns(("1",), "2"))) == 2
 
