@@ -27,6 +27,7 @@ BYTE_ORDER_MARKS = {  # The first of these starts with the third.
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8-sig",
 }
+ENCLOSED = re.compile(r'".*"')
 QUOTES_ENCLOSE = Way("if quotation marks enclose fields", quotes=True)
 QUOTES_ARE_TEXT = Way("if quotation marks are part of the text", quotes=False)
 
@@ -107,12 +108,16 @@ def _csv(path: Path, wanted: Wanted, encoding: str) -> Table:
 
 
 def _without_quoting(text: str, wanted: Wanted) -> Table | None:
-    """The table in which quotation marks are text, if each line is then a row of several fields."""
+    """The table in which quotation marks are text, if each line is then a row of several fields.
+
+    If most rows have a field in quotation marks, the file's writer did quote.
+    """
     try:
         table = _delimited(text, replace(wanted, quotes=False))
     except APSError:
         return None
-    return table if len(table.columns) > 1 else None
+    enclosed = sum(any(map(ENCLOSED.fullmatch, row.values())) for row in table.rows)
+    return table if len(table.columns) > 1 and 2 * enclosed <= len(table.rows) else None
 
 
 def _delimited(text: str, wanted: Wanted) -> Table:

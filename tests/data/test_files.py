@@ -122,6 +122,11 @@ def test_a_tsv_file_may_quote_its_fields():
     assert pairs(written("a.tsv", delimited(rows, delimiter="\t"))) == rows
 
 
+def test_a_tsv_file_that_quotes_every_field_may_hold_what_looks_like_rows():
+    rows = [("Sum up: a\t1\nb\t2\nc", "3"), ("One?", "1"), ("Two?", "2")]
+    assert pairs(written("a.tsv", delimited(rows, delimiter="\t", quoting=csv.QUOTE_ALL))) == rows
+
+
 def test_a_list_of_pairs_is_read_by_number():
     read = pairs(FILES / "pairs.json", Columns(("1",), "2", rows="train"))
     assert (len(read), read[0]) == (4, ("wake me at six", "alarm"))
