@@ -17,7 +17,7 @@ from aps_dspy.optimizer.basis import earlier_basis, save_basis
 from aps_dspy.optimizer.checks import check_budget_prices, check_teacher
 from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.notes import labelling_notes, left_out_notes, policy_notes, validation_notes
+from aps_dspy.optimizer.notes import labelling_notes, left_out_notes, validation_notes
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.proposals import Proposals
 from aps_dspy.optimizer.proposer import Proposer
@@ -187,7 +187,7 @@ class APS(Method):
         with runner.reserving(merging.reserve):
             validation = validate(runner, bindings, plan.valset, policy, table, reference)
         assessment = merging.assess(policy, table, unscored, validation)
-        notes += [*policy_notes(policy, assessment), *merging.notes, *validation_notes(plan, validation)]
+        notes += [*merging.notes, *validation_notes(plan, validation)]
         return Optimized(policy, assessment, notes, bindings, deadlines(table))
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
@@ -214,11 +214,11 @@ class APS(Method):
         table = stored.table.with_variants(variants).priced(self._prices(bindings)).floored()
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
-        policy = strategy.fit(table)
-        assessment = assess(strategy, policy, table, unscored=stored.unscored)
+        policy, forecast = strategy.fit_with_forecast(table)
+        assessment = assess(strategy, policy, table, unscored=stored.unscored, forecast=forecast)
         reader = self._reader(stored.labelled_fields)
         notes = [] if isinstance(outcomes, OutcomeTable) else [scores_note(stored)]
-        notes += [*left_out_notes(table), *policy_notes(policy, assessment)]
+        notes += left_out_notes(table)
         notes += refit_notes(strategy, reader, bindings.student, table)
         found = Optimized(policy, assessment, notes, deadlines=deadlines(table))
         return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))

@@ -27,6 +27,7 @@ from aps_dspy.report.folds import MIN_SCORED
 from aps_dspy.report.runs import Runs
 from aps_dspy.selection import Policy, Replay, Strategy, replay
 from aps_dspy.selection.best_score import VOTE_GAIN
+from aps_dspy.selection.forecast import Forecast
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.replay import play_on
 from aps_dspy.selection.training import Training
@@ -114,6 +115,7 @@ class Merging:
         self._error: Exception | None = None
         self._planned = plan.merges
         self._calibration: Weights | None = None
+        self._forecast: Forecast | None = None
         if _may_merge(strategy, plan.task.reader):
             runner.watch = self._keep
 
@@ -129,14 +131,22 @@ class Merging:
         if pays:
             return self.policy(self.strategy.train(table))
         self._left = 0
-        return self.strategy.fit(table)
+        policy, self._forecast = self.strategy.fit_with_forecast(table)
+        return policy
 
     def assess(
         self, policy: Policy, table: OutcomeTable, unscored: Collection[int], validation: OutcomeTable | None
     ) -> Assessment:
         """The report's figures. Those of a policy that merges leave out the inputs that decided so."""
         if not policy.by_field:
-            return assess(self.strategy, policy, table, unscored=unscored, validation=validation)
+            return assess(
+                self.strategy,
+                policy,
+                table,
+                unscored=unscored,
+                validation=validation,
+                forecast=self._forecast,
+            )
         if validation:
             self.runs(policy, validation)  # It gives the verdict, so it is paid for first.
         unscored = {*unscored, *self._deciding}

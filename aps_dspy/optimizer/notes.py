@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from aps_dspy.labelling.racing import Race
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.report import Assessment
 from aps_dspy.selection import Policy
 from aps_dspy.selection.evidence import seldom_run
 from aps_dspy.variants.bindings import Bindings
@@ -41,16 +40,6 @@ def left_out_notes(table: OutcomeTable, dropped: Collection[Variant] = ()) -> It
     left_out = [table.variants[j] for j in seldom_run(table)]
     if names := [variant.name for variant in left_out if variant not in dropped]:
         yield f"Left out of selection, for having too few scores: {', '.join(names)}."
-
-
-def policy_notes(policy: Policy, found: Assessment) -> Iterator[str]:
-    """Where the selector differs from what the report's tables suggest."""
-    if found.trade and round(sum(single.asked for single in found.trade.singles), 2) > policy.k:
-        most = "one variant" if policy.k == 1 else f"{policy.k} variants"
-        yield (
-            f"This selector asks at most {most} for an input. "
-            "Its figures above come from fits to parts of the inputs, and some of those asked more."
-        )
 
 
 def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[str]:

@@ -98,6 +98,11 @@ class OutcomeTable:
         """Also NaN where the time is unknown."""
         return self._grid("seconds")
 
+    @property
+    def has_score(self) -> NDArray[np.bool_]:
+        """For each row, whether any of its cells has one."""
+        return (~np.isnan(self.scores)).sum(axis=1) > 0
+
     @cached_property
     def was_run(self) -> NDArray[np.bool_]:
         """True for a failed request too."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aps_dspy.evaluators import Distinct, best_fixed, informative, variants_differ
 from aps_dspy.evaluators.gaps import unpaired
@@ -20,6 +21,7 @@ from aps_dspy.selection.best_score import is_prompt
 from aps_dspy.selection.budget import TOLERANCE
 from aps_dspy.selection.classes import UNKNOWN, classes_of
 from aps_dspy.selection.costs import Unit, costs_in, unit_of
+from aps_dspy.selection.forecast import Forecast
 from aps_dspy.selection.training import Training
 
 # Each fold trains the others, so one variant's luck is counted twice. That can up to double the variance.
@@ -37,14 +39,19 @@ class Merger(Protocol):
 
 
 class Contest(NamedTuple):
-    """The selector and its rivals on the same held-out inputs. A rival may lack some of them."""
+    """The selector and its rivals on the same held-out inputs. A rival may lack some of them.
+
+    A fold's policy may differ from the final one, as when two variants all but tie. It scores much the same,
+    but may cost far more or less. So the scores are the folds', and the costs those of `served`.
+    """
 
     selector: Runs
+    served: Runs
     best_fixed: Runs
     singles: list[Runs]  # For each variant.
     held_out: str  # How the inputs were kept from training.
-    inflation: float  # Of the variance of a gain.
-    texts: list[str]  # Of the inputs.
+    inflation: float  # Of the variance of the selector's score, and of its gains.
+    rows: NDArray[np.intp]  # Each input's first row in the table that it was held out from.
 
     @classmethod
     def of(
@@ -52,14 +59,24 @@ class Contest(NamedTuple):
     ) -> Self:
         """Each policy was fitted to the training rows of its part."""
         selector = _replayed(policies, parts, merger)
-        fixed = Runs.joined([Runs.of_variant(best_fixed(train), test) for train, test in parts])
+        fixed = Runs.joined([Runs.of_variant(best_fixed(part.train), part.test) for part in parts])
         singles = [
-            Runs.joined([Runs.of_variant(column, test) for _, test in parts]).beside(selector)
+            Runs.joined([Runs.of_variant(column, part.test) for part in parts]).beside(selector)
             for column in range(len(parts[0].train.variants))
         ]
-        texts = [text for _, test in parts for text in Distinct.of(test).texts]
+        rows = np.concatenate([part.rows[Distinct.of(part.test).rows] for part in parts])
         inflation = FOLD_INFLATION if len(parts) > 1 else 1
-        return cls(selector, fixed.beside(selector), singles, held_out, inflation, texts)
+        return cls(selector, selector, fixed.beside(selector), singles, held_out, inflation, rows)
+
+    def serving(self, policy: Policy, table: OutcomeTable, forecast: Forecast | None) -> Self:
+        """With the costs of the final policy, which was fitted to all of `table`."""
+        served = Runs.of_policy(policy, table, forecast).take(Distinct.of(table).row_of[self.rows])
+        return self._replace(served=served) if served.known.sum() >= MIN_SCORED else self
+
+    def result(self, scale: Scale) -> Result | None:
+        """The selector's."""
+        scored, spent = scale.result(self.selector, self.inflation), scale.result(self.served)
+        return scored and spent and spent.model_copy(update={"score": scored.score, "inputs": scored.inputs})
 
     @property
     def scored(self) -> int:
@@ -71,7 +88,7 @@ class CrossValidation:
 
     def __init__(self, strategy: Strategy, table: OutcomeTable, unscored: Collection[int]) -> None:
         self.parts = splits(table, strategy.evaluator.folds, unscored, strategy.seed)
-        self.trainings = [strategy.train(train) for train, _ in self.parts]
+        self.trainings = [strategy.train(part.train, table) for part in self.parts]
         self.reference = strategy.reference(table)  # A budget is the same amount in every fold.
 
     def contest(self, strategy: Strategy, merger: Merger | None = None) -> Contest | None:
@@ -103,18 +120,23 @@ def assess(
     unscored: Collection[int] = (),
     validation: OutcomeTable | None = None,
     merger: Merger | None = None,
+    forecast: Forecast | None = None,
 ) -> Assessment:
     """Compare `policy`, which `strategy` fitted to `table`, with the original and the best single variant.
 
     The figures come from `validation` if enough of it can be scored, and otherwise from cross-validation on
     `table`. The rows `unscored` helped to write the candidates, so they are never scored. A policy that
-    merges answers needs a `merger`.
+    merges answers needs a `merger`. `forecast` is the one that `strategy` gave with `policy`.
     """
     unit = "output tokens" if strategy.output_budget else unit_of(table)
     folds = CrossValidation(strategy, table, unscored)
-    contest = trained = folds.contest(strategy, merger)
+    trained = folds.contest(strategy, merger)
+    if trained and not merger:
+        trained = trained.serving(policy, table, forecast)
+    contest = trained
     if validation:
-        validated = Contest.of([Split(table, validation)], [policy], VALIDATION, merger)
+        whole = Split(table, validation, np.arange(len(validation.inputs)))
+        validated = Contest.of([whole], [policy], VALIDATION, merger)
         contest = validated if validated.scored >= MIN_SCORED else contest
     selector_runs = [one.selector for one in (trained, contest) if one and merger]
     scale = Scale.of([table, validation] if validation else [table], selector_runs)
@@ -131,7 +153,7 @@ def assess(
     original = None if table.original is None else contest.singles[table.original]
     return found.model_copy(
         update={
-            "selector": scale.result(contest.selector),
+            "selector": contest.result(scale),
             "original": scale.result(original),
             "best_fixed": scale.result(contest.best_fixed),
             "gain_over_original": scale.gain(contest.selector, original, contest.inflation),
@@ -171,9 +193,7 @@ def _fallen(contest: Contest, table: OutcomeTable) -> tuple[FallenClass, ...]:
     """Where the answers are a closed set, the classes on which the original did better, the worst first."""
     if table.original is None or (classes := classes_of(table)) is None:
         return ()
-    class_of = dict(zip(table.inputs, classes.tolist(), strict=True))
-    held_out = np.array([class_of[text] for text in contest.texts])
-    ours, theirs = contest.selector, contest.singles[table.original]
+    held_out, ours, theirs = classes[contest.rows], contest.selector, contest.singles[table.original]
     found = []
     for name in sorted(set(held_out.tolist()) - {UNKNOWN}):
         own, rival = (runs.known & (held_out == name) for runs in (ours, theirs))
@@ -195,9 +215,9 @@ def _trade(
     unit: Unit | None,
 ) -> Trade | None:
     """A validation set lacks most variants, so each one's score alone is taken from `trained`."""
-    if (own := scale.result(trained.selector)) is None:
+    if (own := trained.result(scale)) is None:
         return None
-    asked = [trained.selector.sample(column).mean() for column in trained.selector.asked.T]
+    asked = [trained.served.sample(column).mean() for column in trained.served.asked.T]
     best, reference = best_fixed(table), strategy.reference(table)
     original = None if table.original is None else contest.singles[table.original]
     return Trade(
@@ -208,10 +228,10 @@ def _trade(
             for variant, runs, share in zip(table.variants, trained.singles, asked, strict=True)
         ),
         surest=scale.surest(contest.selector),
-        over_original=saving(contest.selector, original, unit),
-        over_best=saving(contest.selector, contest.singles[best], unit),
+        over_original=saving(contest.served, original, unit),
+        over_best=saving(contest.served, contest.singles[best], unit),
         reference=None if reference == best else table.variants[reference].title,
-        over_reference=saving(contest.selector, contest.singles[reference], unit),
+        over_reference=saving(contest.served, contest.singles[reference], unit),
         labelling_cost=np.nansum(costs_in(table, unit)) if unit else 0,
     )
 

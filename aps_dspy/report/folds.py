@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aps_dspy.outcomes.table import OutcomeTable
 
@@ -16,6 +17,7 @@ class Split(NamedTuple):
 
     train: OutcomeTable
     test: OutcomeTable
+    rows: NDArray[np.intp]  # Those of `test`, by their numbers in the table that it was taken from.
 
 
 def splits(table: OutcomeTable, folds: int, unscored: Collection[int], seed: int) -> list[Split]:
@@ -28,7 +30,7 @@ def splits(table: OutcomeTable, folds: int, unscored: Collection[int], seed: int
     parts = min(folds, len(scored)) if folds > 1 else SINGLE_SPLIT_PARTS
     held_out = [np.isin(groups, order[fold::parts]) for fold in range(min(folds, parts))]
     return [
-        Split(table.take(np.flatnonzero(~test)), table.take(np.flatnonzero(test)))
+        Split(table.take(np.flatnonzero(~test)), table.take(np.flatnonzero(test)), np.flatnonzero(test))
         for test in held_out
         if not np.isnan(table.scores[~test]).all()
     ]

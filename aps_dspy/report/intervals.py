@@ -16,10 +16,13 @@ class Interval(Frozen):
     high: float
 
 
-def mean_interval(scores: Floats, lowest: float = 0, highest: float = 1) -> Interval:
-    """Agresti and Coull's interval: two more scores at each end of the range, so 10 of 10 is not certain."""
+def mean_interval(scores: Floats, lowest: float = 0, highest: float = 1, inflation: float = 1) -> Interval:
+    """Agresti and Coull's interval: two more scores at each end of the range, so 10 of 10 is not certain.
+
+    `inflation` multiplies the variance, for scores that are not independent.
+    """
     padded = np.concatenate([scores, [lowest, lowest, highest, highest]])
-    centre, half = padded.mean(), Z * padded.std() / np.sqrt(len(padded))
+    centre, half = padded.mean(), Z * padded.std() * np.sqrt(inflation / len(padded))
     mean = scores.mean()
     return Interval(
         mean=mean, low=np.clip(centre - half, lowest, mean), high=np.clip(centre + half, mean, highest)

@@ -12,6 +12,7 @@ from aps_dspy.inputs.near_duplicates import group_means
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection import Policy, replay
 from aps_dspy.selection.costs import Unit
+from aps_dspy.selection.forecast import Forecast
 
 
 class Runs(NamedTuple):
@@ -39,14 +40,18 @@ class Runs(NamedTuple):
         return cls._make([scores, *costs, np.full(len(scores), np.nan), asked, np.ones(len(scores))])
 
     @classmethod
-    def of_policy(cls, policy: Policy, table: OutcomeTable) -> Self:
+    def of_policy(cls, policy: Policy, table: OutcomeTable, forecast: Forecast | None = None) -> Self:
         """The policy answers, from the recorded outcomes."""
-        return cls(*(group_means(values, table.groups) for values in replay(policy, table)))
+        return cls(*(group_means(values, table.groups) for values in replay(policy, table, forecast)))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """The inputs of several folds, one fold after another."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, inputs: NDArray[np.intp]) -> Self:
+        """Some of the inputs."""
+        return type(self)._make(field[inputs] for field in self)
 
     @property
     def known(self) -> NDArray[np.bool_]:

@@ -29,13 +29,13 @@ class Scale(NamedTuple):
         )
         return cls(np.nanmin(seen), np.nanmax(seen))
 
-    def result(self, runs: Runs | None) -> Result | None:
+    def result(self, runs: Runs | None, inflation: float = 1) -> Result | None:
         """The means over the inputs that have a score, or None if they are too few."""
         if runs is None or (known := runs.known).sum() < MIN_SCORED:
             return None
         dollars = runs.sample(runs.dollars).mean()
         return Result(
-            score=mean_interval(runs.sample(runs.scores), self.low, self.high),
+            score=mean_interval(runs.sample(runs.scores), self.low, self.high, inflation),
             calls=runs.sample(runs.calls).mean(),
             input_tokens=runs.sample(runs.input_tokens).mean(),
             output_tokens=runs.sample(runs.output_tokens).mean(),

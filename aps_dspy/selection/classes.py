@@ -39,10 +39,12 @@ def guessers(table: OutcomeTable) -> list[int]:
     classes = classes[distinct.rows]
     ((commonest, _),) = Counter(classes[classes != UNKNOWN]).most_common(1)
     guess, others = np.where(classes == commonest, high, low), classes != commonest
+    # On the other classes, a guesser is nearer to the commonest answer than to the original.
+    halfway = (scores[others, table.original] + low) / 2
     return [
         j
         for j, own in enumerate(scores.T)
-        if not clearly_beats(own, guess) and clearly_beats(scores[others, table.original], own[others])
+        if not clearly_beats(own, guess) and clearly_beats(halfway, own[others])
     ]
 
 

@@ -125,15 +125,15 @@ def _decided(policy: Policy, votes: Votes, voters: Indices) -> Decisions:
     return decisions
 
 
-def play_on(policy: Policy, table: OutcomeTable) -> Played:
-    """Play the policy on a table's recorded replies."""
+def play_on(policy: Policy, table: OutcomeTable, forecast: Forecast | None = None) -> Played:
+    """Play the policy on a table's recorded replies, with its own forecast unless one is given."""
     replies = Replies.of(table, policy.voting.form_odds.of(table.answers))
-    return play(policy, policy.forecast(table.inputs), replies)
+    return play(policy, forecast or policy.forecast(table.inputs), replies)
 
 
-def replay(policy: Policy, table: OutcomeTable) -> Replay:
+def replay(policy: Policy, table: OutcomeTable, forecast: Forecast | None = None) -> Replay:
     """What the policy would have scored and spent on each row. No figure rests on a cell without a score."""
-    played = play_on(policy, table)
+    played = play_on(policy, table, forecast)
     confidence = policy.voting.confidence(played.votes, played.decisions, played.decisions.last_steps)
     found = Replay(
         scores=at(table.scores, played.returned),

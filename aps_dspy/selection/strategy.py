@@ -14,6 +14,7 @@ from aps_dspy.selection.best_score import ONE_RANKING, as_in_the_paper, one_call
 from aps_dspy.selection.budget import Budget, within_budget
 from aps_dspy.selection.classes import guessers
 from aps_dspy.selection.costs import Unit
+from aps_dspy.selection.forecast import Forecast
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.training import Training
 from aps_dspy.selection.tuning import Tuned, calibrated, without_unused_examples
@@ -68,11 +69,19 @@ class Strategy:
 
     def fit(self, table: OutcomeTable) -> Policy:
         """The policy for new inputs."""
-        return self.policy(self.train(table))
+        return self.fit_with_forecast(table)[0]
 
-    def train(self, table: OutcomeTable) -> Training:
-        """The slow first half of `fit`."""
-        return Training(table, self.evaluator, self.seed, self._barred(table))
+    def fit_with_forecast(self, table: OutcomeTable) -> tuple[Policy, Forecast]:
+        """The policy, and what it would forecast for each row of the table had it not seen that row."""
+        training = self.train(table)
+        tuned = self._tuned(training, self.reference(table))
+        # A row with no score was not trained on, and can't be replayed whatever its forecast is.
+        rows = (table.has_score.cumsum() - 1).clip(0)
+        return calibrated(tuned, training), tuned.trial.forecast.take(rows)
+
+    def train(self, table: OutcomeTable, whole: OutcomeTable | None = None) -> Training:
+        """The slow first half of `fit`. If `table` is a fold of a `whole`, it bars the same variants."""
+        return Training(table, self.evaluator, self.seed, self._barred(whole or table))
 
     def policy(self, training: Training, *, reference: int | None = None, confidence: bool = True) -> Policy:
         """The quick second half of `fit`.
@@ -82,7 +91,6 @@ class Strategy:
             confidence: False skips the calibration, for a policy that will only be scored.
         """
         tuned = self._tuned(training, self.reference(training.table) if reference is None else reference)
-        tuned = without_unused_examples(tuned)
         return calibrated(tuned, training) if confidence else tuned.policy
 
     def reference(self, table: OutcomeTable) -> int:
@@ -118,7 +126,8 @@ class Strategy:
                 notes.insert(0, ONE_RANKING)
         if names := [training.table.variants[j].name for j in training.barred]:
             notes.append(GUESSERS.format(names=", ".join(names)))
-        return tuned._replace(policy=tuned.policy.changed(notes=(*notes, *tuned.policy.notes)))
+        noted = tuned.policy.changed(notes=(*notes, *tuned.policy.notes))
+        return without_unused_examples(tuned._replace(policy=noted))
 
     def _voters(self, training: Training) -> tuple[int, list[str]]:
         """How many variants can vote, and why not if none can."""

@@ -62,7 +62,7 @@ class Training:
     def __init__(
         self, table: OutcomeTable, evaluator: Evaluator, seed: int = 0, barred: Collection[int] = ()
     ) -> None:
-        self.table = table.take(np.flatnonzero(~np.isnan(table.scores).all(axis=1)))
+        self.table = table.take(np.flatnonzero(table.has_score))
         if not self.table.inputs:
             raise APSError("The outcome table has no scores to learn from.")
         self.evaluator, self.seed = evaluator, seed

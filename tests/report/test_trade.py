@@ -6,7 +6,6 @@ from base64 import b64decode
 import pytest
 
 from aps_dspy import OutcomeTable, Variant
-from aps_dspy.optimizer.notes import policy_notes
 from aps_dspy.report import Report, assess
 from aps_dspy.report.page import report_page
 from aps_dspy.selection import Policy, Strategy
@@ -67,11 +66,10 @@ def test_a_budget_that_held_out_inputs_exceed_is_reported():
     assert "the budget of 0.5% can't be met" in str(reported(simulated(**WORLD, inputs=60), budget=0.005))
 
 
-def test_the_report_says_so_if_its_folds_asked_more_variants_than_the_selector_does():
-    table = simulated([0.7] * 3, inputs=60)
-    voted = reported(table, k=3, voting="majority").assessment
-    [note] = policy_notes(Policy.fixed(table.variants), voted)
-    assert "at most one variant" in note and not list(policy_notes(Policy.fixed(table.variants, 3), voted))
+def test_the_calls_and_costs_are_those_of_the_policy_that_is_served():
+    table, strategy = simulated([0.7] * 3, inputs=60), Strategy(WORDS, k=3, voting="majority")
+    found = assess(strategy, Policy.fixed(table.variants), table)
+    assert found.selector.calls == 1 and [single.asked for single in found.trade.singles] == [1, 0, 0]
 
 
 def test_the_surest_inputs_score_higher():
