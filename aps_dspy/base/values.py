@@ -1,7 +1,7 @@
 """Frozen values that come back from JSON exactly."""
 
 from base64 import b64encode
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,14 @@ class Frozen(BaseModel):
     """A fitted value: it never changes, and comes back from JSON exactly."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """Fields that were added since a pickle was written get their defaults."""
+        values = dict(state["__dict__"])
+        for name, field in type(self).model_fields.items():
+            if name not in values and not field.is_required():
+                values[name] = field.get_default(call_default_factory=True, validated_data=values)
+        super().__setstate__(state | {"__dict__": values})
 
 
 class Matrix(Frozen):
