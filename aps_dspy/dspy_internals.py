@@ -3,6 +3,7 @@
 These have moved within a patch release, so the rest of the package takes them from here alone.
 """
 
+from dspy._vendor.lm15.registry import lookup as lookup_provider
 from dspy._vendor.lm15.serde import request_to_dict, response_from_dict, response_to_dict
 from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS
 from dspy.adapters.base import user_message
@@ -12,6 +13,7 @@ from dspy.clients.backend_selection import resolve, select_backend
 from dspy.clients.call_result import CallResult, combine, response_text
 from dspy.clients.execution import PreparedCall
 from dspy.clients.lm15_boundary import request_kwargs
+from dspy.clients.model_metadata import _snapshot as bundled_model_table
 from dspy.clients.model_metadata import model_info, rate
 from dspy.clients.requests import build_request
 from dspy.predict.parameter import Parameter
@@ -26,10 +28,12 @@ __all__ = [
     "Parameter",
     "PreparedCall",
     "build_request",
+    "bundled_model_table",
     "combine",
     "dumps",
     "execution",
     "get_dependency_versions",
+    "lookup_provider",
     "model_info",
     "parse_value",
     "rate",
