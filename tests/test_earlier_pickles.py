@@ -3,6 +3,7 @@
 It holds a default compile of `tickets(75)` with the models "mini" and "nano", k=3 and budget=0.5.
 """
 
+import asyncio
 import json
 import pickle
 import sys
@@ -12,10 +13,12 @@ import dspy
 import pytest
 from pydantic import Field
 
-from aps_dspy import PromptSelector
+from aps_dspy import APSError, PromptSelector, Variant
 from aps_dspy.base.values import Frozen
-from tests.fakes import formatted, student
+from tests.fakes import ADD, formatted, student
+from tests.fixed_selector import selector_of
 from tests.server import KEY
+from tests.test_pickles import QUESTION, keyless
 from tests.variants.test_examples import TOPICS
 
 FOLDER = Path(__file__).parent / "fixtures" / "pickle_1"
@@ -50,6 +53,63 @@ def test_it_answers_once_it_is_given_its_models(program, server):
     assert (prediction.answer, prediction.aps.variant.name) == ("delivery", "mini + 6 fixed examples")
     assert prediction.aps.dollars > 0 and prediction.aps.confidence > 0.9
     assert server.keys == {f"Bearer {KEY}"}
+
+
+def test_its_models_send_no_key_of_the_environment_to_their_addresses(program, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-from-the-environment")
+    for lm in program.bindings.lms:
+        lm.kwargs["api_base"] = server.url  # The servers that it was compiled on are gone.
+    for twin in (program, program.deepcopy(), pickle.loads(pickle.dumps(program))):
+        with pytest.raises(APSError, match="saved without its key"):
+            twin(question="The parcel is late")
+    assert not server.keys
+
+
+def as_earlier(program, monkeypatch):
+    """Through a pickle without the mark. Release 0.2.0 wrote one like it for LMs with and without keys."""
+    with monkeypatch.context() as patch:
+        patch.setattr(PromptSelector, "__getstate__", dspy.Module.__getstate__)
+        data = pickle.dumps(program)
+    return pickle.loads(data)
+
+
+def test_an_unmarked_lm_is_stopped_wherever_it_is_held(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    hidden, own = keyless(server), student()
+    own.embedder = dspy.Embedder("openai/embed", api_base=server.url)
+    programs = {"closure": lambda question: hidden(question)[0]}
+    again = as_earlier(selector_of(own, [Variant(program="closure")], programs=programs), monkeypatch)
+    for call in (lambda: again(question=QUESTION), lambda: again.student.embedder("text")):
+        with pytest.raises(APSError, match="saved without its key"):
+            call()
+    assert not server.keys and "api_key" not in hidden.kwargs
+
+
+def test_an_unmarked_lm_at_its_provider_or_on_a_local_route_works(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    models = {"hosted": keyless(server, api_base=None), "local": keyless(server, "hosted_vllm/mine")}
+    models["spelled out"] = dspy.LM("openai/gpt-4o", api_base="https://api.openai.com/v1")
+    for name in ("hosted", "local"):
+        again = as_earlier(
+            selector_of(student(), [Variant(prompt=ADD, model=name)], models=models), monkeypatch
+        )
+        assert again(question=QUESTION).answer == "42"
+    assert server.keys == {f"Bearer {KEY}", "Bearer EMPTY"}
+    assert "api_key" not in again.bindings.models["spelled out"].kwargs
+
+
+def test_the_lm_that_mlflow_configures_beside_an_unmarked_selector_is_stopped(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-from-the-environment")
+    monkeypatch.setitem(sys.modules, "mlflow.dspy", sys.modules.get("mlflow.dspy", object()))
+    again = as_earlier(selector_of(student(), [ADD]), monkeypatch)
+    with dspy.context(lm=keyless(server)):
+        with pytest.raises(APSError, match="saved without its key"):
+            again(question=QUESTION)
+        with pytest.raises(APSError, match="saved without its key"):
+            asyncio.run(again.acall(question=QUESTION))
+    with dspy.context(lm=server.lm()):
+        assert again(question=QUESTION).answer == "42" and server.keys == {f"Bearer {KEY}"}
 
 
 def test_it_is_saved_again_in_both_forms(program, server):

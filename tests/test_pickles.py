@@ -23,6 +23,7 @@ from tests.fixed_selector import selector_of
 from tests.server import KEY
 
 NEW_KEY = "sk-from-the-environment"
+VENDORS_KEY = "vendor-0123456789abcdef"
 QUESTION = "What is the sum of 20 and 22?"
 
 
@@ -38,17 +39,23 @@ def in_new_process(code, **environment):
     return json.loads(done.stdout)
 
 
+def keyless(server, name="openai/gpt-4o-mini", **options):
+    """An LM with no key of its own."""
+    return dspy.LM(name, **{"api_base": server.url, "model_type": "chat", "cache": False} | options)
+
+
 def reloaded(program):
     program.save("program", save_program=True)
     return dspy.load("program", allow_pickle=True)
 
 
-def test_a_whole_program_runs_in_a_new_process_with_the_key_of_the_environment(server):
-    own, other, hidden = student(), dspy.ChainOfThought("question -> answer"), server.lm()
-    own.set_lm(server.lm())
-    other.set_lm(server.lm("openai/gpt-4.1"))
+def test_a_whole_program_runs_in_a_new_process_with_the_key_of_the_environment(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    own, other, hidden = student(), dspy.ChainOfThought("question -> answer"), keyless(server)
+    own.set_lm(keyless(server))
+    other.set_lm(keyless(server, "openai/gpt-4.1"))
     bound = {
-        "models": {"big": server.lm("openai/gpt-4o")},
+        "models": {"big": keyless(server, "openai/gpt-4o")},
         "programs": {"other": other, "closure": lambda question: hidden(f"{ADD} {question}")[0]},
     }
     variants = [Variant(prompt=ADD, demos=Demos(count=2)), Variant(model="big")]
@@ -198,11 +205,13 @@ def test_a_trained_evaluator_travels_in_the_pickle():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_mlflow_stores_no_key_or_history_and_its_models_run_in_a_new_process(server, mlflow):
-    configured = server.lm()
+def test_mlflow_stores_no_key_or_history_and_its_models_run_in_a_new_process(server, mlflow, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_BASE", server.url)
+    configured = server.lm(api_base=None)
     with dspy.context(lm=configured):
         program = selector_of(
-            student(), [ADD, Variant(model="big"), f"{ADD} Twice."], k=3, models={"big": server.lm()}
+            student(), [ADD, Variant(model="big"), f"{ADD} Twice."], k=3, models={"big": keyless(server)}
         )
         program(question="A customer's secret: what is the sum of 1 and 2?")
         uris = [
@@ -212,7 +221,9 @@ def test_mlflow_stores_no_key_or_history_and_its_models_run_in_a_new_process(ser
             for builtin in (False, True)
         ]
         plain = mlflow.dspy.log_model(program.export(ADD), name="plain", pip_requirements=["dspy"]).model_uri
-    for private in (KEY, "customer's secret"):
+    with dspy.context(lm=server.lm(api_key=VENDORS_KEY)):
+        at_vendor = mlflow.dspy.log_model(selector_of(student(), [ADD]), name="own", pip_requirements=[])
+    for private in (KEY, VENDORS_KEY, "customer's secret"):
         assert private.encode() not in stored(".")
     assert configured.history and copy.deepcopy(configured).kwargs["api_key"] == KEY
     assert KEY.encode() in cloudpickle.dumps(server.lm())
@@ -224,9 +235,13 @@ plain = mlflow.dspy.load_model({plain!r})(question={QUESTION!r}).toDict()
 assert "aps_dspy" not in sys.modules
 served = [mlflow.pyfunc.load_model(uri).predict({{"question": {QUESTION!r}}}) for uri in {uris}]
 loaded = [mlflow.dspy.load_model(uri)(question={QUESTION!r}).toDict() for uri in {uris}]
-print(json.dumps([plain, *served, *loaded]))
+try:
+    mlflow.pyfunc.load_model({at_vendor.model_uri!r}).predict({{"question": {QUESTION!r}}})
+except Exception as error:
+    print(json.dumps([plain, *served, *loaded, str(error)]))
 """
-    assert in_new_process(code, MLFLOW_ALLOW_MODEL_CODE_EXECUTION="true") == [{"answer": "42"}] * 5
+    *answers, refusal = in_new_process(code, MLFLOW_ALLOW_MODEL_CODE_EXECUTION="true")
+    assert answers == [{"answer": "42"}] * 5 and "saved without its key" in refusal
     assert server.keys == {f"Bearer {NEW_KEY}"}
 
 

@@ -1,4 +1,4 @@
-"""A model's settings without the keys in them. After loading, DSPy reads a key from the environment."""
+"""A model's settings without the keys in them."""
 
 import os
 import re
@@ -9,17 +9,30 @@ from urllib.parse import urlsplit, urlunsplit
 import dspy
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.program.lost_keys import (
+    ADDRESSES,
+    Keyed,
+    address_of,
+    environment_keys,
+    is_at_its_provider,
+    lost_key_of,
+    settings_name,
+)
 from aps_dspy.spending.faults import SECRET_NAME
 
-ADDRESSES = ("api_base", "base_url", "azure_endpoint")
 HEADERS = ("headers", "extra_headers", "default_headers")
 # A gateway may take its key in a header of any name, so only these are known to hold none.
 PLAIN_HEADERS = {"anthropic-beta", "anthropic-version", "content-type", "openai-beta", "user-agent"}
 GROUPS = ("extra_body", "extra_query", "default_query")  # Settings that hold further settings.
 CREDENTIALS = re.compile(r"credential|token_provider|cookie|^(auth|client|model_list)$", re.IGNORECASE)
+CACHE_LABEL = "prompt_cache_key"  # No secret, despite its name.
 # Narrower than SECRET_NAME, since a user's attribute may well be called `keywords`.
 KEY_ATTRIBUTE = re.compile(r"api_?key|secret|password|(access|api|auth)_?token$", re.IGNORECASE)
 SHORTEST_KEY = 16  # Shorter ones are placeholders such as "not-needed", which any text may hold.
+# What servers that check no key are commonly given, since clients insist on one.
+NO_KEY = re.compile(
+    r"(sk-)?(none|empty|dummy|local|ollama|lm-?studio|not[-_ ]needed|no-key(-required)?)", re.IGNORECASE
+)
 
 
 class KeyRemover:
@@ -31,8 +44,18 @@ class KeyRemover:
         if isinstance(dspy.settings.lm, dspy.BaseLM):
             self._note(dspy.settings.lm.kwargs, SECRET_NAME)
 
+    def saved_settings(self, part: Keyed) -> dict[str, Any]:
+        """Its settings without keys, and with a `LostKey` if it had one of its own."""
+        settings = getattr(part, settings_name(part))
+        kept, key = self.without_keys(settings), settings.get("api_key")
+        if isinstance(part, dspy.BaseLM) and not isinstance(part.engine, str):
+            return kept  # A custom engine makes its own connection.
+        if _has_own_key(part, settings):
+            return kept | {"api_key": lost_key_of(part)}
+        return kept | {"api_key": key} if _is_no_key(key) else kept
+
     def without_keys(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The keyword arguments of an LM, a predictor or an embedder."""
+        """Keyword arguments, with nothing in the place of those that are taken out."""
         self._note(settings, SECRET_NAME)
         kept: dict[str, Any] = {}
         for name, value in settings.items():
@@ -44,7 +67,7 @@ class KeyRemover:
                 self._note(value, SECRET_NAME)
                 if plain := {header: value[header] for header in value if header.lower() in PLAIN_HEADERS}:
                     kept[name] = plain
-            elif not (SECRET_NAME.search(name) or CREDENTIALS.search(name)):
+            elif not _is_credential(name):
                 kept[name] = value
         return kept
 
@@ -64,8 +87,38 @@ class KeyRemover:
     def _note(self, settings: Mapping[str, Any], secret_name: re.Pattern[str]) -> None:
         for name, value in settings.items():
             key = value.removeprefix("Bearer ") if isinstance(value, str) else ""
-            if secret_name.search(name) and len(key) >= SHORTEST_KEY:
+            if (
+                secret_name.search(name)
+                and len(key) >= SHORTEST_KEY
+                and name != CACHE_LABEL
+                and not _is_no_key(key)
+            ):
                 self._keys[key] = name
+
+
+def _has_own_key(part: Keyed, settings: Mapping[str, Any]) -> bool:
+    """Whether it is sent with a credential that the environment wouldn't give it again."""
+    key, address, at_provider = settings.get("api_key"), address_of(part), is_at_its_provider(part)
+    if _is_no_key(key) or (at_provider and key in environment_keys(part)):
+        settings = {**settings, "api_key": None}
+    if _names_credential(settings) or (address and address != _bare_address(address)):
+        return True
+    headers = {header.lower() for name in HEADERS for header in settings.get(name) or ()}
+    return not at_provider and bool(headers - PLAIN_HEADERS)
+
+
+def _names_credential(settings: Mapping[str, Any]) -> bool:
+    names = [name for name, value in settings.items() if value is not None]
+    inner = [settings[name] for name in names if name in (*GROUPS, *HEADERS)]
+    return any(map(_is_credential, names)) or any(map(_names_credential, inner))
+
+
+def _is_credential(name: str) -> bool:
+    return name != CACHE_LABEL and bool(SECRET_NAME.search(name) or CREDENTIALS.search(name))
+
+
+def _is_no_key(key: Any) -> bool:
+    return isinstance(key, str) and bool(NO_KEY.fullmatch(key))
 
 
 def _bare_address(address: str) -> str:

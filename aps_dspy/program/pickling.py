@@ -8,10 +8,12 @@ that cleans each LM as it comes to it.
 
 import atexit
 import io
+import os
 import pickle
 import shutil
 import sys
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self, SupportsIndex
@@ -23,14 +25,36 @@ import dspy
 from aps_dspy.evaluators.transformer import TransformerScorer
 from aps_dspy.evaluators.weights import folder_hash
 from aps_dspy.program.keyless import KeyRemover
+from aps_dspy.program.lost_keys import Keyed, lost_key_of, may_have_lost_key, settings_name
 
 PROTOCOL = 5
+MARKED = "aps_marks_lost_keys"  # In a selector's state. Release 0.2.0 left keys out without a trace.
+JOB_SETTINGS = ("launch_kwargs", "train_kwargs")
 
 _configured_lms: WeakSet[dspy.BaseLM] = WeakSet()  # Those that MLflow may save beside a selector.
 
 
 class PickledWithoutKeys(dspy.Module):
     """A module whose pickle holds no key, wherever in a larger program it is. Its copies keep their keys."""
+
+    _doubts_configured_lm = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._configured_lm():
+            return super().__call__(*args, **kwargs)
+
+    async def acall(self, *args: Any, **kwargs: Any) -> Any:
+        with self._configured_lm():
+            return await super().acall(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), MARKED: True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != MARKED})
+        if MARKED not in state:
+            _mark_doubtful_keys(state)
+            self._doubts_configured_lm = "mlflow.dspy" in sys.modules
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         _protect_configured_lm()
@@ -46,6 +70,27 @@ class PickledWithoutKeys(dspy.Module):
         clone = memo[id(self)] = object.__new__(type(self))
         clone.__setstate__(deepcopy(self.__getstate__(), memo))
         return clone
+
+    def _configured_lm(self) -> AbstractContextManager[None]:
+        """MLflow configures the LM that it saved beside an unmarked selector, and that has no mark either."""
+        if self._doubts_configured_lm and (lm := dspy.settings.lm) and may_have_lost_key(lm):
+            return dspy.context(lm=lm.copy(api_key=lost_key_of(lm)))
+        return nullcontext()
+
+
+def _mark_doubtful_keys(loaded: Any) -> None:
+    """A pickler finds every LM that was saved, also in a closure or a global."""
+
+    class Marker(cloudpickle.Pickler):
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, Keyed) and may_have_lost_key(part):
+                getattr(part, settings_name(part))["api_key"] = lost_key_of(part)
+            if isinstance(part, dspy.BaseLM | PickledWithoutKeys):
+                return tuple, ()  # An engine may not bear pickling, and an inner selector is done.
+            return super().reducer_override(part)
+
+    with Path(os.devnull).open("wb") as nowhere:
+        Marker(nowhere, PROTOCOL).dump(loaded)
 
 
 def _dumps(value: Any) -> bytes:
@@ -66,12 +111,8 @@ class _KeylessPickler(cloudpickle.Pickler):
             return self._lm(part)
         if id(part) in self.engines:
             return type(part).load_state, (part.dump_state(),)
-        if isinstance(part, dspy.Predict):
-            return self._cleaned(part, ["config"])
-        if isinstance(part, dspy.Embedder):
-            return self._cleaned(part, ["default_kwargs"])
-        if isinstance(part, PickledWithoutKeys):
-            return self._cleaned(part, [])
+        if isinstance(part, dspy.Predict | dspy.Embedder | PickledWithoutKeys):
+            return self._cleaned(part)
         if isinstance(part, TransformerScorer):
             files = {path.name: path.read_bytes() for path in Path(part.folder).iterdir() if path.is_file()}
             return _scorer_with_weights, (part.model_dump(), files)
@@ -85,14 +126,16 @@ class _KeylessPickler(cloudpickle.Pickler):
             self.keys.note_attributes(engine)
             if hasattr(engine, "dump_state") and hasattr(engine, "load_state"):
                 self.engines.add(id(engine))
-        return self._cleaned(lm, ["kwargs", "launch_kwargs", "train_kwargs"], history=[], callbacks=[])
+        others = {name: self.keys.without_keys(vars(lm)[name]) for name in JOB_SETTINGS if name in vars(lm)}
+        return self._cleaned(lm, history=[], callbacks=[], **others)
 
-    def _cleaned(self, part: Any, settings: list[str], **changes: Any) -> tuple[Any, ...]:
-        """The usual way to rebuild `part`, with no key in the attributes that `settings` names."""
+    def _cleaned(self, part: Any, **changes: Any) -> tuple[Any, ...]:
+        """The usual way to rebuild `part`, with no key in its settings."""
         self.keys.note_attributes(part)
         usual: Any = object.__reduce_ex__(part, PROTOCOL)
         make, arguments, state = usual[:3]
-        changes |= {name: self.keys.without_keys(state[name]) for name in settings if name in state}
+        if isinstance(part, Keyed):
+            changes[settings_name(part)] = self.keys.saved_settings(part)
         return make, arguments, state | changes
 
 
