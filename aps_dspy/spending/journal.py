@@ -8,7 +8,9 @@ A rerun runs the program again and takes each reply from here. The file is JSON 
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,10 @@ class Journal:
                 return None
         return self._entries.get(key)
 
+    @property
+    def has_reusable_entries(self) -> bool:
+        return bool(self._entries.keys() - self._finished if self.afresh else self._entries)
+
     def put(self, key: str, value: Any) -> None:
         line = _line(key, value).encode()
         with self._writing:
@@ -72,6 +78,11 @@ class Journal:
     def finish(self) -> None:
         if keys := (self._for_resuming & self._entries.keys()) - self._finished:
             self.put(FINISHED, sorted(keys))
+
+    def finish_all(self) -> None:
+        """Count every entry as that of a finished run, whichever run put it there."""
+        self._for_resuming.update(self._entries)
+        self.finish()
 
     def close(self) -> None:
         self._file.close()
@@ -85,19 +96,50 @@ class Journal:
             self._finished.update(map(str, value))
 
 
+@dataclass
+class _WholeRun:
+    root: Path
+    afresh: bool
+    folders: set[Path] = field(default_factory=set)
+    interrupted: bool = False
+
+
+_whole_run: ContextVar[_WholeRun | None] = ContextVar("whole_run", default=None)
+
+
+@contextmanager
+def as_one_run(root: StrPath, afresh: bool) -> Iterator[None]:
+    """All runs of this block in `root`, or below it, share their replies, and finish only together.
+
+    With `afresh`, the replies of an earlier block only serve to resume it.
+    """
+    token = _whole_run.set(whole := _WholeRun(Path(root).resolve(), afresh))
+    try:
+        yield
+    finally:
+        _whole_run.reset(token)
+    if not whole.interrupted:
+        for folder in whole.folders:
+            with closing(Journal(folder)) as journal:
+                journal.finish_all()
+
+
 @contextmanager
 def journal_in(run_dir: StrPath | None, afresh: bool = False) -> Iterator[Journal | None]:
     """The folder's journal for the length of one run, which has finished if the block raises nothing."""
     if run_dir is None:
         yield None
         return
-    journal = Journal(run_dir, afresh)
-    try:
+    whole = _whole_run.get()
+    if whole and not Path(run_dir).resolve().is_relative_to(whole.root):
+        whole = None  # The user's program or metric has a run folder of its own.
+    with closing(Journal(run_dir, whole.afresh if whole else afresh)) as journal:
         yield journal
-        if not journal.interrupted:
+        if whole:
+            whole.folders.add(journal.folder)
+            whole.interrupted |= journal.interrupted
+        elif not journal.interrupted:
             journal.finish()
-    finally:
-        journal.close()
 
 
 def timestamp(moment: datetime) -> str:
