@@ -122,6 +122,7 @@ class Method(Teleprompter, ABC):
             batch_api=self.batch_api,
         ) as runner:
             found = self.optimize(task, runner)
+            runner.leave_resumable(has_work_left=False)
         bindings = found.bindings or task.bindings
         return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend)
 
