@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import dspy
@@ -28,7 +27,7 @@ from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate
-from aps_dspy.spending.journal import timestamp
+from aps_dspy.spending.journal import journal_in, timestamp
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
 
@@ -70,7 +69,8 @@ class PreparedComparison:
     def run_checked(self) -> Results:
         """`run` without its check and its cap, for a grid, which has one of each for all its comparisons."""
         started = timestamp(datetime.now(UTC))
-        has_earlier_run = self.run_dir is not None and any(Path(self.run_dir).glob("*"))
+        with journal_in(self.run_dir) as journal:
+            has_earlier_run = bool(journal and journal.has_reusable_entries)
         with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* training examples ")  # The estimate has warned once.
             trials = self._trials(self.run_dir or scratch)
