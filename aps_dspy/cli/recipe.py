@@ -28,6 +28,7 @@ class SavedModel(Frozen):
     server: Literal["none", "shared", "own"] = "none"
     temperature: Temperature | None = None
     max_tokens: int | None = None
+    reasoning_effort: str | None = None
 
     @classmethod
     def of(cls, spec: ModelSpec) -> Self:
@@ -37,6 +38,7 @@ class SavedModel(Frozen):
             server="shared" if is_shared else "own" if spec.api_base else "none",
             temperature=spec.temperature,
             max_tokens=spec.max_tokens,
+            reasoning_effort=spec.reasoning_effort,
         )
 
     def under(self, typed: ModelSpec | None) -> ModelSpec:
@@ -47,6 +49,7 @@ class SavedModel(Frozen):
             key_variable=KEY_VARIABLE if self.server == "shared" else None,
             temperature=self.temperature,
             max_tokens=self.max_tokens,
+            reasoning_effort=self.reasoning_effort,
         )
         if typed is None:
             return saved
@@ -61,6 +64,7 @@ class Recipe(Layout):
     needs_address: bool = False
     temperature: Temperature | None = None
     max_tokens: int | None = None
+    reasoning_effort: str | None = None
     adapter: AdapterName | None = None
     added_models: dict[str, SavedModel] = {}
     data: str | None = None  # A hash of the source, to tell a compile on other data.
@@ -98,7 +102,7 @@ def load(path: Path, flags: ModelFlags, data: DataFlags, add_program: Sequence[s
     if missing:
         raise APSError(f"{path} needs what a file can't hold. Give {' '.join(missing)}.")
 
-    kept = recipe.model_dump(include={"model", "temperature", "max_tokens", "adapter"})
+    kept = recipe.model_dump(include={"model", "temperature", "max_tokens", "reasoning_effort", "adapter"})
     flags = replace(flags, **{name: value for name, value in kept.items() if getattr(flags, name) is None})
     student, models = own or plain_student(recipe.fields), flags.connect(bool(own), specs)
     selector = load_selector(path, state, student, models.added, programs)
