@@ -55,7 +55,9 @@ class ModelFlags:
     temperature: Annotated[Temperature | None, Parameter(show_choices=False)] = None
     """0 unless the model refuses it. With default, none is sent."""
     max_tokens: int | None = None
-    """The longest reply. 1,000 unless the model refuses it."""
+    """The longest reply. 1,000, or no limit for a reasoning model."""
+    reasoning_effort: str | None = None
+    """How much a reasoning model thinks, such as none, low, medium or high. By default the model decides."""
     adapter: AdapterName | None = None
     """How requests are laid out. The default is plain, or DSPy's own with --program."""
     threads: int = 16
@@ -99,7 +101,8 @@ class ModelFlags:
     @property
     def _spec(self) -> ModelSpec:
         name = self.model or DEFAULT_MODEL
-        return ModelSpec(name, self.api_base, KEY_VARIABLE, self.price, self.temperature, self.max_tokens)
+        asking = self.temperature, self.max_tokens, self.reasoning_effort
+        return ModelSpec(name, self.api_base, KEY_VARIABLE, self.price, *asking)
 
     def _lm(self, spec: ModelSpec) -> dspy.LM:
         return spec.lm(self.threads, self.timeout)
@@ -116,6 +119,8 @@ class ModelFlags:
         if self.max_tokens:
             limit = "max_completion_tokens" if "max_completion_tokens" in own.kwargs else "max_tokens"
             changes[limit] = self.max_tokens
+        if effort := self._spec.reasoning_effort:
+            changes["reasoning_effort"] = effort
         return own.copy(**changes) if changes else own
 
     def _writer(self, text: str, added: dict[str, ModelSpec]) -> ModelSpec:
@@ -139,7 +144,7 @@ class ModelFlags:
             spec = replace(spec, api_base=self.api_base, key_variable=KEY_VARIABLE)
         if spec.temperature is None and self.temperature and routes.takes_temperature(spec.model):
             spec = replace(spec, temperature=self.temperature)
-        if spec.max_tokens is None and not routes.is_reasoning_model(spec.model):
+        if spec.max_tokens is None and not spec.may_think(spec.model):
             spec = replace(spec, max_tokens=self.max_tokens)
         return spec
 

@@ -1,14 +1,16 @@
 """One model as the command line names it: where it is, what it costs and how it is asked."""
 
+import importlib.util
 import math
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 import dspy
+from dspy.lm15 import ReasoningEffort
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.cli import routes
@@ -17,9 +19,10 @@ from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
 
 KEY_VARIABLE = "APS_API_KEY"
 NO_KEY = "none"  # Given no key at all, DSPy would send a server the one that is meant for the provider.
-OPTIONS = "api-base=URL, price=INPUT/OUTPUT, temperature=NUMBER and max-tokens=NUMBER"
+OPTIONS = "api-base=URL, price=INPUT/OUTPUT, temperature=NUMBER, max-tokens=NUMBER and reasoning-effort=LEVEL"
 
 Temperature = float | Literal["default"]
+EFFORTS = ("none", *(effort for effort in get_args(ReasoningEffort) if effort != "off"))
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class ModelSpec:
     price: tuple[float, float] | None = None
     temperature: Temperature | None = None
     max_tokens: int | None = None
+    reasoning_effort: str | None = None
 
     def __post_init__(self) -> None:
         if "://" in self.model:
@@ -50,6 +54,8 @@ class ModelSpec:
             raise APSError(f"The token limit of {self.model} must be at least 1.")
         if not isinstance(self.temperature, str | None) and not 0 <= self.temperature < math.inf:
             raise APSError(f"The temperature of {self.model} must be a number from 0 up, or default.")
+        if self.reasoning_effort not in (None, *EFFORTS):
+            raise APSError(f"The reasoning effort of {self.model} must be one of: {', '.join(EFFORTS)}.")
 
     @classmethod
     def parse(cls, text: str, flag: str) -> Self:
@@ -74,6 +80,14 @@ class ModelSpec:
     def key(self) -> str | None:
         return os.environ.get(self.key_variable or "", "").strip() or None
 
+    @property
+    def is_asked_to_think(self) -> bool:
+        return self.reasoning_effort not in (None, "none")
+
+    def may_think(self, name: str) -> bool:
+        """Thoughts count toward a token limit, so one that suits an answer would cut them off."""
+        return self.is_asked_to_think or routes.is_reasoning_model(name)
+
     def served(self) -> list[str]:
         """The models that its server lists."""
         return routes.served_models(self.api_base, self.key or NO_KEY) if self.api_base else []
@@ -86,23 +100,32 @@ class ModelSpec:
         name = self.model
         temperature = None if self.temperature == "default" else self.temperature or 0.0
         max_tokens = self.max_tokens or DEFAULT_MAX_TOKENS
+        effort: dict[str, Any] = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
         if not self.api_base and (Path(name).is_dir() or not routes.is_hosted(name)):
             name = name.removeprefix("local/")
-            return local_lm(name, batch_size=threads, temperature=temperature, max_tokens=max_tokens)
+            return local_lm(
+                name, batch_size=threads, temperature=temperature, max_tokens=max_tokens, **effort
+            )
 
         server: dict[str, Any] = {}
         if self.api_base:
             name = routes.name_at_server(name, self.served)
             server = {"api_base": self.api_base, "api_key": self.key or NO_KEY, "model_type": "chat"}
-        if self.temperature is None and not routes.takes_temperature(name):
+        if routes.needs_litellm(name) and not importlib.util.find_spec("litellm"):
+            raise APSError(
+                f"DSPy reaches {name} through LiteLLM. Install dspy[litellm]. "
+                f"For a Hugging Face model of that name, give local/{name}."
+            )
+        if self.temperature is None and (self.is_asked_to_think or not routes.takes_temperature(name)):
             temperature = None
         lm = dspy.LM(
             name,
             temperature=temperature,
-            max_tokens=self.max_tokens if routes.is_reasoning_model(name) else max_tokens,
+            max_tokens=self.max_tokens if self.may_think(name) else max_tokens,
             cache=False,  # DSPy's cache ignores the server's address, so the run folder takes its place.
             timeout=timeout,
             **server,
+            **effort,
         )
         setattr(lm, OPTIONAL_TEMPERATURE, self.temperature in (None, "default"))
         return lm
@@ -134,4 +157,5 @@ READERS: dict[str, Any] = {
     "price": _read_price,
     "temperature": lambda text: text if text == "default" else float(text),
     "max_tokens": int,
+    "reasoning_effort": str,
 }

@@ -1,6 +1,7 @@
 """Several models and programs on the command line, and what each server is sent."""
 
 import json
+import sys
 from pathlib import Path
 
 import dspy
@@ -170,6 +171,58 @@ def test_a_temperature_that_the_user_chose_is_not_dropped(run, reasoning):
     assert status == 1 and "'temperature' is not supported" in error
 
 
+@pytest.mark.parametrize(
+    ("name", "takes_temperature"),
+    [
+        ("openai/gpt-6-sol", False),
+        ("gpt-6-sol", False),
+        ("deepseek-reasoner", True),
+        ("google/gemini-2.5-pro", True),
+    ],
+)
+def test_a_reasoning_model_has_room_to_think(run, server, name, takes_temperature):
+    server.thinking = lambda text: 3000
+    status, out, _ = ask(run, f"--model {name} --api-base {server.url}")
+    assert status == 0 and json.loads(out)["status"] == "ok"
+    assert ("temperature" in server.bodies[-1]) == takes_temperature
+
+
+@pytest.mark.parametrize("name", ["mine", "openai/gpt-6-sol"])
+def test_a_selector_remembers_each_models_effort(run, server, name):
+    flags = f"--model {name} --reasoning-effort low --add-model large,reasoning-effort=high"
+    assert run(f"compile train.csv --no-prompts {flags} --api-base {server.url}")[0] == 0
+    compiled = {(body["model"], body["reasoning_effort"]) for body in server.bodies}
+    assert compiled == {(name.removeprefix("openai/"), "low"), ("large", "high")}
+    assert not {"max_tokens", "max_completion_tokens", "temperature"} & set().union(*server.bodies)
+    for flag, sent in {"": "low", "--reasoning-effort medium": "medium"}.items():
+        assert run(f"run selector.json 'sum of 1 and 2' --api-base {server.url} {flag}")[0] == 0
+        assert server.bodies[-1]["reasoning_effort"] == sent
+
+
+def test_an_added_model_keeps_its_effort(run, server):
+    server.reply = lambda text: always_right(text) if server.bodies[-1]["model"] == "large" else "0"
+    assert run("compile train.csv --no-prompts --add-model large,reasoning-effort=high --threads 1 @")[0] == 0
+    assert json.loads(run("run selector.json 'sum of 1 and 2' @")[1])["variant"] == "large"
+    assert server.bodies[-1]["reasoning_effort"] == "high"
+
+
+THROUGH_LITELLM = ["bedrock/amazon.nova-lite-v1:0", "vertex_ai/gemini-2.5-flash", "mistral/my-finetune"]
+
+
+@pytest.mark.parametrize("name", THROUGH_LITELLM)
+@pytest.mark.parametrize("flags", ["--model {}", "--add-model big={} @", "--prompt-model {} @"])
+def test_a_provider_that_needs_litellm_says_so(run, server, monkeypatch, name, flags):
+    monkeypatch.setitem(sys.modules, "litellm", None)
+    status, _, error = run(f"compile train.csv --dry-run {flags.format(name)}")
+    assert status == 1 and "Install dspy[litellm]" in error
+
+
+@pytest.mark.parametrize("name", THROUGH_LITELLM)
+def test_a_gateway_is_sent_such_a_name_as_it_is(run, server, name):
+    assert ask(run, f"--model {name} --api-base {server.url}")[0] == 0
+    assert server.bodies[-1]["model"] == name
+
+
 def test_other_programs_are_candidates(run, server):
     programs = f"--add-program rule={__name__}:sums --add-program {__name__}:thinker"
     assert run(f"compile train.csv --no-prompts {programs} @")[0] == 0
@@ -202,9 +255,10 @@ def test_a_selector_from_python_names_all_that_it_needs(run):
 
 
 def test_flags_change_the_lm_of_a_users_program(run, engine):
-    flags = "--program tests.fakes:student --temperature 0.5 --max-tokens 77"
+    flags = "--program tests.fakes:student --temperature 0.5 --max-tokens 77 --reasoning-effort low"
     assert ask(run, flags)[0] == 0
     assert (engine.requests[-1].config.temperature, engine.requests[-1].config.max_tokens) == (0.5, 77)
+    assert engine.requests[-1].config.reasoning.effort == "low"
 
 
 @pytest.mark.parametrize(
@@ -218,6 +272,7 @@ def test_flags_change_the_lm_of_a_users_program(run, engine):
         ("--add-model big=mine,price=3/4 --price 1 2", "two prices"),
         ("--add-model big=large --method opro", "has no --add-model"),
         ("--add-program tests.fakes:PROMPTS", "is a list"),
+        ("--reasoning-effort lots", "one of: none, minimal, low"),
         ("--prompts prompts.txt --no-prompts", "either"),
     ],
 )
