@@ -99,7 +99,7 @@ def compare_command(
             adapter=(beside_programs(models, student) if has_programs else models).adapter,
         )
 
-    with models.context():
+    with models.context(), flags.running_in(run_dir):
         for name, split in splits.items():
             _preview(split, data_sets[name].adapter)
         if more_sources or grid_model:
@@ -114,7 +114,7 @@ def compare_command(
             comparison = Comparison(methods=only.methods, metric=only.metric, progress=say, **shared)
             wrote = _run_one(comparison, only, folder, flags.dry_run, ids_only)
     if wrote:
-        say(f"\nWrote {wrote}. The replies are in {run_dir}.")
+        say(f"\nWrote {wrote}. {flags.kept_in(run_dir)}")
 
 
 def _connect(

@@ -66,15 +66,17 @@ def compile_command(
     earlier = _replaced_selector(output, [source, valset, flags.prompts], data_hash, overwrite)
 
     models = model.connect(bool(data.program), model.added(), flags.prompt_model)
-    settings = flags.settings(models, output.stem) | {"metric": train.metric, "seed": seed}
-    check_apart(output, str(settings["run_dir"]))
+    settings = flags.settings(models, output.stem)
+    check_apart(output, run_dir := settings["run_dir"])
+    settings |= {"metric": train.metric, "seed": seed}
     optimizer = method_named(method, settings | ({} if k is None else {"k": k}))
     with (beside_programs(models, student) if flags.add_program else models).context():
         say(train.preview())
         print(optimizer.estimate(student, trainset=train.examples, valset=validation), end="\n\n", flush=True)
         if flags.dry_run:
             return
-        selector = optimizer.compile(student, trainset=train.examples, valset=validation)
+        with flags.running_in(run_dir):
+            selector = optimizer.compile(student, trainset=train.examples, valset=validation)
 
     selector.selection.recipe = Recipe(
         **train.layout.model_dump(),
@@ -82,6 +84,7 @@ def compile_command(
         needs_address=bool(model.api_base),
         temperature=model.temperature,
         max_tokens=model.max_tokens,
+        reasoning_effort=model.reasoning_effort,
         adapter=model.adapter,
         added_models={name: SavedModel.of(spec) for name, spec in models.specs.items()},
         data=data_hash,
@@ -91,7 +94,7 @@ def compile_command(
         keep_earlier(output)
     selector.save(output)
     print(selector.report)
-    say(f"\nSaved {output}. The replies are in {settings['run_dir']}.")
+    say(f"\nSaved {output}. {flags.kept_in(run_dir)}")
 
 
 def _hash_of(source: str) -> str:
@@ -117,6 +120,6 @@ def _replaced_selector(output: Path, reads: Reads, data_hash: str, overwrite: bo
 
 
 def _is_same(earlier: SavedSelector, selector: PromptSelector) -> bool:
-    """A resumed compile learns the same again. Only its report differs, by the replies that it reused."""
+    """Whether the compile learned the same again. Its report may differ, by the replies that it reused."""
     now = selector.selection
     return earlier.policy.model_dump() == now.require_policy().model_dump() and earlier.recipe == now.recipe

@@ -1,5 +1,6 @@
 """The flags that set up an optimizer."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from aps_dspy.cli.model import Models
 from aps_dspy.cli.programs import added_programs
 from aps_dspy.cli.terminal import Repeated, Switch
 from aps_dspy.data.tables import read_text
+from aps_dspy.spending.journal import as_one_run
 
 RUNS = Path("aps-runs")
 
@@ -43,7 +45,8 @@ class OptimizerFlags:
     output_budget: float | None = None
     """0.5 aims at half the output tokens of the best single variant."""
     run_dir: Path | None = None
-    """Where replies are kept. The same folder resumes. It is under aps-runs by default."""
+    """Keep the replies in this folder, and reuse all that it has. By default they are under aps-runs, and
+    only finish a run that was cut short."""
     batch_api: Switch = False
     """Label at half price through OpenAI's Batch API."""
     repeatable: Switch = False
@@ -70,6 +73,14 @@ class OptimizerFlags:
             "repeatable": self.repeatable,
         }
         return {name: value for name, value in given.items() if value is not None}
+
+    def running_in(self, run_dir: Path) -> AbstractContextManager[None]:
+        """A server may give no sign of a new model, so only a folder that the user named is trusted."""
+        return as_one_run(run_dir, afresh=self.run_dir is None)
+
+    def kept_in(self, run_dir: Path) -> str:
+        hint = "" if self.run_dir else " To reuse them, name that folder with --run-dir."
+        return f"The replies are in {run_dir}.{hint}"
 
     def _prompts(self) -> list[str] | None:
         if self.prompts and self.no_prompts:

@@ -24,7 +24,8 @@ def test_sources_by_models_with_each_key_at_its_own_address(run, server, monkeyp
         assert status == 0 and "more on big" in out and not server.bodies and not other.bodies
         status, out, _ = run(line)
         assert status == 0 and "average" in out
-        assert run(line)[0] == 0 and len(server.bodies) == len(other.bodies) == 13 + 3
+        assert run(f"{line} --run-dir aps-runs/comparison")[0] == 0
+        assert len(server.bodies) == len(other.bodies) == 13 + 3
     assert (server.keys, other.keys) == ({f"Bearer {KEY}"}, {"Bearer sk-big-0123456789"})
     results = GridResults.load("comparison/grid.json")
     assert results["more", "big"].settings["models"][0].endswith("large")

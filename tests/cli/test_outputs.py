@@ -64,10 +64,10 @@ def test_a_bad_output_is_refused_before_the_first_call(compiled, server, line, c
     assert files() == before
 
 
-def test_the_same_compile_resumes_and_keeps_the_mode(compiled):
+def test_a_compile_in_a_named_folder_reuses_its_replies_and_keeps_the_mode(compiled, server):
     Path("selector.json").chmod(0o600)
-    status, out, _ = compiled(COMPILE)
-    assert status == 0 and "reused" in out
+    status, out, _ = compiled(f"{COMPILE} --run-dir aps-runs/selector")
+    assert status == 0 and "reused" in out and not server.bodies
     assert [path.name for path in Path().glob("*.json")] == ["selector.json"]
     assert stat.S_IMODE(Path("selector.json").stat().st_mode) == 0o600
 
