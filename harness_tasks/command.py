@@ -44,9 +44,12 @@ class HarnessCommand:
         flags: As lm-eval takes them, without those that name a model.
         name: What the results call the model.
         division: The documents that the selector was trained on, which are not scored.
+        max_tokens: A limit that the user chose. It takes the place of the task's, also in the results.
     """
 
-    def __init__(self, flags: Sequence[str], name: str, division: Division | None = None) -> None:
+    def __init__(
+        self, flags: Sequence[str], name: str, division: Division | None = None, max_tokens: int | None = None
+    ) -> None:
         self._cli, self._division = HarnessCLI(), division
         self._arguments = self._parsed(flags)
         self._config = EvaluatorConfig.load_yaml_config(path) if (path := self._arguments.config) else {}
@@ -59,6 +62,8 @@ class HarnessCommand:
         self._arguments.include_path = [str(PATH), *([theirs] if isinstance(theirs, str) else theirs)]
         # That cache would send the prompt of an earlier run, whatever the task.
         self._arguments.cache_requests = {"cache_requests": False}
+        if max_tokens:
+            self._arguments.gen_kwargs = self._gen_kwargs | {"max_gen_toks": max_tokens}
         if division:
             self._skip_trained_documents(division)
 
@@ -102,9 +107,7 @@ class HarnessCommand:
             raise APSError("lm-eval would write --model_args into its results. Use --model and --api-base.")
         if not any(self._setting("tasks") or ()):
             raise APSError("Name what to run, as in --tasks aps_multiarith.")
-        asked = self._setting("gen_kwargs") or {}
-        asked = simple_parse_args_string(asked) if isinstance(asked, str) else asked
-        if unsent := sorted(asked.keys() - {"until"}):
+        if unsent := sorted(self._gen_kwargs.keys() - {"until"}):
             raise APSError(
                 f"--gen_kwargs {unsent[0]} would be recorded but not sent, since a program keeps its own "
                 "settings. Use --temperature and --max-tokens."
@@ -112,6 +115,11 @@ class HarnessCommand:
         if output := self._setting("output_path"):
             folder = Path(output).parent if Path(output).suffix == ".json" else Path(output)
             check_writable(folder / "results_new.json")  # lm-eval names its files by the time.
+
+    @property
+    def _gen_kwargs(self) -> dict[str, Any]:
+        asked = self._setting("gen_kwargs") or {}
+        return dict(simple_parse_args_string(asked) if isinstance(asked, str) else asked)
 
     @property
     def _samples(self) -> dict[str, list[int]]:

@@ -1,6 +1,6 @@
 """A DSPy program as an lm-eval model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import dspy
@@ -18,6 +18,15 @@ from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Spend
 from aps_dspy.student.signatures import input_names
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import ORIGINAL
+
+TASK_LIMITS = (
+    "max_gen_toks",
+    "max_new_tokens",
+    "max_tokens",
+    "max_completion_tokens",
+)  # lm-eval takes the first.
 
 
 class ProgramLM(LM):
@@ -59,6 +68,7 @@ class ProgramLM(LM):
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
         self._check_sampling(requests)
+        self._check_limit(requests)
         examples = [dspy.Example(**self._inputs(request)).with_inputs(*self.names) for request in requests]
         cells, self.spend = evaluate(
             self.program,
@@ -79,8 +89,8 @@ class ProgramLM(LM):
         ]
 
     def get_model_info(self) -> dict[str, Any]:
-        """lm-eval adds this to its results, which would else not show that replies were reused."""
-        return {"aps_spend": str(self.spend)}
+        """lm-eval adds this to its results, which would else not show reused replies or the limits sent."""
+        return {"aps_spend": str(self.spend), "aps_max_tokens": list(dict.fromkeys(self._limits))}
 
     def loglikelihood(self, requests: list[Instance]) -> NoReturn:
         raise APSError(
@@ -112,16 +122,41 @@ class ProgramLM(LM):
     def _check_sampling(self, requests: list[Instance]) -> None:
         """lm-eval records the temperature that it asks for, so the program must really sample at it."""
         asked = {request.args[1].get("temperature") for request in requests} - {None, 0}
-        own = {
-            predictor.config.get("temperature", lm.kwargs.get("temperature"))
-            for predictor in self.program.predictors()
-            if (lm := predictor.lm or dspy.settings.lm)
-        }
+        own = {settings.get("temperature") for settings in self._settings}
         if unmet := [temperature for temperature in asked if own - {temperature}]:
             raise APSError(
                 f"lm-eval asks for temperature {unmet[0]}, and a program keeps its own settings. Give its LM "
                 f"that temperature, or --temperature {unmet[0]} on the command line."
             )
+
+    def _check_limit(self, requests: list[Instance]) -> None:
+        """lm-eval records the task's token limit, so no reply may be cut off below it."""
+        asked = max((_first_of(TASK_LIMITS, request.args[1]) or 0 for request in requests), default=0)
+        if lower := [limit for limit in self._limits if limit and limit < asked]:
+            raise APSError(
+                f"lm-eval asks for replies of up to {asked} tokens, and the program's stop at {lower[0]}. "
+                f"Give --max-tokens {asked}. In Python, raise that limit or lower max_gen_toks in gen_kwargs."
+            )
+
+    @property
+    def _limits(self) -> list[int | None]:
+        return [_first_of(("max_tokens", "max_completion_tokens"), settings) for settings in self._settings]
+
+    @property
+    def _settings(self) -> list[dict[str, Any]]:
+        """What each predictor sends, with every model and program that may answer."""
+        if isinstance(self.program, PromptSelector):
+            bindings, variants = self.program.bindings, self.program.variants
+        else:
+            bindings, variants = Bindings(self.program), (ORIGINAL,)
+        return [
+            lm.kwargs | predictor.config
+            for variant in variants
+            for predictor, lm in zip(
+                bindings.program_of(variant).predictors(), bindings.lms_of(variant), strict=True
+            )
+            if lm
+        ]
 
     def _inputs(self, request: Instance) -> dict[str, Any]:
         """The document holds the gold answer, so only named inputs of our own tasks are taken from it."""
@@ -136,6 +171,10 @@ class ProgramLM(LM):
                 f"The program needs {missing[0]!r}, which the task {request.task_name} doesn't give."
             )
         return {first: text} | {name: fields[name] for name in others}
+
+
+def _first_of(names: Sequence[str], settings: Mapping[str, Any]) -> int | None:
+    return next((int(settings[name]) for name in names if settings.get(name)), None)
 
 
 def cut_at_stops(answer: Any, stops: str | list[str] | None) -> str:

@@ -49,7 +49,7 @@ def eval_command(
 
     from aps_dspy.harness_tasks.command import HarnessCommand
 
-    command = HarnessCommand(flags, file.name, recipe.division)
+    command = HarnessCommand(flags, file.name, recipe.division, model.max_tokens or recipe.max_tokens)
     with models.context():
         spend = command.run(
             program=selector,

@@ -7,10 +7,11 @@ import dspy
 import lm_eval
 import pytest
 
-from aps_dspy import APSError, PlainAdapter
+from aps_dspy import APSError, PlainAdapter, Variant
 from aps_dspy.harness_tasks import PATH, task_manager
 from aps_dspy.harness_tasks.model import ProgramLM
-from tests.fakes import ADD, examples, student
+from tests.fakes import ADD, examples, lm_of, student
+from tests.fixed_selector import selector_of
 from tests.server import KEY
 
 
@@ -157,6 +158,32 @@ def test_a_temperature_that_would_not_be_sent_is_refused(engine):
         dspy.Predict("question -> answer", temperature=0.7), "aps_multiarith", gen_kwargs="temperature=0.7"
     )
     assert {request.config.temperature for request in engine.requests} == {0.7}
+
+
+@pytest.mark.parametrize("name", ["max_gen_toks", "max_new_tokens"])
+def test_a_tasks_token_limit_is_sent_or_refused(run, server, name):
+    task = other_task(doc_to_target="final_ans", generation_kwargs={"until": [], name: 32768})
+    Path("long.yaml").write_text(json.dumps(task))
+    run("compile multiarith --method original @")
+    status, _, error = run("eval selector.json --tasks long.yaml @")
+    assert status == 1 and "--max-tokens 32768" in error and not server.bodies
+    for limit in (32768, 50):
+        server.bodies.clear()
+        assert (
+            run(f"eval selector.json --tasks long.yaml --max-tokens {limit} --output_path {limit} @")[0] == 0
+        )
+        results = json.loads(next(Path(str(limit)).rglob("results*")).read_text())
+        assert results["configs"]["other"]["generation_kwargs"]["max_gen_toks"] == limit
+        assert [body["max_tokens"] for body in server.bodies] == results["config"]["aps_max_tokens"] * 4
+        assert server.bodies[0]["max_tokens"] == limit
+
+
+def test_the_limit_of_every_model_that_may_answer_counts(engine):
+    short = selector_of(student(), [Variant(model="short")], models={"short": lm_of(engine, max_tokens=20)})
+    with pytest.raises(APSError, match="up to 1000 tokens, and the program's stop at 20"):
+        evaluate(short, "aps_multiarith")
+    evaluate(short, "aps_multiarith", gen_kwargs={"max_gen_toks": 20})
+    assert len(engine.requests) == 4
 
 
 @pytest.mark.parametrize(
