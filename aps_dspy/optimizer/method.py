@@ -125,6 +125,7 @@ class Method(Teleprompter, ABC):
             batch_api=self.batch_api,
         ) as runner:
             found = self.optimize(task, runner)
+            runner.leave_resumable(has_work_left=False)
         bindings = found.bindings or task.bindings
         sample = runner.score_check.sample if runner.score_check else ""
         return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend, sample)
