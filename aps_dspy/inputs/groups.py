@@ -1,7 +1,8 @@
 """Which examples ask the same question."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import dspy
 
@@ -11,15 +12,18 @@ from aps_dspy.inputs.text import id_of, input_id, input_text, inputs_of, labels_
 
 
 class InputGroups:
-    """Sorts examples into groups of near duplicates, by the whole of their inputs."""
+    """Sorts examples into groups of near duplicates, by the whole of their inputs and their gold answers.
 
-    def __init__(self, examples: Sequence[dspy.Example] = ()) -> None:
+    `outputs` are the program's, which tell an example's answer from labels such as an id.
+    """
+
+    def __init__(self, examples: Sequence[dspy.Example] = (), outputs: Collection[str] = ()) -> None:
         inputs = list(map(inputs_of, examples))
         ids, texts = list(map(id_of, inputs)), list(map(input_text, inputs))
         # Hashing is slow and asked for often. Holding the examples keeps their ids from being reused.
         self._examples, self._ids = list(examples), dict(zip(map(id, examples), ids, strict=True))
         # Examples with no labels are not known to agree.
-        answers = [repr(labels_of(e) or name) for e, name in zip(examples, ids, strict=True)]
+        answers = [repr(_gold(e, outputs) or name) for e, name in zip(examples, ids, strict=True)]
         members = defaultdict(set)
         for name, number in zip(ids, duplicate_groups(texts, ids, answers), strict=True):
             members[number].add(name)
@@ -51,6 +55,12 @@ class InputGroups:
                 if firsts.setdefault(self.group_id(example), example) is not example:
                     others.append(example)
         return [*firsts.values(), *others]
+
+
+def _gold(example: dspy.Example, outputs: Collection[str]) -> list[Any]:
+    labels = labels_of(example)
+    names = labels.keys() & {"answer", *outputs} or labels.keys()
+    return [(name, labels[name]) for name in sorted(names)]
 
 
 def _with_distinct_labels(repeats: list[dspy.Example]) -> list[dspy.Example]:

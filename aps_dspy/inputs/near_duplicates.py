@@ -1,6 +1,6 @@
 """Find the inputs that are one question written in several ways, so that they count once.
 
-A model that gets a question right also gets its twin right, so a twin is no new evidence. Four rules
+A model that gets a question right also gets its twin right, so a twin is no new evidence. Five rules
 find twins. They look texts up in a dictionary and never compare pairs, so time grows with the texts.
 
 1. Texts are twins if their wording is equal: what is left without case, spacing, punctuation and
@@ -10,12 +10,15 @@ find twins. They look texts up in a dictionary and never compare pairs, so time 
 3. A stock remark, which is found around many of the inputs, needs no punctuation to set it off.
 4. Texts that differ only in stock remarks are twins if their answers are equal. That tells "Homework: ..."
    and "Urgent: ..." from "Translate: ..." and "Summarise: ...".
+5. So are texts that differ only in numbers, as "Ticket 12: ..." and "Ticket 57: ...". But a template that
+   the task fills in, as "Is 12 even?", has numbers that are the question. Only its serial numbers
+   may differ.
 """
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +45,7 @@ TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+NUMBER = re.compile(r" \.?\d[\d.]*")  # In a wording.
 SUPERSCRIPT = re.compile("[²³¹\u2070-\u2079]+")
 APOSTROPHE = re.compile("['\u2019]")
 COURTESY = re.compile(
@@ -98,8 +102,10 @@ def duplicate_groups(
     inside = _shortest_questions([*_set_off(readings), *_stock(_around_inputs(wordings), len(wordings))])
     questions = [inside.get(wordings[text], wordings[text]) for text in texts]
     if len(answers):
-        stock = _stock(readings, len(wordings))
-        questions = _joined_by_answer(questions, [wordings[text] for text in texts], answers, stock)
+        unwrapped = _without_remarks(_stock(readings, len(wordings)))
+        questions = _joined_by_answer(questions, answers, [unwrapped[wordings[text]] for text in texts])
+        unnumbered = _without_idle_numbers(dict(zip(questions, answers, strict=True)))
+        questions = _joined_by_answer(questions, answers, [unnumbered[question] for question in questions])
     names: list[Hashable] = list(questions)
     if len(ids):
         ids_of_text = Counter(text for text, _ in set(zip(texts, ids, strict=True)))
@@ -189,21 +195,60 @@ def _shortest_questions(readings: Collection[Reading]) -> dict[str, str]:
     return {"".join(reading): reading.question for reading in longest_first}
 
 
-def _joined_by_answer(
-    questions: list[str], wordings: list[str], answers: Sequence[Hashable], stock: list[Reading]
-) -> list[str]:
-    """The question of each text, once those that rule 4 joins go by the first of theirs."""
+def _without_remarks(stock: Iterable[Reading]) -> defaultdict[str, list[str]]:
+    """By wording, the questions that rule 4 finds inside it."""
     inside = defaultdict(list)
     for reading in stock:
         inside["".join(reading)].append(reading.question)
+    return inside
+
+
+def _without_idle_numbers(answer_of: dict[str, Hashable]) -> dict[str, list[str]]:
+    """By question, what is left of it without the numbers that rule 5 lets differ, if there are any."""
+    bare = {question: NUMBER.sub("", question) for question in answer_of}
+    templates = _templates(bare)
+    filled_in = _without_serial_numbers({q: text for q, text in bare.items() if text in templates})
+    # A number that changes the answer was no serial number.
+    answers = Counter(text for text, _ in {(text, answer_of[q]) for q, text in filled_in.items()})
+    bare |= filled_in
+    apart = _templates(bare) | {text for text, count in answers.items() if count > 1}
+    return {question: [] if text in apart else [text] for question, text in bare.items()}
+
+
+def _templates(bare: dict[str, str]) -> set[str]:
+    """The texts that are filled in more often than there would be questions, if all were filed as often.
+
+    Joining those by their answer would leave a task with few labels hardly any inputs.
+    """
+    return {text for text, uses in Counter(bare.values()).items() if uses > len(bare) / uses}
+
+
+def _without_serial_numbers(template_of: dict[str, str]) -> dict[str, str]:
+    """A place in a template holds serial numbers if most questions bring a new number to it."""
+    uses, seen = Counter(template_of.values()), defaultdict(set)
+    for question, template in template_of.items():
+        for place, number in enumerate(NUMBER.findall(question)):
+            seen[template, place].add(number)
+
+    def without(question: str, template: str) -> str:
+        numbers = enumerate(NUMBER.findall(question))
+        kept = [number for place, number in numbers if len(seen[template, place]) <= uses[template] / 2]
+        return "".join([template, *kept])
+
+    return {question: without(question, template) for question, template in template_of.items()}
+
+
+def _joined_by_answer(questions: list[str], answers: Sequence[Hashable], cores: list[list[str]]) -> list[str]:
+    """The question of each text, once those that share a core and an answer go by the first of theirs."""
     twins = defaultdict(set)
-    for question, wording, answer in zip(questions, wordings, answers, strict=True):
-        for shared in inside[wording]:
-            twins[shared, answer].add(question)
+    for question, answer, own_cores in zip(questions, answers, cores, strict=True):
+        for core in own_cores:
+            twins[core, answer].add(question)
     first: dict[str, str] = {}
     for group in twins.values():
+        least = min(group)
         for question in group:
-            first[question] = min(first.get(question, question), *group)
+            first[question] = min(first.get(question, question), least)
     return [first.get(question, question) for question in questions]
 
 

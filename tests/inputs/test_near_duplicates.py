@@ -117,3 +117,49 @@ def test_real_questions_stay_apart_and_find_their_twins(shared_data):
     questions = [json.loads(line)["question"] for line in lines]
     groups = duplicate_groups(questions + [f"Please answer: {text.lower()} Thanks" for text in questions])
     assert list(groups) == [*range(300)] * 2
+
+
+def filed(pairs, times=4, form="Ticket {}: {}"):
+    """The groups of these questions and answers, each filed under several numbers."""
+    numbers = iter(random.Random(0).choices(range(1, 10_000), k=len(pairs) * times))
+    texts = [form.format(next(numbers), question) for _ in range(times) for question, _ in pairs]
+    return list(duplicate_groups(texts, answers=[answer for _, answer in pairs] * times))
+
+
+WORDED = [(f"Who wrote {a}{b}ia?", "yes") for a in "bcdfghjklm" for b in "aeiou"]
+SUMS = [(f"What is {a} + {b}?", a + b) for a in range(10) for b in range(5)]
+PARITIES = [(f"Is {n} even?", n % 2) for n in range(50)]
+
+
+@pytest.mark.parametrize("pairs", [WORDED, SUMS, PARITIES])
+@pytest.mark.parametrize(
+    "form", ["Ticket {}: {}", "{1} [ref AB-{0}]", "#{0}, {0}.50 paid\n{1}", "工单{}\uff1a{}"]
+)
+@pytest.mark.parametrize("times", [2, 4])
+def test_a_question_that_is_filed_under_several_numbers_counts_once(pairs, form, times):
+    assert filed(pairs, times, form) == [*range(50)] * times
+
+
+def test_numbers_that_change_the_answer_keep_inputs_apart():
+    texts = [f"Ticket {n}: {question}" for n in range(4) for question, _ in WORDED]
+    groups = duplicate_groups(texts, answers=["a"] * 150 + ["b"] * 50)
+    assert list(groups) == [*range(50)] * 3 + [*range(50, 100)]
+    assert len(set(duplicate_groups(texts))) == 200
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        SUMS,
+        PARITIES,
+        [(f"Is {n} + {n % 25} even?", (n + n % 25) % 2) for n in range(200)],
+        [(f"Is {a} above {b}?", a > b) for a in range(15) for b in range(15)],
+        [
+            (f"The {topic} is wrong, number {n}", topic)
+            for topic in ("bill", "size", "name")
+            for n in range(20)
+        ],
+    ],
+)
+def test_the_numbers_that_fill_in_a_template_are_its_questions(pairs):
+    assert filed(pairs, times=1, form="{1}") == list(range(len(pairs)))
