@@ -10,8 +10,8 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.cli.harness_source import TaskFlags, is_task
 from aps_dspy.cli.source import NAMED, DataFlags, Source
-from aps_dspy.inputs.near_duplicates import duplicate_groups
-from aps_dspy.inputs.text import input_id, input_text, inputs_of
+from aps_dspy.inputs.groups import InputGroups
+from aps_dspy.student.signatures import output_names
 
 HELD_OUT_SHARE = 1 / 3
 
@@ -72,10 +72,9 @@ def _load(
 
 def _hold_out(given: Source) -> Split:
     """A fixed random share of a file is for testing. Near duplicates stay on one side."""
-    texts = [input_text(inputs_of(example)) for example in given.examples]
-    groups = duplicate_groups(texts, list(map(input_id, given.examples))).tolist()
-    count = len(set(groups))
-    tested = set(random.Random(0).sample(range(count), round(HELD_OUT_SHARE * count)))
+    groups = list(map(InputGroups(given.examples, output_names(given.student)).group_id, given.examples))
+    distinct = list(dict.fromkeys(groups))
+    tested = set(random.Random(0).sample(distinct, round(HELD_OUT_SHARE * len(distinct))))
     rows = list(zip(given.examples, given.row_numbers, groups, strict=True))
     return Split(
         given,

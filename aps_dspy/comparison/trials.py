@@ -31,6 +31,7 @@ from aps_dspy.spending.estimate import Estimate
 from aps_dspy.spending.journal import timestamp
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
+from aps_dspy.student.signatures import output_names
 
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
 MAX_ANSWER = 200
@@ -74,7 +75,7 @@ class PreparedComparison:
         with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* training examples ")  # The estimate has warned once.
             trials = self._trials(self.run_dir or scratch)
-        groups = InputGroups(self.train + self.test)
+        groups = InputGroups(self.train + self.test, output_names(self.student))
         trained = set(map(groups.group_id, self.train))
         return Results(
             settings=self._settings(),

@@ -30,6 +30,7 @@ from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.journal import began_in_version_1
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
 from aps_dspy.spending.spend import Spend
+from aps_dspy.student.signatures import output_names
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.origin import Origin
 from aps_dspy.variants.preparing import prepare
@@ -145,7 +146,7 @@ class Method(Teleprompter, ABC):
         if teacher is not None and not self.takes_teacher:
             raise APSError(f"{type(self).__name__} has no use for a teacher. Leave it out.")
         bindings = replace(bindings, view=bindings.view.settled(list(map(inputs_of, train))))
-        groups = InputGroups(train + validation)
+        groups = InputGroups(train + validation, output_names(student))
         warn_of_flaws(train, groups)
         train, validation = (self._shuffled(examples, groups) for examples in (train, validation))
         costs = Costs(
