@@ -32,7 +32,16 @@ def input_id(example: dspy.Example) -> str:
 def labels_of(example: dspy.Example) -> dict[str, Any]:
     """The same for `example.labels()`."""
     keys = example._input_keys or ()
-    return {name: value for name, value in example._store.items() if name not in keys}
+    return {
+        name: value
+        for name, value in example._store.items()
+        if name not in keys and not name.startswith("dspy_")
+    }
+
+
+def outputs_of(prediction: dspy.Example) -> dict[str, Any]:
+    """Without the token probabilities that DSPy adds to a prediction where the LM gives them."""
+    return {name: v for name, v in prediction.items() if name != "logprobs" or isinstance(v, str | Number)}
 
 
 def id_of(inputs: Mapping[str, Any]) -> str:
@@ -76,7 +85,9 @@ def _lines(value: Any) -> Iterator[str]:
         yield str(value)
     elif isinstance(value, dspy.History):
         yield from _lines(value.messages)
-    elif isinstance(value, Mapping | dspy.Example):
+    elif isinstance(value, dspy.Example):
+        yield from _lines(outputs_of(value))
+    elif isinstance(value, Mapping):
         yield from (f"{key}: {text}" for key, item in value.items() if (text := as_text(item)))
     elif isinstance(value, list | tuple):
         for item in value:
