@@ -11,7 +11,7 @@ from dspy.utils.exceptions import AdapterParseError, LMError
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
-from aps_dspy.inputs.text import as_text, inputs_of
+from aps_dspy.inputs.text import as_text, inputs_of, outputs_of
 from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
 from aps_dspy.spending.faults import Fault, fault_of
 from aps_dspy.spending.ledger import Charge
@@ -39,7 +39,9 @@ class Cell(NamedTuple):
 
     @property
     def reply(self) -> str:
-        fields = self.prediction.values() if isinstance(self.prediction, dspy.Example) else []
+        fields = (
+            list(outputs_of(self.prediction).values()) if isinstance(self.prediction, dspy.Example) else []
+        )
         return as_text(fields[0] if len(fields) == 1 else self.prediction)
 
     @property
