@@ -1,8 +1,8 @@
-"""What a text looks like, whatever it is about: the form of an input, and the pattern of an answer."""
+"""What a text looks like: the form and the characters of an input, and the pattern of an answer."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from aps_dspy.inputs.encoder import clip
@@ -17,6 +17,12 @@ def form_of(text: str) -> list[str]:
     """Runs of one to three word shapes. "Ann, 42" and "Bo, 7" have the same form: `Aa , 0`."""
     shapes = ["<start>", *map(_shape, TOKEN.findall(clip(text, FORM_CHARACTERS))), "<end>"]
     return [" ".join(shapes[i : i + size]) for size in (1, 2, 3) for i in range(len(shapes) - size + 1)]
+
+
+def characters_of(text: str) -> list[str]:
+    """Its characters and their pairs, which stand for words in any script, with spaces or without."""
+    padded = f" {clip(text, FORM_CHARACTERS).casefold()} "
+    return [*padded, *map("".join, pairwise(padded))]
 
 
 class Word(NamedTuple):

@@ -1,7 +1,8 @@
 """The training examples that variants may show, and how those for one input are found."""
 
 from base64 import b64encode
-from collections.abc import Collection, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
@@ -13,7 +14,7 @@ from pydantic import Base64Bytes, Field, JsonValue, model_validator
 from aps_dspy.base.values import Frozen
 from aps_dspy.inputs.encoder import Fingerprint, check_encoder, embed, fingerprint
 from aps_dspy.inputs.view import InputView
-from aps_dspy.variants.matching import NEIGHBOURS, Matcher
+from aps_dspy.variants.matching import NEIGHBOURS, Matcher, Weights
 from aps_dspy.variants.variant import Demos
 
 LEVELS = 127  # Each number of an embedding is stored in one signed byte.
@@ -28,11 +29,17 @@ class Demo(Frozen):
 
 
 class Matching(Frozen):
-    """What it takes to match demos of one step to an input."""
+    """What it takes to match demos to an input."""
 
-    inputs: tuple[str, ...]  # The step's other fields are its answer.
+    inputs: tuple[str, ...]  # As the program names them. A demo's other fields are its answer.
     view: InputView
+    renamed: dict[str, str] = {}  # The examples' names for fields that the predictor names otherwise.
     form_weight: float = Field(default=0, ge=0, le=1)
+    character_weight: float = Field(default=0, ge=0, le=1)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle of an earlier release lacks the later fields."""
+        super().__setstate__(state | {"__dict__": dict(Matching.model_construct(**state["__dict__"]))})
 
 
 class DemoPool(Frozen):
@@ -64,7 +71,7 @@ class DemoPool(Frozen):
         if wanted.choice == "matched" and self.matching:
             rows = self._matched(text, hidden)
         else:
-            rows = self._ranked(self._unit_vectors @ embed([text], self.encoder)[0], hidden)
+            rows = self._ranked(self._similarity(text, self._weights._replace(form=0)), hidden)
         shown = (self.demos[i] for i in rows)
         if wanted.choice == "cluster":
             nearest = next(shown, None)
@@ -72,17 +79,31 @@ class DemoPool(Frozen):
             shown = (demo for demo in members if demo.input_id not in hidden)
         return list(islice(shown, wanted.count))[::-1]
 
-    def with_matching(self, inputs: Collection[str], view: InputView) -> "DemoPool":
-        """Ready to give matched examples. `inputs` are the names of the demos' input fields."""
-        matching = Matching(inputs=tuple(sorted(inputs)), view=view)
-        weight = self._matcher_for(matching).best_form_weight()
-        return self.model_copy(update={"matching": matching.model_copy(update={"form_weight": weight})})
+    def with_matching(
+        self, inputs: Collection[str], view: InputView, renamed: Mapping[str, str] | None = None
+    ) -> "DemoPool":
+        """With the weights that find these demos best. `inputs` are the names of the program's inputs."""
+        matching = Matching(inputs=tuple(sorted(inputs)), view=view, renamed=dict(renamed or {}))
+        form, characters = self._matcher_for(matching).best_weights()
+        matching = matching.model_copy(update={"character_weight": characters, "form_weight": form})
+        pool = self.model_copy(update={"matching": matching})
+        vars(pool).pop("_matcher", None)  # It may have been built for other names.
+        return pool
+
+    def fields_of(self, demo: Demo) -> dict[str, JsonValue]:
+        """All that `demo` shows, under the names that the examples use."""
+        return _fields_of(demo, self.renamed)
+
+    @property
+    def renamed(self) -> Mapping[str, str]:
+        """The examples' names for fields that the predictor names otherwise."""
+        return self.matching.renamed if self.matching else {}
 
     def check(self) -> None:
         """Load what `choose` needs, and raise if the encoder is not the one that made the embeddings."""
         check_encoder(self.encoder, self.encoder_fingerprint)
         if self.matching:
-            _ = self._matcher
+            self._matcher.similarity(self._unit_vectors[0], "", self._weights)
 
     def __getstate__(self) -> dict[Any, Any]:
         """Without the indexes, which are built again and would tie a pickle to one scikit-learn."""
@@ -103,21 +124,32 @@ class DemoPool(Frozen):
         """The places of the demos that may be shown, the most similar first."""
         return (i for i in np.argsort(-similarity, kind="stable") if self.demos[i].input_id not in hidden)
 
+    def _similarity(self, text: str, weights: Weights) -> NDArray[np.floating]:
+        meaning = embed([text], self.encoder)[0]
+        return (
+            self._matcher.similarity(meaning, text, weights) if any(weights) else self._unit_vectors @ meaning
+        )
+
     def _matched(self, text: str, hidden: Collection[str]) -> Iterator[int]:
-        similarity = self._matcher.similarity(embed([text], self.encoder)[0], text)
+        similarity = self._similarity(text, self._weights)
         ranked = self._ranked(similarity, hidden)
         if neighbours := list(islice(ranked, NEIGHBOURS)):
             own = [i for i, demo in enumerate(self.demos) if demo.input_id in hidden] if hidden else []
-            yield from self._matcher.best_first(neighbours, similarity, own)
+            yield from self._matcher.best_first(neighbours, similarity, own, self._weights)
         yield from ranked
 
     def _matcher_for(self, matching: Matching) -> Matcher:
         texts, answers = [], []
         for demo in self.demos:
-            (fields,) = demo.steps.values()
+            fields = _fields_of(demo, matching.renamed)
             texts.append(matching.view.text({n: v for n, v in fields.items() if n in matching.inputs}))
             answers.append({n: v for n, v in fields.items() if n not in matching.inputs})
-        return Matcher(self._unit_vectors, texts, answers, matching.form_weight)
+        return Matcher(self._unit_vectors, texts, answers)
+
+    @property
+    def _weights(self) -> Weights:
+        matching = self.matching
+        return Weights(matching.form_weight, matching.character_weight) if matching else Weights()
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -134,6 +166,8 @@ class DemoPool(Frozen):
     def _check_sizes(self) -> Self:
         if not self.demos or not self.embeddings or len(self.embeddings) % len(self.demos):
             raise ValueError("the embeddings don't fit the examples")
-        if self.matching and any(len(demo.steps) != 1 for demo in self.demos):
-            raise ValueError("only examples of one step can be matched")
         return self
+
+
+def _fields_of(demo: Demo, renamed: Mapping[str, str]) -> dict[str, JsonValue]:
+    return {renamed.get(name, name): value for name, value in ChainMap(*demo.steps.values()).items()}

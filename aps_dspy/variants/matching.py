@@ -5,90 +5,132 @@ of the answer is first predicted from the input's neighbours, and neighbours wit
 This calls no LM.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats
-from aps_dspy.inputs.patterns import Patterns, form_of
+from aps_dspy.inputs.patterns import Patterns, characters_of, form_of
 
 NEIGHBOURS = 50
 RIDGE = 0.2
-FORM_WEIGHTS = (0.2, 0.4)  # Tried against none.
+FORM_WEIGHTS, CHARACTER_WEIGHTS = (0.2, 0.4), (0.5, 0.8)  # Each is tried against none.
 TRIAL_INPUTS, TRIAL_NEIGHBOURS = 1000, 8
 CLEAR_GAIN = 2  # In standard errors.
 
 Vectors = NDArray[np.float32]
 
 
+class Weights(NamedTuple):
+    """What counts beside meaning, from 0 to 1. Form takes its share first, and characters a share of both."""
+
+    form: float = 0
+    characters: float = 0
+
+
 class Matcher:
-    """An index of examples by their meaning, their form and the pattern of their answers.
+    """An index of examples by their meaning, their characters, their form and the pattern of their answers.
 
     Args:
         meanings: The unit embedding of each example's input.
         texts: The inputs.
         answers: The output fields.
-        form_weight: How much form counts beside meaning, from 0 to 1.
     """
 
-    def __init__(
-        self,
-        meanings: Vectors,
-        texts: Sequence[str],
-        answers: Sequence[Mapping[str, Any]],
-        form_weight: float,
-    ) -> None:
+    def __init__(self, meanings: Vectors, texts: Sequence[str], answers: Sequence[Mapping[str, Any]]) -> None:
         from sklearn.feature_extraction.text import TfidfVectorizer  # Slow to import.
 
-        self.meanings, self.form_weight = meanings, form_weight
-        self.form_reader = TfidfVectorizer(analyzer=form_of, sublinear_tf=True)
-        self.forms = self.form_reader.fit_transform(texts)
+        self.meanings = meanings
+        self.characters, self.forms = _Terms(texts, characters_of), _Terms(texts, form_of)
         self.patterns = Patterns(texts, answers)
         self.pattern_reader = TfidfVectorizer(analyzer=list, binary=True)
         self.pattern_vectors = self.pattern_reader.fit_transform(self.patterns.of(range(len(texts))))
 
-    def best_form_weight(self) -> float:
-        """How much form should count beside meaning: none, unless it finds clearly more fitting answers.
+    def best_weights(self) -> Weights:
+        """Neither characters nor form count, unless they find clearly more fitting answers.
 
-        Form tells a sum from a date, and says nothing of a ticket's topic.
+        Form tells a sum from a date, and says nothing of a ticket's topic. Characters serve a script that
+        the encoder doesn't know.
         """
         tried = np.arange(len(self.meanings))[:: -(-len(self.meanings) // TRIAL_INPUTS)]
-        meaning = self.meanings[tried] @ self.meanings.T
-        form, agreement = _cosines(self.forms, tried), _cosines(self.pattern_vectors, tried)
+        agreement = _cosines(self.pattern_vectors, tried)
 
-        def fit(weight: float) -> Floats:
-            similarity = (1 - weight) * meaning + weight * form
+        def fit(similarity: Floats) -> Floats:
             similarity[np.arange(len(tried)), tried] = -np.inf
             count = min(TRIAL_NEIGHBOURS, len(self.meanings) - 1)
             nearest = np.argpartition(-similarity, count - 1, axis=1)[:, :count]
             return np.take_along_axis(agreement, nearest, axis=1).mean(axis=1)
 
-        plain = fit(0)
-        gains = {weight: (fit(weight) - plain).round(6) for weight in FORM_WEIGHTS}
-        clear = [weight for weight, gain in gains.items() if gain.sum() > CLEAR_GAIN * np.linalg.norm(gain)]
-        return max(clear, key=lambda weight: gains[weight].sum(), default=0.0)
+        def best(weights: Sequence[float], so_far: NDArray[np.floating], shared: Floats) -> float:
+            plain, *fits = (fit((1 - weight) * so_far + weight * shared) for weight in (0, *weights))
+            gains = {weight: (found - plain).round(6) for weight, found in zip(weights, fits, strict=True)}
+            clear = [w for w, gain in gains.items() if gain.sum() > CLEAR_GAIN * np.linalg.norm(gain)]
+            return max(clear, key=lambda weight: gains[weight].sum(), default=0.0)
 
-    def similarity(self, meaning: Vectors, text: str) -> Floats:
+        def shared(terms: _Terms) -> Floats:
+            return _cosines(terms.vectors, tried)
+
+        meaning = self.meanings[tried] @ self.meanings.T
+        form = best(FORM_WEIGHTS, meaning, shared(self.forms))
+        with_form = self._mixed(meaning, shared, Weights(form))
+        return Weights(form, best(CHARACTER_WEIGHTS, with_form, shared(self.characters)))
+
+    def similarity(self, meaning: Vectors, text: str, weights: Weights) -> Floats:
         """How like one input each example's input is."""
-        form = self.forms @ self.form_reader.transform([text]).toarray()[0] if self.form_weight else 0
-        return (1 - self.form_weight) * (self.meanings @ meaning) + self.form_weight * np.asarray(form)
+        return self._mixed(self.meanings @ meaning, lambda terms: terms.similarity(text), weights)
 
-    def best_first(self, neighbours: Sequence[int], similarity: Floats, hidden: Sequence[int]) -> list[int]:
+    def best_first(
+        self,
+        neighbours: Sequence[int],
+        similarity: NDArray[np.floating],
+        hidden: Sequence[int],
+        weights: Weights,
+    ) -> list[int]:
         """`neighbours` by their similarity to the input, plus their answers' to the predicted pattern.
 
         `hidden` are the rows of the input itself, while it is scored. Its answer must not shape the patterns.
         """
         rows = list(neighbours)
-        meanings, forms, patterns = self.meanings[rows], self.forms[rows], self.pattern_vectors[rows]
+        meanings, patterns = self.meanings[rows], self.pattern_vectors[rows]
         if hidden:
             patterns = self.pattern_reader.transform(self.patterns.of(rows, hidden))
-        kernel = (1 - self.form_weight) * meanings @ meanings.T + self.form_weight * _cosines(forms)
+        kernel = self._mixed(meanings @ meanings.T, lambda terms: _cosines(terms.vectors[rows]), weights)
         # Kernel ridge regression: the predicted pattern is this mix of the neighbours' patterns.
         mix = np.linalg.solve(kernel + RIDGE * np.eye(len(rows)), similarity[rows])
         match = similarity[rows] + _cosines(patterns) @ mix
         return [rows[i] for i in np.argsort(-match.round(6), kind="stable")]
+
+    def _mixed(self, by_meaning: Any, by_terms: Callable[["_Terms"], Floats], weights: Weights) -> Floats:
+        mixed = by_meaning
+        for terms, weight in ((self.forms, weights.form), (self.characters, weights.characters)):
+            if weight:
+                mixed = (1 - weight) * mixed + weight * by_terms(terms)
+        return mixed
+
+
+class _Terms:
+    """The TF-IDF vectors of the terms that `read` finds in each text. They are made when first needed."""
+
+    def __init__(self, texts: Sequence[str], read: Callable[[str], list[str]]) -> None:
+        self.texts, self.read = texts, read
+
+    @property
+    def vectors(self) -> Any:
+        return self._index[1]
+
+    def similarity(self, text: str) -> Floats:
+        reader, vectors = self._index
+        return vectors @ reader.transform([text]).toarray()[0]
+
+    @cached_property
+    def _index(self) -> tuple[Any, Any]:
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        reader = TfidfVectorizer(analyzer=self.read, sublinear_tf=True)
+        return reader, reader.fit_transform(self.texts)
 
 
 def _cosines(vectors: Any, rows: Any = slice(None)) -> Floats:
