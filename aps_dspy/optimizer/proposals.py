@@ -10,7 +10,8 @@ from aps_dspy.inputs.clusters import cluster_count
 from aps_dspy.optimizer.caps import MIN_INPUTS, prompt_count
 from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.database import Database
-from aps_dspy.proposers.examples import Showable, with_labels
+from aps_dspy.proposers.examples import Showable, why_no_labels, with_labels
+from aps_dspy.proposers.native_reasoning import native_fields
 from aps_dspy.proposers.styles import Styles, styles_for
 from aps_dspy.variants.variant import Demos, DemoSource, Variant
 
@@ -110,21 +111,27 @@ class Proposals:
         if not self.shows_examples:
             return []
         # Worked examples are better for a program that reasons. Where none will come, the answers must do.
-        has_worked_examples = self._has_second_round or self.task.teacher is not None
+        has_worked_examples = self.shows_working() and (self._has_second_round or bool(self.task.teacher))
         return with_labels(self.task.student, self.basis, partly=not has_worked_examples)
+
+    def shows_working(self, model: str | None = None) -> bool:
+        """False if a run would show the model just what a gold example does, since it reasons natively."""
+        student, lms = self.task.student, self.task.bindings.lms_of(Variant(model=model))
+        unshown = native_fields(student.predictors()[0], lms[0]) if len(lms) == 1 else []
+        return not (unshown and with_labels(student, self.basis, unshown=unshown))
 
     @cached_property
     def teacher_examples(self) -> list[dspy.Example]:
         """Those that the teacher is run on. They come from the end, since labelling starts at the front."""
         count = min(max(int(TEACHER_SHARE * self.runs), MIN_INPUTS), MAX_TEACHER_INPUTS)
-        return self.basis[-count:] if self.task.teacher else []
+        return self.basis[-count:] if self.task.teacher and self.shows_working() else []
 
     @cached_property
     def first_round_demos(self) -> list[Demos]:
         demos = []
         if self.gold_examples:
             demos += [MATCHED, FIXED] if self._has_large_cap else [MATCHED]
-        if self.task.teacher:
+        if self.teacher_examples:
             demos.append(WORKED)
         return demos
 
@@ -140,6 +147,18 @@ class Proposals:
     def awaits_examples(self) -> bool:
         """Whether the only examples will come from the first round's runs."""
         return self.shows_examples and not self.first_round_demos and bool(self.second_round_stand_ins)
+
+    @property
+    def why_no_examples(self) -> str | None:
+        """For the report of a compile that was to show examples, and found none."""
+        if not (self.shows_examples and (reason := why_no_labels(self.task.student, self.basis))):
+            return None
+        runs = "Too few of the program's runs succeeded to be shown in their place."
+        if not (self._has_second_round or self.task.teacher):
+            runs = (
+                "The program's own successful runs could be, with a second round of labelling or a teacher."
+            )
+        return f"No examples were shown. The gold answers can't be shown, since {reason}. {runs}"
 
     def other_demos(self, source: DemoSource) -> list[Demos]:
         """What to try where the first round's leader shows examples from `source`."""

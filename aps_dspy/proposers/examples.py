@@ -1,7 +1,7 @@
 """Training examples as demos: with their gold outputs, or as the program's own successful runs."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple, get_args
 
@@ -10,11 +10,12 @@ from pydantic import BaseModel, JsonValue
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from aps_dspy.inputs.clusters import cluster, cluster_count
-from aps_dspy.inputs.text import input_id, inputs_of
+from aps_dspy.inputs.text import input_id, inputs_of, labels_of, outputs_of
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.outcomes.outcome import Status, worst_score
 from aps_dspy.proposers.description import one_answer, spread_over_labels
+from aps_dspy.proposers.native_reasoning import reasoning_fields
 from aps_dspy.variants.context_window import MAX_DEMO_CHARACTERS
 from aps_dspy.variants.demo_pool import Demo, DemoPool
 from aps_dspy.variants.preparing import prompted
@@ -33,28 +34,47 @@ class Showable(NamedTuple):
 
     example: dspy.Example
     steps: dict[str, dict[str, JsonValue]]
+    renamed: Mapping[str, str]  # The example's names for fields that the predictor names otherwise.
 
 
 def with_labels(
-    student: dspy.Module, examples: Sequence[dspy.Example], partly: bool = False
+    student: dspy.Module,
+    examples: Sequence[dspy.Example],
+    partly: bool = False,
+    unshown: Collection[str] = (),
 ) -> list[Showable]:
     """The examples as they are, for a student of one predictor whose outputs they all give.
 
-    `partly` accepts examples that lack some outputs, such as the reasoning.
+    `partly` accepts examples that lack some outputs, such as the reasoning. `unshown` ones may always lack.
     """
     predictors = student.named_predictors()
     if len(predictors) != 1 or not prompted(student):
         return []
     name, signature = predictors[0][0], predictors[0][1].signature
+    needed = set() if partly else signature.output_fields.keys() - set(unshown)
 
     def steps(example: dspy.Example) -> Steps | None:
-        inputs, outputs = inputs_of(example), _gold_outputs(example, signature)
-        if not outputs or (len(outputs) < len(signature.output_fields) and not partly):
-            return None
-        # The program may change its inputs before the predictor sees them.
-        return {name: inputs | outputs} if inputs.keys() == signature.input_fields.keys() else None
+        inputs, outputs = _given_inputs(example, signature), _gold_outputs(example, signature)
+        return {name: inputs | outputs} if inputs and outputs and outputs.keys() >= needed else None
 
-    return _within_limits((example, steps(example)) for example in examples)
+    return _within_limits(student, ((example, steps(example)) for example in examples))
+
+
+def why_no_labels(student: dspy.Module, examples: Sequence[dspy.Example]) -> str | None:
+    """What keeps `with_labels` from showing these examples, if anything does."""
+    if with_labels(student, examples, partly=True):
+        return None
+    if len(student.predictors()) != 1:
+        return f"the program has {len(student.predictors())} predictors"
+    signature = student.predictors()[0].signature
+    if not any(_given_inputs(example, signature) for example in examples):
+        own, given = ", ".join(signature.input_fields), ", ".join(inputs_of(examples[0]))
+        return f"the predictor's inputs are named {own}, and the examples' {given}"
+    if not any(_gold_outputs(example, signature) for example in examples):
+        return (
+            f"the examples have no answer under the predictor's names, {', '.join(signature.output_fields)}"
+        )
+    return "too few examples can be stored: they must be text or JSON, and fit in a request"
 
 
 def from_runs(
@@ -73,16 +93,17 @@ def from_runs(
         best = max(whole, key=lambda cell: cell.outcome.score or 0, default=None)
         if best is None or (best.outcome.score or 0) <= worst or (best.outcome.score or 0) < enough:
             return None
-        return _traced_steps(best.trace, program.aps_id, prompted(student), inputs_of(example))
+        traced = _traced_steps(best.trace, program.aps_id, prompted(student), inputs_of(example))
+        return None if _lacks_working(traced, student, example) else traced
 
-    return _within_limits(zip(examples, map(steps, examples, cells), strict=False))
+    return _within_limits(student, zip(examples, map(steps, examples, cells), strict=False))
 
 
 def pool_of(
     showable: Sequence[Showable], view: InputView, encoder: str, clusters: int, seed: int
 ) -> DemoPool:
     """Each cluster's demos come most central first, spread over the labels, so its first are a fair set."""
-    texts = [view.text(inputs_of(example)) for example, _ in showable]
+    texts = [view.text(inputs_of(shown.example)) for shown in showable]
     demos, ordered_texts = [], []
     for number, members in enumerate(cluster(texts, cluster_count(clusters, texts), encoder, seed)):
         for i in spread_over_labels(members, [str(showable[i].example.labels()) for i in members]):
@@ -90,7 +111,10 @@ def pool_of(
                 Demo(input_id=input_id(showable[i].example), steps=showable[i].steps, cluster=number)
             )
             ordered_texts.append(texts[i])
-    return DemoPool.of(demos, ordered_texts, encoder)
+    first = showable[0]
+    return DemoPool.of(demos, ordered_texts, encoder).with_matching(
+        inputs_of(first.example), view, first.renamed
+    )
 
 
 def extended_pool(pool: DemoPool, showable: Sequence[Showable], view: InputView) -> DemoPool:
@@ -98,19 +122,46 @@ def extended_pool(pool: DemoPool, showable: Sequence[Showable], view: InputView)
     added = showable[: MAX_DEMOS - len(pool.demos)]
     if not added:
         return pool
-    texts = [view.text(inputs_of(example)) for example, _ in added]
+    texts = [view.text(inputs_of(shown.example)) for shown in added]
     demos = [
         Demo(input_id=input_id(example), steps=steps, cluster=pool.choose(Demos(count=1), text)[0].cluster)
-        for (example, steps), text in zip(added, texts, strict=True)
+        for (example, steps, _), text in zip(added, texts, strict=True)
     ]
     return pool + DemoPool.of(demos, texts, pool.encoder)
 
 
+def _renamed(example: dspy.Example, signature: Any) -> dict[str, str]:
+    """The example's name for each field that the signature names otherwise, where only one can be meant."""
+    inputs, labels, renamed = inputs_of(example), labels_of(example), {}
+    spare = [name for name in inputs if name not in signature.input_fields]
+    unfilled = [name for name in signature.input_fields if name not in inputs]
+    if len(spare) == len(unfilled) == 1 and not _is_media(signature.input_fields[unfilled[0]].annotation):
+        renamed[unfilled[0]] = spare[0]
+    if len(labels) == 1 and not labels.keys() & signature.output_fields.keys():
+        renamed[list(signature.output_fields)[-1]] = next(iter(labels))
+    return renamed
+
+
+def _is_media(annotation: Any) -> bool:
+    """An input of another name is then only where the program gets it from, as a path is."""
+    is_own_type = isinstance(annotation, type) and issubclass(annotation, dspy.Type | dspy.History)
+    return is_own_type or any(map(_is_media, get_args(annotation)))
+
+
+def _given_inputs(example: dspy.Example, signature: Any) -> dict[str, Any]:
+    """The example's inputs, under the signature's names. There are none unless they are just its inputs."""
+    names = {given: own for own, given in _renamed(example, signature).items()}
+    inputs = {names.get(name, name): value for name, value in inputs_of(example).items()}
+    return inputs if inputs.keys() == signature.input_fields.keys() else {}
+
+
 def _gold_outputs(example: dspy.Example, signature: Any) -> dict[str, Any]:
     """The example's labels, under the names of the signature's outputs."""
-    labels, fields = dict(example.labels().items()), signature.output_fields
-    if len(labels) == 1 and not labels.keys() & fields.keys():  # The one label has another name.
-        labels = {list(fields)[-1]: next(iter(labels.values()))}
+    names, fields = (
+        {given: own for own, given in _renamed(example, signature).items()},
+        signature.output_fields,
+    )
+    labels = {names.get(name, name): value for name, value in labels_of(example).items()}
     golds = {n: one_answer(labels[n], field.annotation) for n, field in fields.items() if n in labels}
     # None is an answer where the type allows it, and so is an empty field beside one that is filled.
     golds = {
@@ -127,11 +178,26 @@ def _traced_steps(
     for predictor, inputs, outputs in trace:
         role = getattr(predictor, "aps_roles", {}).get(program_id)
         if role and role.name in names:
+            thoughts = reasoning_fields(predictor.signature)
             # An agent's tools are in every request, and its history is still empty at the first step.
             shown = {n: value for n, value in inputs.items() if n in given or not _is_agent_state(value)}
-            fields = shown | dict(outputs.items())
+            # Native reasoning may come back with no text.
+            fields = shown | {n: v for n, v in outputs.items() if v is not None or n not in thoughts}
             steps.setdefault(role.name, {n: fields[n] for n in predictor.signature.fields if n in fields})
     return steps
+
+
+def _lacks_working(steps: Steps, student: dspy.Module, example: dspy.Example) -> bool:
+    """Whether a program that reasons wrote only what the gold example has, as when it reasoned natively."""
+    (name, predictor), *others = student.named_predictors()
+    signature = predictor.signature
+    if others or not reasoning_fields(signature) or not _given_inputs(example, signature):
+        return False
+    written = steps.get(name, {}).keys() & signature.output_fields.keys()
+    return (
+        written.isdisjoint(reasoning_fields(signature))
+        and written <= _gold_outputs(example, signature).keys()
+    )
 
 
 def _is_agent_state(value: Any) -> bool:
@@ -139,17 +205,20 @@ def _is_agent_state(value: Any) -> bool:
     return any(isinstance(item, dspy.History | dspy.Tool) for item in items)
 
 
-def _within_limits(candidates: Iterable[tuple[dspy.Example, Steps | None]]) -> list[Showable]:
+def _within_limits(
+    student: dspy.Module, candidates: Iterable[tuple[dspy.Example, Steps | None]]
+) -> list[Showable]:
     """The first examples that can be stored, as many as a selector's file may hold."""
     kept: list[Showable] = []
-    characters = 0
+    characters, predictors = 0, student.predictors()
     for example, steps in candidates:
         plain = dict(_plain_steps(steps or {}))
         if plain:
             characters += len(json.dumps(plain, ensure_ascii=False))
             if len(kept) == MAX_DEMOS or characters > MAX_POOL_CHARACTERS:
                 break
-            kept.append(Showable(example, plain))
+            renamed = _renamed(example, predictors[0].signature) if len(predictors) == 1 else {}
+            kept.append(Showable(example, plain, renamed))
     return kept if len(kept) >= MIN_DEMOS else []
 
 
@@ -172,6 +241,8 @@ def _plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, dspy.Type | dspy.History):
         raise TypeError("Media, tools and conversations are not stored.")
-    if isinstance(value, Mapping | dspy.Example | BaseModel):
+    if isinstance(value, dspy.Example):
+        return _plain(outputs_of(value))
+    if isinstance(value, Mapping | BaseModel):
         return {str(name): _plain(item) for name, item in dict(value).items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else to_jsonable_python(value)

@@ -1,13 +1,15 @@
+import json
 import pickle
 import random
 import re
+from pathlib import Path
 
 import dspy
 import pytest
 
 from aps_dspy import APS, LinearEvaluator, PlainAdapter, PromptSelector, text_match
-from aps_dspy.baselines import NearestExamples
-from tests.fakes import student
+from aps_dspy.baselines import NearestAnswer, NearestExamples
+from tests.fakes import formatted, student
 from tests.variants.test_examples import tickets
 
 ANIMALS = ["cat", "dog", "horse", "tiger", "whale", "sheep", "eagle", "mouse", "shark", "zebra"]
@@ -131,3 +133,55 @@ def test_pickled_examples_leave_their_index_behind():
     program(question="tiger, 7")
     assert b"sklearn" not in pickle.dumps(program.bindings.demos)
     assert pickle.loads(pickle.dumps(program.bindings.demos))["labels"].matching.form_weight > 0
+
+
+def chinese_tickets():
+    lines = (Path(__file__).parent / "files/chinese_tickets.jsonl").read_text(encoding="utf-8").splitlines()
+    return rows_of((row["question"], row["answer"]) for row in map(json.loads, lines))
+
+
+UNSEEN = {"麻烦看账单": "billing", "快递没到": "delivery", "忘记密码": "account", "想要退款": "refund"}
+
+
+def test_characters_count_in_a_script_that_the_encoder_does_not_know(engine):
+    compiled(chinese_tickets()).save("selector.json")
+    program = PromptSelector(student())
+    program.load("selector.json")
+    for question, answer in UNSEEN.items():
+        assert shown_answers(engine, program, question) == [answer] * 4
+
+
+@pytest.mark.parametrize("method", [NearestExamples, NearestAnswer])
+def test_characters_count_for_the_nearest_examples_too(method):
+    program = method(metric=text_match).compile(student(), trainset=chinese_tickets())
+    assert {question: program(question=question).answer for question in UNSEEN} == UNSEEN
+
+
+def test_characters_count_for_worked_examples(engine):
+    def reply(text):
+        asked = text.rpartition("<question>")[2]
+        return formatted(text, next(row.answer for row in chinese_tickets() if row.question in asked))
+
+    engine.reply = reply
+    with dspy.context(adapter=dspy.XMLAdapter()):
+        reasoner = dspy.ChainOfThought("question -> answer")
+        program = compiled(chinese_tickets(), reasoner, max_calls=300)
+        shown = str(program.messages_of("3 nearest worked examples", question="忘记密码"))
+    assert re.findall(r"<answer>\s*(\w+)", shown)[-1] == "account"
+
+
+def test_characters_are_ignored_where_meaning_matches_better(engine):
+    countries = ["france", "peru", "japan", "kenya", "italy", "nigeria", "niger", "egypt", "brazil", "india"]
+    rows = rows_of([*((name, "animal") for name in ANIMALS), *((name, "country") for name in countries)])
+    nearest = NearestExamples(metric=text_match, count=3).compile(student(), trainset=rows)
+    assert shown_answers(engine, nearest, "tigers") == ["animal"] * 3
+
+
+def test_examples_that_were_pickled_without_the_later_settings_are_chosen_as_before(engine):
+    program = compiled(by_form())
+    before = shown_answers(engine, program, "tiger, 7")
+    pool = program.bindings.demos["labels"]
+    for name in ("renamed", "character_weight"):
+        del vars(pool.matching)[name]
+    program.bindings.demos["labels"] = pickle.loads(pickle.dumps(pool))
+    assert shown_answers(engine, program, "tiger, 7") == before

@@ -1,0 +1,155 @@
+"""Gold examples where the predictor's fields are not just the examples': renamed, native or added."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import dspy
+import pytest
+from dspy._vendor.lm15.types import TokenLogprob
+
+from aps_dspy import APS, LinearEvaluator, PromptSelector
+from aps_dspy.baselines import NearestAnswer, NearestExamples
+from tests.fakes import ADD, MULTIPLY, Engine, Model, exact, examples, formatted, lm_of, solve, student
+from tests.student.test_drop_in import TwoSteps
+from tests.variants.test_examples import copier, tickets
+
+
+def optimizer(metric=exact, **settings):
+    settings = {"prompts": [], "demos": True, "max_calls": 300} | settings
+    return APS(metric=metric, evaluator=LinearEvaluator(features="words"), **settings)
+
+
+def names(program):
+    return [variant.name for variant in program.variants]
+
+
+class Triage(dspy.Module):
+    def __init__(self, kind=dspy.Predict):
+        super().__init__()
+        self.predict = kind("text -> category")
+
+    def forward(self, ticket):
+        return dspy.Prediction(label=self.predict(text=ticket).category)
+
+
+class Mail(dspy.Module):
+    def __init__(self):
+        super().__init__()
+        self.predict = dspy.Predict("title, text -> category")
+
+    def forward(self, ticket, subject):
+        return dspy.Prediction(label=self.predict(title=subject, text=ticket).category)
+
+
+def labelled(count, start=0, **more):
+    rows = [dspy.Example(ticket=row.question, label=row.answer, **more) for row in tickets(count, start)]
+    return [row.with_inputs("ticket", *more) for row in rows]
+
+
+def same_label(example, prediction):
+    return example.label == prediction.label
+
+
+@pytest.fixture
+def copying(engine):
+    def reply(text):
+        shown = re.findall(r"<category>\s*(\w+)\s*</category>", text)
+        return formatted(text, shown[-1] if shown else "unsure")
+
+    engine.reply = reply
+
+
+@pytest.mark.usefixtures("copying")
+@pytest.mark.parametrize("kind", [dspy.Predict, dspy.ChainOfThought])
+@pytest.mark.parametrize("racing", [True, False])
+def test_a_module_that_renames_its_predictors_fields_is_shown_gold_examples(kind, racing):
+    program = optimizer(same_label, racing=racing).compile(Triage(kind), trainset=labelled(45))
+    program.save("selector.json")
+    again = PromptSelector(Triage(kind))
+    again.load("selector.json")
+    assert all(again(ticket=row.ticket).label == row.label for row in labelled(6, start=100))
+    assert program.report.gain_claimed and "No examples" not in str(program.report)
+
+
+@pytest.mark.usefixtures("copying")
+@pytest.mark.parametrize("method", [NearestExamples, NearestAnswer])
+def test_the_baselines_follow_renamed_fields_too(method):
+    prediction = method(metric=same_label).compile(Triage(), trainset=labelled(30))(
+        ticket="My parcel is late"
+    )
+    assert prediction.label == "delivery" and "text" not in prediction
+
+
+@pytest.mark.usefixtures("copying")
+@pytest.mark.parametrize("racing", [True, False])
+def test_where_the_names_cannot_be_paired_the_report_says_so(racing):
+    report = str(
+        optimizer(same_label, racing=racing).compile(Mail(), trainset=labelled(45, subject="Help")).report
+    )
+    assert "the predictor's inputs are named title, text, and the examples' ticket, subject" in report
+    assert "metric" not in report
+
+
+class Thinker(Engine):
+    supports_reasoning = True
+
+
+def reasoner():
+    return dspy.ChainOfThought("question -> answer")
+
+
+def knows(text):
+    return formatted(text, solve(f"{ADD} {MULTIPLY} {text}"))
+
+
+def test_a_model_that_reasons_natively_gets_gold_examples_in_the_first_round():
+    thinker = Thinker(copier)
+    with dspy.context(lm=lm_of(thinker)):
+        program = optimizer(num_threads=1).compile(reasoner(), trainset=tickets(45))
+    assert "4 matched examples" in names(program) and program.report.gain_claimed
+    assert any(re.search("<answer>\\s*(billing|login|delivery)", text) for text in thinker.texts[:3])
+    assert not any("not supplied" in text for text in thinker.texts)
+
+
+@pytest.mark.parametrize(("options", "has_working"), [({}, False), ({"reasoning_effort": "none"}, True)])
+def test_worked_examples_are_tried_only_where_their_working_is_shown(options, has_working):
+    with dspy.context(lm=lm_of(Thinker(knows), **options)):
+        program = optimizer().compile(reasoner(), trainset=examples())
+    assert any("worked" in name for name in names(program)) == has_working
+
+
+def test_another_model_that_reasons_natively_gets_gold_examples_in_place_of_worked_ones(engine):
+    engine.reply = knows
+    program = optimizer(models={"big": lm_of(Thinker(knows), "fake/big")}).compile(
+        reasoner(), trainset=examples()
+    )
+    assert [name for name in names(program) if name.startswith("big +")] == ["big + 4 matched examples"]
+
+
+@pytest.mark.parametrize(("pupils", "teachers"), [(Thinker, Engine), (Engine, Thinker)])
+def test_a_teacher_gives_no_worked_examples_without_working(pupils, teachers):
+    teacher = reasoner()
+    teacher.set_lm(lm_of(teachers(knows), "fake/teacher"))
+    with dspy.context(lm=lm_of(pupils(lambda text: formatted(text, "0")))):
+        program = optimizer().compile(reasoner(), trainset=examples(), teacher=teacher)
+    assert "4 matched examples" in names(program) and not any("worked" in name for name in names(program))
+    assert "The teacher" in str(program.report)
+
+
+class WithLogprobs(Engine):
+    def complete(self, request):
+        return replace(super().complete(request), logprobs=(TokenLogprob("DUMPED", -0.25),))
+
+
+@pytest.mark.parametrize("make", [student, reasoner, TwoSteps])
+def test_token_probabilities_reach_neither_the_writer_nor_the_examples(make):
+    engine = WithLogprobs(Model())
+    with dspy.context(lm=lm_of(engine, logprobs=True)):
+        assert "DUMPED" in str(make()(question="What is the sum of 1 and 2?"))
+        optimizer(prompts=None, max_calls=600, run_dir="run").compile(make(), trainset=examples())
+    assert any("Wrong reply: " in text for text in engine.texts)
+    assert not any("DUMPED" in text for text in engine.texts)
+    pools = json.loads(Path("run/outcomes.json").read_text())["demos"]
+    assert pools and "DUMPED" not in str(pools)
