@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import dspy
 import numpy as np
 
-from aps_dspy.inputs.text import inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.plan import Plan
@@ -77,6 +76,8 @@ class Proposer:
             for demos in proposals.first_round_demos
             if demos.source in self.bindings.demos
         ]
+        if proposals.teacher_examples and not with_examples and self._has_gold_pool():
+            with_examples = [Variant(demos=MATCHED)]
         return list(dict.fromkeys([*proposals.given, *written, *with_examples]))
 
     def second_round(
@@ -97,7 +98,7 @@ class Proposer:
             variants += self._with_revised_prompt(leader, examples, cells)
         # Each model has already run as the original does, so it gets something new.
         for_models = variants[0] if leader == ORIGINAL and variants else leader
-        variants += [for_models.model_copy(update={"model": key}) for key in self.bindings.models]
+        variants += [self._on_model(for_models, key) for key in self.bindings.models]
         return [variant for variant in dict.fromkeys(variants) if variant not in table.variants][:places]
 
     def last_resort(self) -> list[Variant]:
@@ -137,11 +138,17 @@ class Proposer:
         task, examples = self.plan.task, self.proposals.teacher_examples
         if task.teacher is None:
             return
+        if not examples:
+            self.notes.append("The teacher was not run: a model that reasons natively is shown no working.")
+            return
         asked = [[ORIGINAL]] * len(examples)
         cells = self.runner.run(Bindings(task.teacher), examples, asked, title="Teaching")
         self._add_pool("runs", from_runs(task.student, task.teacher, examples, cells))
         if "runs" not in self.bindings.demos:
-            self.notes.append(f"The teacher succeeded on too few of {len(cells)} inputs to give examples.")
+            self.notes.append(
+                f"The teacher succeeded on too few of {len(cells)} inputs to give examples. "
+                "Where the program reasons, a run must also show its reasoning."
+            )
 
     def _with_other_examples(
         self, leader: Variant, examples: Sequence[dspy.Example], cells: Cells
@@ -149,7 +156,7 @@ class Proposer:
         """Other numbers of the leader's examples. If it shows none, the program's own successful runs."""
         if leader.demos:
             return [Variant(demos=demos) for demos in self.proposals.other_demos(leader.demos.source)]
-        if "runs" not in self.bindings.demos:
+        if "runs" not in self.bindings.demos and self.proposals.shows_working():
             student = self.plan.task.student
             self._add_pool("runs", from_runs(student, student, examples, cells))
         if "runs" in self.bindings.demos:
@@ -161,6 +168,13 @@ class Proposer:
         if leader.prompt:
             return [Variant(demos=demos), leader.model_copy(update={"demos": demos})]
         return [Variant(demos=demos), Variant(demos=demos.model_copy(update={"count": 2 * demos.count}))]
+
+    def _on_model(self, variant: Variant, key: str) -> Variant:
+        """A model that would be shown none of the working gets the gold examples."""
+        is_worked = variant.demos and variant.demos.source == "runs"
+        if is_worked and not self.proposals.shows_working(key) and self._has_gold_pool():
+            return variant.model_copy(update={"model": key, "demos": MATCHED})
+        return variant.model_copy(update={"model": key})
 
     def _with_revised_prompt(
         self, leader: Variant, examples: Sequence[dspy.Example], cells: Cells
@@ -188,8 +202,6 @@ class Proposer:
         if showable:
             encoder, clusters = self.proposals.database.encoder, self.proposals.cluster_count
             pool = pool_of(showable, self.bindings.view, encoder, clusters, self.seed)
-            if source == "labels":
-                pool = pool.with_matching(inputs_of(showable[0].example), self.bindings.view)
             self.bindings = self.bindings.with_demos(source, pool)
 
 
