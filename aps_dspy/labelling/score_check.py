@@ -15,6 +15,7 @@ from aps_dspy.variants.variant import Variant
 ENOUGH_INPUTS = 40
 ENOUGH_UNREAD_INPUTS = 15  # If not one reply was whole and readable.
 SHOWN_CHARACTERS = 600
+CHECK_THE_METRIC = "Check the metric and the answer column."
 
 
 class ScoreCheck:
@@ -57,7 +58,7 @@ class ScoreCheck:
         request, reply = input_text(inputs_of(example)), cell.reply
         if cell.exchange:
             request, reply = request_text(cell.exchange[0], "\n"), parts_text(cell.exchange[1].message)
-        cause = "Check the metric and the answer column."
+        cause = CHECK_THE_METRIC
         if cell.token_limit:
             cause = f"This reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."
         elif cell.outcome.status is Status.BAD_FORMAT:

@@ -161,7 +161,8 @@ class APS(Method):
         variants = proposer.first_round(layout)
         if len(variants) == 1 and not plan.proposals.awaits_examples:
             note = "There is no candidate besides the original, so nothing was labelled."
-            return Optimized(Policy.fixed(variants), notes=[*proposer.notes, note])
+            notes = [*proposer.notes, *filter(None, [plan.proposals.why_no_examples]), note]
+            return Optimized(Policy.fixed(variants), notes=notes)
 
         # 2. What each does on each input.
         calls_before = runner.spend.calls

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from aps_dspy.labelling.racing import Race
+from aps_dspy.labelling.score_check import CHECK_THE_METRIC
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report import Assessment
@@ -15,15 +16,12 @@ PLAN_TOLERANCE = 0.9  # Labelling fewer than this share of the planned inputs is
 
 def labelling_notes(plan: Plan, race: Race, calls: int) -> Iterator[str]:
     """`calls` is what labelling took, the metric's own calls and retries included."""
+    if no_examples := None if race.bindings.demos else plan.proposals.why_no_examples:
+        yield no_examples
     if nothing_scored := race.runner.nothing_scored_so_far:
-        yield nothing_scored
+        advice = "With no example, the model may not know what to write." if no_examples else CHECK_THE_METRIC
+        yield nothing_scored.replace(CHECK_THE_METRIC, advice, 1)
         return
-    proposals = plan.proposals
-    if proposals.shows_examples and not proposals.in_rounds and not proposals.first_round_demos:
-        yield (
-            "No examples were shown. This program's examples would be its own successful runs, "
-            "which need labelling in rounds, or a teacher."
-        )
     if dropped := race.dropped:
         yield f"Dropped as hopeless after their first inputs: {', '.join(v.name for v in dropped)}."
     if race.rows < PLAN_TOLERANCE * plan.input_count and len(race.running) > 1:
