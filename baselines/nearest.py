@@ -16,7 +16,7 @@ from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.method import Optimized
 from aps_dspy.optimizer.notes import example_notes
 from aps_dspy.optimizer.task import Task
-from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, with_labels
+from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, why_no_labels, with_labels
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.variants.demo_pool import DemoPool
@@ -32,8 +32,9 @@ class NearestExamples(Original):
     encoder: str = DEFAULT_ENCODER
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        if not with_labels(task.student, task.trainset, partly=True):
-            raise APSError(f"{type(self).__name__} needs a student of one predictor, and labelled examples.")
+        if reason := why_no_labels(task.student, task.trainset):
+            needs = "needs a student of one predictor, and labelled examples"
+            raise APSError(f"{type(self).__name__} {needs}, but {reason}.")
         return ()
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
@@ -75,8 +76,11 @@ class CopyNearest(dspy.Module):
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         (demo,) = self.pool.choose(Demos(count=1), self.view.text(inputs))
-        (fields,) = demo.steps.values()
-        return dspy.Prediction(**{name: value for name, value in fields.items() if name not in inputs})
+        (step,) = demo.steps.values()
+        # The metric may read an answer under the predictor's name for it, or under the examples'.
+        given = {*inputs, *(own for own, name in self.pool.renamed.items() if name in inputs)}
+        fields = step | self.pool.fields_of(demo)
+        return dspy.Prediction(**{name: value for name, value in fields.items() if name not in given})
 
 
 @dataclass(kw_only=True, eq=False)

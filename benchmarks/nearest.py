@@ -23,8 +23,7 @@ def stored_examples() -> DemoPool:
     forms = zip(range(STORED), cycle(enumerate(FORMS)), strict=False)
     trainset = [{"question": form.format(n), "answer": f"Desk {desk}"} for n, (desk, form) in forms]
     student = dspy.Predict("question -> answer")
-    bindings = NearestExamples(metric=text_match).compile(student, trainset=trainset).bindings
-    return bindings.demos["labels"].with_matching(["question"], bindings.view)
+    return NearestExamples(metric=text_match).compile(student, trainset=trainset).bindings.demos["labels"]
 
 
 def milliseconds_per_input(pool: DemoPool, wanted: Demos) -> float:

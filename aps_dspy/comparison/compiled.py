@@ -64,7 +64,7 @@ def _tested_among_demos(program: dspy.Module, test: Sequence[dspy.Example]) -> i
     shown = [dict(demo.items()) for predictor in program.predictors() for demo in predictor.demos]
     if isinstance(program, PromptSelector):
         pools = program.bindings.demos.values()
-        shown += [step for pool in pools for demo in pool.demos for step in demo.steps.values()]
+        shown += [pool.fields_of(demo) for pool in pools for demo in pool.demos]
     fields = list(inputs_of(test[0]))
     demos = [dspy.Example(row).with_inputs(*fields) for row in shown if row.keys() >= set(fields)]
     if not demos:
