@@ -15,7 +15,7 @@ from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.method import Optimized
 from aps_dspy.optimizer.task import Task
-from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, with_labels
+from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, why_no_labels, with_labels
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.variants.call import current_call
@@ -32,8 +32,9 @@ class NearestExamples(Original):
     encoder: str = DEFAULT_ENCODER
 
     def stages(self, task: Task) -> Sequence[Stage]:
-        if not with_labels(task.student, task.trainset, partly=True):
-            raise APSError(f"{type(self).__name__} needs a student of one predictor, and labelled examples.")
+        if reason := why_no_labels(task.student, task.trainset):
+            needs = "needs a student of one predictor, and labelled examples"
+            raise APSError(f"{type(self).__name__} {needs}, but {reason}.")
         return ()
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
@@ -75,8 +76,11 @@ class CopyNearest(dspy.Module):
         call = current_call()
         hidden = call.scoring.twins if call and call.scoring else ()  # A scored input can't copy itself.
         (demo,) = self.pool.choose(Demos(count=1), self.view.text(inputs), hidden) or self.pool.demos[:1]
-        (fields,) = demo.steps.values()
-        return dspy.Prediction(**{name: value for name, value in fields.items() if name not in inputs})
+        (step,) = demo.steps.values()
+        # The metric may read an answer under the predictor's name for it, or under the examples'.
+        given = {*inputs, *(own for own, name in self.pool.renamed.items() if name in inputs)}
+        fields = step | self.pool.fields_of(demo)
+        return dspy.Prediction(**{name: value for name, value in fields.items() if name not in given})
 
 
 @dataclass(kw_only=True, eq=False)

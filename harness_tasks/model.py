@@ -79,7 +79,7 @@ class ProgramLM(LM):
             max_dollars=self.max_dollars,
             prices=self.prices,
         )
-        if missing := len(requests) - len(cells) + self.spend.failed:
+        if missing := len(requests) - len(cells) + self.spend.failed - self.spend.refused:
             cause = "failed" if len(cells) == len(requests) else "did not fit the cap in dollars"
             hint = "Run again to ask just those." if self.run_dir else "Give a run_dir to keep the others."
             raise APSError(f"{missing} requests {cause}, and lm-eval would score them as wrong. {hint}")

@@ -15,6 +15,7 @@ from aps_dspy.variants.variant import Variant
 ENOUGH_INPUTS = 40
 ENOUGH_UNREAD_INPUTS = 15  # If not one reply was whole and readable.
 SHOWN_CHARACTERS = 600
+CHECK_THE_METRIC = "Check the metric and the answer column."
 
 
 class ScoreCheck:
@@ -49,7 +50,7 @@ class ScoreCheck:
         """What to tell the user. None if something has scored, or nothing has run."""
         if self._has_scored or not self._first:
             return None
-        cell, cause = self._first[1], "Check the metric and the answer column."
+        cell, cause = self._first[1], CHECK_THE_METRIC
         if cell.token_limit:
             cause = f"The first reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."
         elif cell.outcome.status is Status.BAD_FORMAT:

@@ -64,7 +64,7 @@ class OutcomeTable:
     @cached_property
     def groups(self) -> NDArray[np.intp]:
         """A number for each row. Rows that share one are one input, asked again or in other words."""
-        return duplicate_groups(self.inputs, self.ids)
+        return duplicate_groups(self.inputs, self.ids, () if self.ids else self.golds)
 
     @cached_property
     def scores(self) -> Floats:

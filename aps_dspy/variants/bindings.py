@@ -139,6 +139,8 @@ class Bindings(HoldsPrograms):
 
 def _fixed_sets(pool: DemoPool, count: int) -> DemoPool:
     """Each cluster's first examples. The others only tell an input's cluster, which takes no text."""
+    if pool.matching and pool.matching.character_weight:  # Unless inputs are compared by their characters.
+        return pool
     seen: Counter[int] = Counter()
     demos = []
     for demo in pool.demos:

@@ -4,6 +4,7 @@ Assigning a signature or demos for each call would race, and copying the program
 traces and callbacks. So the variant is read from the context and passed to DSPy as arguments.
 """
 
+import asyncio
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -48,7 +49,10 @@ class Prompted(dspy.Predict):
         return super().forward(**last)
 
     async def aforward(self, **kwargs: Any) -> Any:
-        *longer, last = self._attempts(kwargs)
+        if any(call.demos for call in current_calls()):  # Fitting them may ask the server for its context.
+            *longer, last = await asyncio.to_thread(self._attempts, kwargs)
+        else:
+            *longer, last = self._attempts(kwargs)
         for arguments in longer:
             with suppress(ContextWindowExceededError):
                 return await super().aforward(**arguments)
