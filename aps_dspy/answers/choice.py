@@ -5,7 +5,15 @@ import re
 from aps_dspy.answers import cues
 from aps_dspy.answers.markup import emphasized, plain_text
 from aps_dspy.answers.number import final_number
-from aps_dspy.answers.options import Options, by_letter, option_quoted, option_valued, option_worded
+from aps_dspy.answers.options import (
+    Options,
+    by_letter,
+    option_named,
+    option_names,
+    option_quoted,
+    option_valued,
+    option_worded,
+)
 from aps_dspy.answers.reply import (
     breaks_off,
     declarations,
@@ -17,13 +25,14 @@ from aps_dspy.answers.reply import (
 )
 from aps_dspy.answers.sentence import Question
 from aps_dspy.answers.thoughts import split_thoughts
+from aps_dspy.answers.verdicts import verdict
 
 _NEAR = 60  # characters in which a second letter may follow a first
 _OPTION = r"(?i:option|choice|letter|answer)"
 _LEADING_LETTER = re.compile(
     rf"""(?:(?i:therefore|thus|so|hence|then|clearly|indeed|actually|probably|most|likely|the|{_OPTION})\W{{1,3}}){{0,4}}
     \W{{0,4}}(?:([A-Za-z])(?=\ ?[)\]⟧]|["']?(?:[.,:;!](?!\w)|$))
-      |(A)(?=\ (?:[-—(0-9]|because|since|as\b|which|with|is\b))
+      |(A)(?=\ (?:[-—(0-9]|because|since|as\b|which|with|is\b|[A-Z][a-z]{{2,20}}:))
       |([B-HJ-Z])(?=\ (?![+*/=])))""",
     re.VERBOSE,
 )
@@ -52,9 +61,11 @@ _PICKS = re.compile(
     re.I,
 )
 _REJECTS = re.compile(
-    r"n't\b|[❌✗]|\b(?:not|cannot|incorrect|wrong|eliminat\w{1,3}|rule[sd]? out|too \w{1,6}|if|unlike)\b",
+    r"n't\b|[❌✗]|\b(?:not|cannot|incorrect|wrong|eliminat\w{1,3}|rule[sd]? out|too \w{1,6}|if|unlike)\b"
+    rf"|{cues.LOSES.pattern}",
     re.I,
 )
+_LEADS_TO_NAME = re.compile(r"(?:^|[:=⟦]|\b(?:is|are|be|leaves|with))\W{0,3}(?:(?:the|an?) )?$")
 _NO_OPTION_FITS = re.compile(
     r"\b(?:none|not|no)\b[^.]{0,50}\b(?:options?|choices?|listed)\b|\b(?:options|choices)\b[^.]{0,30}(?:\bnot|n't)\b",
     re.I,
@@ -131,8 +142,12 @@ def _names_several(text: str, offered: dict[str, str]) -> bool:
 
 
 def _final_choice(said: list[str], offered: dict[str, str]) -> str | None:
-    """In order of evidence: a declared or opening letter, a letter in the conclusion, an option's value."""
-    declared = _declared_letter(said, offered) or _opening_letter(said, offered)
+    """In order of evidence: a verdict, a declared or opening letter, a closing letter, an option's value."""
+    declared = (
+        verdict(said, option_names(offered), lambda name: option_named(name, offered))
+        or _declared_letter(said, offered)
+        or _opening_letter(said, offered)
+    )
     if not declared:
         return _mentioned_letter(said, offered) or _described_option(said, offered)
     letter, position = declared
@@ -175,21 +190,45 @@ def _mentioned_letter(said: list[str], offered: dict[str, str]) -> str | None:
             continue
         is_closing = i == len(said) - 1 or (i >= len(said) - 3 and cues.CONCLUDES.match(said[i]))
         if _PICKS.search(said[i]) or (
-            is_closing and not breaks_off(said[i]) and not _is_listed(said, i, offered)
+            is_closing
+            and not breaks_off(said[i])
+            and not _is_listed(said, i, offered)
+            and not _only_discusses(said[: i + 1], offered)
         ):
             return letter
     return None
 
 
+def _only_discusses(said: list[str], offered: dict[str, str]) -> bool:
+    """Whether the last sentence just says something of an option, while another is still in the running.
+
+    Coming last is then no sign that it was picked.
+    """
+    names, last = option_names(offered), said[-1]
+    mentions = [name for name in names.finditer(last) if option_named(name[0], offered)]
+    if not mentions or (cues.CONCLUDES.match(last) and not _REJECTS.search(last)):
+        return False
+    name = mentions[-1]
+    is_arrived_at = _LEADS_TO_NAME.search(last[max(0, name.start() - _NEAR) : name.start()])
+    if is_arrived_at and not re.match(r"\W{0,2} [a-z]|'s", last[name.end() :]):
+        return False
+    standing = (sentence for sentence in said[:-1] if not _REJECTS.search(sentence))
+    rivals = {option_named(rival, offered) for sentence in standing for rival in names.findall(sentence)}
+    return bool(rivals - {None, option_named(name[0], offered)})
+
+
 def _described_option(said: list[str], offered: dict[str, str]) -> str | None:
     """The one option whose words or value the reply ends on."""
-    closing = without_afterthoughts(said)[-1:]
+    spoken = without_afterthoughts(said)
     claims = [declared.claim for declared in declarations(said)][:1]
-    for claim in claims + closing:
+    is_discussion = bool(spoken) and _only_discusses(spoken, offered)
+    for claim in claims + ([] if is_discussion else spoken[-1:]):
         if _NO_OPTION_FITS.search(claim) and not re.match("(?i)none of (?:these|the above)\\W*$", claim):
             return None
-        if not breaks_off(claim) and (letter := option_worded(claim, offered)):
+        if not breaks_off(claim) and (letter := option_worded(_without_compared(claim, offered), offered)):
             return letter
+    if is_discussion and any(text[:1].isalpha() and text in spoken[-1] for text in offered.values()):
+        return None  # The 2 of "Draft 2" is no result.
     if said and _is_listed(said, len(said) - 1, offered):
         return None
     found = final_number(said, Question())
@@ -211,7 +250,7 @@ def _marked(sentence: str, offered: dict[str, str]) -> str | None:
     ):
         return None
     clauses = re.split(r",? \b(?:but|so|because|since|while)\b|[,;] ", sentence)
-    kept = (clause.strip() for clause in clauses)
+    kept = (_without_compared(clause, offered).strip() for clause in clauses)
     letters = {
         _letter(match, offered)
         for clause in kept
@@ -219,6 +258,12 @@ def _marked(sentence: str, offered: dict[str, str]) -> str | None:
         for match in _MARKED_LETTER.finditer(clause)
     } - {None}
     return letters.pop() if len(letters) == 1 else None
+
+
+def _without_compared(text: str, offered: dict[str, str]) -> str:
+    """Without the option in "It is shorter than Draft (b)"."""
+    names = option_names(offered).pattern
+    return re.sub(rf"(?i:{cues.COMPARED_WITH.pattern}) (?:(?:that|the one) (?:of|in) )?{names}", "", text)
 
 
 def _is_listed(said: list[str], i: int, offered: dict[str, str]) -> bool:

@@ -22,7 +22,7 @@ ANSWER_IS = _cue(
     r"(?: (?:to|for|in|of|among|from|based|that|here) [^:=]{0,60}?)?(?: \([^()]{1,30}\))?"
     r"(?:,? (?:therefore|then|thus),?)?"
     r"(?: (?:is|would be|should be|must be|will be|remains|(?:seems|appears"
-    r"|has) to be)\b ?:?| ?(?:=>|->|[:=→])| -(?= )|$)"
+    r"|has) to be)\b ?:?| ?(?:=>|->|[:=→])| -(?= )|(?<![.!])$)"
     r"|(?:答案|答え|正解|정답)(?: ?(?:应该|应)?[是为為は은:：]){1,2}|故选:?|^选(?=[A-Z])"
     r"|\b(?:antwort|réponse|respuesta|resposta|risposta|antwoord|ответ|उत्तर|الإجابة)"
     r"(?: (?:correcte|correcta|correta|corretta|finale?))?(?: (?:ist|lautet|est|es|é|è|is|هي)\b ?:?| ?:)"
@@ -32,6 +32,12 @@ CONCLUDES = _cue(
     r"\W{0,5}(?:therefore|thus|hence|so|in (?:conclusion|total|summary|all)|altogether|overall"
     r"|(?:this|that) means)\b"
 )
+# What another is measured against is not what the sentence is about.
+COMPARED_WITH = _cue(
+    r"\b(?:than|compared (?:to|with)|in (?:comparison|contrast) (?:to|with)|as opposed to)\b"
+)
+LOSES = _cue(r"\b(?:(?:is|was) (?:\w{2,12}ly |much |the )?(?:worse|inferior|weaker)|fails|falls short)\b")
+SOME_ANSWER = _cue(r"\b(?:an?|no) (?:[\w,]{1,15} ){0,3}$")  # "It gives a clear answer" announces none.
 SUPPOSES = _cue(
     r"\b(?:if|whether|suppose|assume|thought?|said|(?:check|verify) \w{2,4}) (?:that )?(?:\w{1,8} ){0,2}$"
     r"|\b(?:each|every|per) (?:\w{1,10} )?$"  # "Each right answer is worth 2 points."

@@ -12,6 +12,7 @@ from aps_dspy.answers.markup import emphasized
 from aps_dspy.answers.reply import declarations, second_thoughts, sentences
 from aps_dspy.answers.text import extract_text, folded, readings
 from aps_dspy.answers.thoughts import without_thoughts
+from aps_dspy.answers.verdicts import verdict
 
 _NEAR = 80  # characters of context on each side of a label
 _LETTER = r"[^\W\u2e80-\ud7ff]"  # Chinese, Japanese and Korean words have no space after them.
@@ -28,21 +29,24 @@ _CLAUSE_END = re.compile(
     r"[,;:(—]| - |\b(?:but|so|because|since|therefore|and (?:is|it|thus|the|should)|making|which makes)\b"
 )
 _DENIED_BEFORE = re.compile(
-    r"n't\b|\b(?:not(?! only)|cannot|never|neither|nor|hardly|unlikely|rather than|instead of|far from"
-    r"|other than|unlike|lack(?:s|ing)?|free (?:of|from)|nothing|none of|i doubt"
+    r"n't\b|\b(?:not(?! only)|cannot|never|neither|nor|hardly|unlikely|instead of|far from"
+    rf"|{cues.COMPARED_WITH.pattern}|unlike|lack(?:s|ing)?|free (?:of|from)|nothing|none of|i doubt"
     r"|no (?:evidence|signs?|indication|reason|way)|nicht|kein\w{0,2}|pas|não)\b"
     r"|\b(?:no|non|without|isnt|less)\W(?!(?:a )?doubt)(?:\w+ ){0,2}$|[不非没].{0,2}$"
 )
 _DENIED_DIRECTLY = re.compile(r"(?:n't|\bnot|\bno|\bnon)\W{1,2}(?:(?:an?|really|considered) )?\W?$")
 _DENIED_AFTER = re.compile(
     r"\W{0,3}(?:(?:no|false|free|0%?)\W{0,2}$|(?:is|does|would)(?: not|n't)|is (?:wrong|incorrect|unlikely)"
-    r"|では(?:ない|ありません))"
+    rf"|{cues.LOSES.pattern}|では(?:ない|ありません))"
 )
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|although|though|while|despite|anything but)\b")
 _CONTRAST = re.compile(r"\b(?:but|however|yet|overall|also|partly)\b", re.IGNORECASE)
 _ASSERTS = re.compile(r"(?:\bis|'s) (?:an? |about )?$")
 _AS_A_NOUN = re.compile(r"\b(?:the|their|his|her|your|my|\w+'s) $")
-_AFTER_OPENING = re.compile(r"\W{0,2}(?:$|[,:;(—]| ?- |because|since|as )")
+_AFTER_OPENING = re.compile(
+    r"\W{0,3}(?:$|[,:;(—]| ?- |because|since|as |(?:reason(?:ing)?|explanation|rationale|justification):)"
+)
+_NEXT_FIELD = re.compile(r"[ |/]{1,3}\w{1,20}(?: \w{1,20})?:")
 _ALTERNATIVE = re.compile(r"[^\w(]{0,3}|(?:\W{0,3}(?:or|and|maybe|possibly)){1,2}\W{1,3}|: ?[0-9.]+%?\W{1,3}")
 
 
@@ -76,7 +80,11 @@ def extract_label(reply: str | None, labels: Sequence[str] | None = None) -> str
     said = [s for s in sentences(spoken) if not s.endswith("?")]
     if not any(map(known.is_mentioned, said)):
         return _truth_value(said, known)
-    declared = _declared_label(said, known) or _opening_label(said, known)
+    declared = (
+        verdict(list(map(_words, said)), known.pattern, known.named)
+        or _declared_label(said, known)
+        or _opening_label(said, known)
+    )
     if not declared:
         return _only_label(said, known) or _foremost_label(spoken, said, known)
     label, position = declared
@@ -92,9 +100,7 @@ class _LabelSet:
         self._by_words = {_words(label): label for label in labels if _words(label)}
         longest_first = "|".join(map(re.escape, sorted(self._by_words, key=len, reverse=True))) or "(?!)"
         edge = rf"(?:(?<!{_LETTER})|(?!{_LETTER}))"
-        self._pattern = re.compile(
-            rf"{edge}(?<![0-9][.,])(?<!-)(?:{longest_first}){edge}(?![+#]|[.,'][0-9t])"
-        )
+        self.pattern = re.compile(rf"{edge}(?<![0-9][.,])(?<!-)(?:{longest_first}){edge}(?![+#]|[.,'][0-9t])")
 
     def named(self, text: str) -> str | None:
         """The label that is the whole of the folded `text`."""
@@ -104,12 +110,12 @@ class _LabelSet:
         return self._by_text.keys() == set(labels)
 
     def is_mentioned(self, sentence: str) -> bool:
-        return bool(self._pattern.search(_words(sentence)))
+        return bool(self.pattern.search(_words(sentence)))
 
     def affirmed(self, sentence: str) -> Iterator[Mention]:
         """The labels that are neither denied nor supposed. "Isn't spam" affirms a label "not spam"."""
         text = _words(sentence)
-        for match in self._pattern.finditer(text):
+        for match in self.pattern.finditer(text):
             start, end = match.span()
             before, after = text[max(0, start - _NEAR) : start], text[end : end + _NEAR]
             clause = _CLAUSE_END.split(before)[-1]
@@ -134,7 +140,7 @@ class _LabelSet:
 
     def denied(self, sentence: str) -> Iterator[str]:
         text = _words(sentence)
-        for match in self._pattern.finditer(text):
+        for match in self.pattern.finditer(text):
             if _DENIED_DIRECTLY.search(text[max(0, match.start() - _NEAR) : match.start()]):
                 yield self._by_words[match[0]]
 
@@ -164,8 +170,18 @@ def _declared_label(said: list[str], known: _LabelSet) -> tuple[str | None, int]
             claims.append((position, rest or "".join(said[position + 1 : position + 2])))
     for position, claim in sorted(claims, key=lambda claim: -claim[0]):
         if known.is_mentioned(claim):
-            return _leading_label(claim, known) or _only_label([claim], known), position
+            label = _leading_label(claim, known) or _label_before_field(claim, known)
+            return label or _only_label([claim], known), position
     return None
+
+
+def _label_before_field(claim: str, known: _LabelSet) -> str | None:
+    """The label in "spam Confidence: ...", where the next field is on the same line."""
+    text, first = _words(claim), next(known.affirmed(claim), None)
+    if not first or re.search(r"\w", text[: first.start]):
+        return None
+    field = _NEXT_FIELD.match(text, first.end)
+    return first.label if field and not known.is_mentioned(field[0]) else None
 
 
 def _is_hedged(text: str) -> bool:

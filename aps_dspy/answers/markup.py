@@ -85,13 +85,14 @@ _WRAPPERS = [
         r"```(?:\w{0,10}\n)?(?P<inside>.+)```",
         r"(?P<mark>\*\*|\$\$|__|[*_`$\"'])(?P<inside>(?:(?!(?P=mark)).)+)(?P=mark)[.。]?",
         r"(?P<mark>\*\*)(?P<inside>\*[^*]+\*)(?P=mark)[.。]?",
-        r"[“‘«「『](?P<inside>[^“‘«「『]+)[”’»」』][.。]?",
         r"<(?P<tag>\w{1,20})>(?P<inside>[^<]+)</(?P=tag)>\.?",
         r"\\[(\[](?P<inside>.+)\\[)\]]\.?",
         r"\\(?:boxed|text|textbf|mathrm|mathbf)\{(?P<inside>(?:[^{}]|\{[^{}]*+\})++)\}\.?",
         r"#{1,6} (?P<inside>[^\n]+)",
     )
 ]
+_SIDE_OF_MARK = re.compile(r"\b(?:LEFT|RIGHT|LOW|HIGH|REVERSED|FULLWIDTH)\S* ")
+_APOSTROPHE = re.compile(r"(?<=\w)’(?=\w)")
 _DEEPEST_WRAPPING = 6
 _BOLD = re.compile(r"(?<!\w)\*\*(?=\S)([^*\n]{1,400}+)\*\*")
 
@@ -139,10 +140,34 @@ def wrappings(text: str) -> Iterator[str]:
         if text[:1].isalnum():  # The usual case, and no wrapper starts so.
             return
         wrapped = next(filter(None, (wrapper.fullmatch(text) for wrapper in _WRAPPERS)), None)
-        if not wrapped:
+        inside = wrapped["inside"] if wrapped else _quoted(text)
+        if not inside:
             return
-        text = wrapped["inside"].strip()
+        text = inside.strip()
         yield text
+
+
+def _quoted(text: str) -> str | None:
+    """What stands between two quotation marks of one kind, in any language, if that is all of the text."""
+    text = text[:-1] if text.endswith((".", "。")) else text
+    kind = _kind_of_quote(text[0]) if len(text) > 2 else None
+    if not kind or _kind_of_quote(text[-1]) != kind:
+        return None
+    marks = set(_APOSTROPHE.sub("", text[1:-1]))
+    return None if kind in map(_kind_of_quote, marks) else text[1:-1]
+
+
+def _kind_of_quote(character: str) -> str | None:
+    """A name that an opening and a closing mark share, such as „ and “. None for any other character.
+
+    Unicode files the marks of Chinese and Japanese, such as 《, with the brackets, among which they are the
+    wide ones. Other brackets are part of an answer: (1, 2) is not [1, 2].
+    """
+    name, category = unicodedata.name(character, ""), unicodedata.category(character)
+    is_wide_bracket = category in ("Ps", "Pe") and unicodedata.east_asian_width(character) in ("W", "H")
+    if category in ("Pi", "Pf") or "QUOTATION MARK" in name or is_wide_bracket:
+        return _SIDE_OF_MARK.sub("", name).replace("DOUBLE QUOTATION", "QUOTATION")
+    return None
 
 
 def without_bold(text: str) -> str:

@@ -11,6 +11,10 @@ Options = Sequence[str] | Mapping[str, str]
 
 _DENIAL = r"(?<!not )(?<!n't )(?<!not the )(?<!n't the )(?<!not a )(?<!n't a )(?<!not an )"
 _LABEL = re.compile(r"\s*\(?([A-Za-z])(?:\)|[.:](?![A-Za-z]))\s*")
+_LETTER_NAME = (  # "B", "(b)" or "Response B", but not the "A" of "A train"
+    r"(?i:(?:option|choice|answer|response|output|assistant|candidate|model|draft|version|summary|solution) )?"
+    r"(?:\([A-Za-z]\)|(?!^A (?!is|wins)[a-z])[A-HJ-Z]\)?)"
+)
 _SYMBOLIC = re.compile(r"[π√^!+*/:]|(?<=[0-9]) ?pi\b|\b[0-9]*[xyn]\b")
 
 
@@ -37,6 +41,21 @@ def option_quoted(text: str, options: dict[str, str]) -> str | None:
         return None
     same = [letter for letter, option in options.items() if option.casefold() == text.casefold()]
     return _only(same) or _only([letter for letter in same if options[letter] == text])
+
+
+def option_names(options: dict[str, str]) -> re.Pattern[str]:
+    """Finds what a sentence calls an option: its words, as in "Draft 2", or its letter."""
+    words = sorted(
+        (text for text in options.values() if text[:1].isalpha() and text[1:]), key=len, reverse=True
+    )
+    worded = "|".join(map(re.escape, words)) or "(?!)"
+    return re.compile(rf"(?<![\w)])(?:(?i:{worded})|{_LETTER_NAME})(?!\w|\.[0-9])")
+
+
+def option_named(name: str, options: dict[str, str]) -> str | None:
+    """The option that a match of `option_names` stands for."""
+    letter = name.rpartition(" ")[2].strip("()").upper()
+    return option_quoted(name, options) or (letter if letter in options else None)
 
 
 def option_worded(text: str, options: dict[str, str]) -> str | None:

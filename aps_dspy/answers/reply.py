@@ -66,11 +66,12 @@ def declarations(said: list[str]) -> Iterator[Declaration]:
             continue
         if phrases := list(cues.ANSWER_IS.finditer(sentence)):
             start, end = phrases[-1].span()
-            if cues.SUPPOSES.search(sentence[max(0, start - 40) : start]):
+            before = sentence[max(0, start - 40) : start]
+            if cues.SUPPOSES.search(before):
                 continue
             if re.search(r"\w", sentence[end:]):
                 yield Declaration(sentence[end:].strip(), i, False)
-            elif i + 1 < len(said):
+            elif i + 1 < len(said) and (":" in sentence[start:] or not cues.SOME_ANSWER.search(before)):
                 yield Declaration(said[i + 1], i + 1, False)
         if phrase := cues.IS_THE_ANSWER.search(sentence):
             yield Declaration(sentence[: phrase.start()].rpartition(", ")[2], i, False)

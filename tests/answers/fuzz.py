@@ -16,6 +16,7 @@ PIECES = [
     *WORDS.split("|"),
     *MARKUP.split(),
     *["option ", "(A)", "B)", " C ", "A, ", " and a half", '"answer": "', "Question: ", "1. ", ". ", " = "],
+    *[" is better", " than ", "Verdict: ", "I prefer ", " Reason: ", "[[", *"⟪⟫„“《》"],
 ]
 
 
