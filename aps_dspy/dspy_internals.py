@@ -14,6 +14,7 @@ from dspy.clients.execution import PreparedCall
 from dspy.clients.lm15_boundary import request_kwargs
 from dspy.clients.model_metadata import model_info, rate
 from dspy.clients.requests import build_request
+from dspy.experimental import Choice, Noul, Score
 from dspy.predict.parameter import Parameter
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 from dspy.utils.json_utils import dumps
@@ -22,9 +23,12 @@ from dspy.utils.saving import get_dependency_versions
 __all__ = [
     "EFFORT_THINKING_BUDGETS",
     "CallResult",
+    "Choice",
     "InstructionProposer",
+    "Noul",
     "Parameter",
     "PreparedCall",
+    "Score",
     "build_request",
     "combine",
     "dumps",
