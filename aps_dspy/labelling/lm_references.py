@@ -84,7 +84,8 @@ def _referred_to_by(value: Any) -> Iterator[Any]:
     elif not isinstance(value, ModuleType):
         yield inspect.getattr_static(value, "__wrapped__", None)
         if _is_users(value if inspect.isclass(value) else type(value)):
-            yield from getattr(value, "__dict__", {}).values()
+            with suppress(Exception):  # pydantic's stand-ins raise their own error for a missing attribute.
+                yield from vars(value).values()
             yield value.__bases__ if inspect.isclass(value) else type(value)
 
 
