@@ -12,7 +12,7 @@ Options = Sequence[str] | Mapping[str, str]
 _DENIAL = r"(?<!not )(?<!n't )(?<!not the )(?<!n't the )(?<!not a )(?<!n't a )(?<!not an )"
 _LABEL = re.compile(r"\s*\(?([A-Za-z])(?:\)|[.:](?![A-Za-z]))\s*")
 _LETTER_NAME = (  # "B", "(b)" or "Response B", but not the "A" of "A train"
-    r"(?i:(?:option|choice|answer|response|output|assistant|candidate|model|draft|version|summary|solution) )?"
+    r"(?i:(?:option|choice|answer|response|output|assistant|candidate|model|draft|version|solution) )?"
     r"(?:\([A-Za-z]\)|(?!^A (?!is|wins)[a-z])[A-HJ-Z]\)?)"
 )
 _SYMBOLIC = re.compile(r"[π√^!+*/:]|(?<=[0-9]) ?pi\b|\b[0-9]*[xyn]\b")

@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, is_dataclass
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import dspy
 from pydantic import BaseModel
 
+from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.choice import extract_choice
+from aps_dspy.answers.differences import by_value
 from aps_dspy.answers.expression import extract_math
 from aps_dspy.answers.fields import as_text
 from aps_dspy.answers.label import extract_label
@@ -23,6 +25,7 @@ from aps_dspy.answers.number import extract_number
 from aps_dspy.answers.text import extract_text
 from aps_dspy.answers.thoughts import without_thoughts
 from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import Choice, Noul, Score
 
 Extractor = Callable[..., Any]
 
@@ -36,8 +39,9 @@ EXTRACTORS: dict[str, Extractor] = {
     "folded_text": extract_text,  # Its name in files of version 1.
 }
 
+DECISIONS = (Choice, Noul, Score)
+
 # Leading zeros mark a code, such as 007, which is not the number 7.
-LABEL_CHARACTERS = 100
 NUMBER = re.compile(
     r"[-+]?(?!0\d)(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII
 )
@@ -47,21 +51,38 @@ WORKING = {"history", "logprobs", "plan", "rationale", "reasoning", "termination
 
 @dataclass(frozen=True)
 class AnswerReader:
-    """Reads a prediction's vote from `field`, or else from the fields that the training set labels."""
+    """Reads a prediction's vote from `field`, or else from the fields that the training set labels.
+
+    Without an `agreement`, nothing is known of the metric, and votes compare as `vote_key` says.
+    """
 
     field: str | None = None
     labelled: tuple[str, ...] = ()
     extractor: Extractor | None = None
+    agreement: Agreement | None = None
+
+    @classmethod
+    def of(
+        cls,
+        field: str | None,
+        labelled: tuple[str, ...],
+        extractor: Extractor | None,
+        agreement: Agreement | None = None,
+    ) -> "AnswerReader":
+        """For a new selector. A text or a label that has been extracted is no number: 1.10 is not 1.1."""
+        is_exact = extractor in (extract_label, extract_text)
+        return cls(field, labelled, extractor, Agreement() if is_exact else agreement)
 
     def read(self, prediction: Any, inputs: Mapping[str, Any]) -> str | None:
         """The prediction's vote, or None if it abstains. Thoughts never count."""
-        value = self.answer(prediction)
-        if type(value) is str and len(value) <= LABEL_CHARACTERS and not self.extractor:
-            return _vote_of_label(value)
+        names = self._voting(prediction)
+        value, agreement = self.answer(prediction), part(self.agreement, names[0] if names else "")
+        if len(names) > 1:  # Each field is a key already.
+            return vote_key(value)
         if value is None or not self.extractor:
-            return vote_key(bare(value))
+            return answer_key(value, agreement)
         if self.extractor in EXTRACTORS.values():  # These read any text, and remove thoughts themselves.
-            value = as_text(value)
+            value = as_text(decided(value))
         elif isinstance(value, int | float):
             value = vote_key(value)
         elif isinstance(value, str) and not isinstance(value, Enum):
@@ -69,24 +90,31 @@ class AnswerReader:
             if not value:
                 return None
         context = {name: inputs[name] for name in self._wanted_inputs if name in inputs}
-        return vote_key(self.extractor(value, **context))
+        extracted = self.extractor(value, **context)
+        return answer_key(extracted, agreement) if agreement else vote_key(extracted)
 
     def answer(self, prediction: Any) -> Any:
         """The value that the vote is read from, as the program returned it."""
         if not isinstance(prediction, Mapping | dspy.Example):
             return prediction
+        names = self._voting(prediction)
+        if len(names) > 1:
+            return {name: answer_key(prediction[name], part(self.agreement, name)) for name in names}
+        return prediction[names[0]] if names else None
+
+    def _voting(self, prediction: Any) -> list[str]:
+        if not isinstance(prediction, Mapping | dspy.Example):
+            return []
         names = list(prediction.keys())
         if self.field:
             if self.field not in names:
                 raise APSError(f"vote_field is {self.field!r}, but the prediction has: {', '.join(names)}.")
-            return prediction[self.field]
+            return [self.field]
         results = [name for name in names if name not in WORKING] or names
         labelled = [name for name in results if name in self.labelled]
         if "answer" in (labelled or results):
-            return prediction["answer"]
-        if len(labelled) > 1 and not self.extractor:
-            return {name: vote_key(bare(prediction[name])) for name in labelled}
-        return prediction[(labelled or results)[-1]] if names else None
+            return ["answer"]
+        return labelled if labelled and not self.extractor else (labelled or results)[-1:]
 
     @cached_property
     def _wanted_inputs(self) -> list[str]:
@@ -96,44 +124,58 @@ class AnswerReader:
         return list(inspect.signature(self.extractor).parameters)[1:]
 
 
+def answer_key(value: Any, agreement: Agreement | None) -> str | None:
+    """Equal for answers that agree. None abstains."""
+    if isinstance(value, Enum) and agreement:
+        return answer_key(value.value, Agreement())
+    if isinstance(value, Enum | Choice | Noul | Score):
+        return vote_key(value)
+    if not isinstance(value, str):
+        return vote_key(agreement.folded(plain(value)) if agreement else value)
+    text = without_thoughts(value)
+    return (agreement.folded(text) or None) if agreement else vote_key(unwrapped(text))
+
+
+def part(agreement: Agreement | None, name: object) -> Agreement | None:
+    return agreement and agreement.of(name)
+
+
 def vote_key(value: Any) -> str | None:
     """Numbers compare by value, other text after trimming and structures by equality. None abstains."""
+    if isinstance(value, Choice):  # Its options all differ as text, and None may be one of them.
+        return str(value.value)
+    value = decided(value)
     if isinstance(value, Enum):
         return vote_key(value.value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, str | int | float | Decimal):
         text = str(value).strip()
-        return _by_value(text) if NUMBER.fullmatch(text) else text or None
-    return json.dumps(_plain(value), sort_keys=True, ensure_ascii=False, default=str)
+        return by_value(text) if NUMBER.fullmatch(text) else text or None
+    return json.dumps(plain(value), sort_keys=True, ensure_ascii=False, default=str)
 
 
-def bare(value: Any) -> Any:
-    """Text without thoughts and the markup around it. Any other value is left as it is."""
-    is_text = isinstance(value, str) and not isinstance(value, Enum)
-    return unwrapped(without_thoughts(value)) if is_text else value
+def decided(value: Any) -> Any:
+    """What one of DSPy's decisions decides, without its probabilities. Any other value is left as it is.
+
+    A score's `value` is a mean of its probabilities, which two voters never share, so its level counts.
+    """
+    if isinstance(value, Score) and value.level is not None:
+        return value.level
+    return value.value if isinstance(value, DECISIONS) else value
 
 
-@lru_cache(maxsize=4096)  # Short answers repeat.
-def _vote_of_label(text: str) -> str | None:
-    return vote_key(bare(text))
-
-
-def _by_value(number: str) -> str:
-    digits = f"{Decimal(number.replace(',', '')):zf}"
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
-
-
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """A structure as JSON data, in which equal values look the same."""
+    value = decided(value)
     if isinstance(value, BaseModel):
-        return _plain(dict(value))
+        return plain(dict(value))
     if is_dataclass(value) and not isinstance(value, type):
-        return _plain(asdict(value))
+        return plain(asdict(value))
     if hasattr(value, "items"):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(_plain, value), key=repr)
+        return sorted(map(plain, value), key=repr)
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -14,7 +14,8 @@ import dspy
 from pydantic import BaseModel, RootModel, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from aps_dspy.answers.reader import WORKING, AnswerReader, bare, vote_key
+from aps_dspy.answers.agreement import Agreement
+from aps_dspy.answers.reader import WORKING, AnswerReader, answer_key, part, vote_key
 
 ABSENT = object()  # The value of a field that a record lacks. It takes part in the vote like any other.
 
@@ -59,18 +60,19 @@ class FieldVote:
 
     def read(self, prediction: Any, inputs: Mapping[str, Any] | None = None) -> str | None:
         """A key that two predictions share if they agree on every field."""
-        return _key(self._answer(prediction))
+        return _key(self._answer(prediction), self.reader.agreement)
 
     def merge(self, predictions: Sequence[Any]) -> Merge:
         """`predictions` come best-ranked first. That one stands if the merged answer is not valid."""
         answers = [self._answer(prediction) for prediction in predictions]
+        agreement = self.reader.agreement
         try:
-            voted = _voted(answers)
-            keys = [_key(answer) for answer in answers]
-            if _key(voted) in keys:
-                place = keys.index(_key(voted))
+            voted = _voted(answers, agreement)
+            keys = [_key(answer, agreement) for answer in answers]
+            if (key := _key(voted, agreement)) in keys:
+                place = keys.index(key)
                 return Merge(place, predictions[place], is_new=False)
-            place = _nearest_first(answers)[0]
+            place = _nearest_first(answers, agreement)[0]
             self._check_dicts(voted, answers[place])
             return Merge(place, _with_outputs(predictions[place], voted), is_new=True)
         except Exception:  # The user's validators may raise anything.
@@ -100,27 +102,34 @@ class FieldVote:
                 raise ValueError(f"the merged {name} is not of its declared type")
 
 
-def _voted(values: Sequence[Any]) -> Any:
+def _voted(values: Sequence[Any], agreement: Agreement | None) -> Any:
     """The commonest value, with a tie going to the earliest. Records of one type are merged."""
-    ballots = [_key(value) if _fields(value) is None else type(value) for value in values]
+    ballots = [_key(value, agreement) if _fields(value) is None else type(value) for value in values]
     winner = Counter(ballots).most_common(1)[0][0]
     voters = [value for value, ballot in zip(values, ballots, strict=True) if ballot == winner]
     if _fields(voters[0]) is None:
         return voters[0]
     # Ties go to the voter that agrees most with the rest, so that free text suits the fields around it.
     records = [_fields(voter) or {} for voter in voters]
-    order = _nearest_first(records)
+    order = _nearest_first(records, agreement)
     records, nearest = [records[place] for place in order], voters[order[0]]
-    voted = {name: _voted([record.get(name, ABSENT) for record in records]) for name in _names(records)}
+    voted = {
+        name: _voted([record.get(name, ABSENT) for record in records], part(agreement, name))
+        for name in _names(records)
+    }
     voted = {name: value for name, value in voted.items() if value is not ABSENT}
-    return nearest if _key(voted) == _key(records[0]) else _rebuilt(nearest, voted)
+    return (
+        nearest
+        if _key(voted, agreement) == _key(records[0], agreement)
+        else _rebuilt(nearest, voted, agreement)
+    )
 
 
-def _nearest_first(records: Sequence[Mapping[Any, Any]]) -> list[int]:
+def _nearest_first(records: Sequence[Mapping[Any, Any]], agreement: Agreement | None) -> list[int]:
     """The records' places, by the number of fields on which each is outvoted."""
     outvoted = [0] * len(records)
     for name in _names(records):
-        keys = [_key(record.get(name, ABSENT)) for record in records]
+        keys = [_key(record.get(name, ABSENT), part(agreement, name)) for record in records]
         votes = Counter(keys)
         for place, key in enumerate(keys):
             outvoted[place] += votes[key] < max(votes.values())
@@ -131,16 +140,19 @@ def _names(records: Sequence[Mapping[Any, Any]]) -> list[Any]:
     return list(dict.fromkeys(name for record in records for name in record))
 
 
-def _key(value: Any) -> str | None:
+def _key(value: Any, agreement: Agreement | None) -> str | None:
     """Equal for values that agree. An empty value is a vote too: that there is nothing."""
-    return "\0" if value is ABSENT else vote_key(_compared(value))
+    if value is ABSENT:
+        return "\0"
+    compared = _compared(value, agreement)
+    return vote_key(compared) if isinstance(compared, dict) else compared
 
 
-def _compared(value: Any) -> Any:
+def _compared(value: Any, agreement: Agreement | None) -> Any:
     """Each field compares as a plain answer does."""
     if (fields := _fields(value)) is None:
-        return vote_key(bare(value))
-    return {name: _compared(field) for name, field in fields.items()}
+        return answer_key(value, agreement)
+    return {name: _compared(field, part(agreement, name)) for name, field in fields.items()}
 
 
 def _fields(value: Any) -> dict[Any, Any] | None:
@@ -166,7 +178,7 @@ def _may_be_record(annotation: Any) -> bool:
     return dataclasses.is_dataclass(kind) or any(map(_may_be_record, get_args(annotation)))
 
 
-def _rebuilt(like: Any, fields: dict[Any, Any]) -> Any:
+def _rebuilt(like: Any, fields: dict[Any, Any], agreement: Agreement | None) -> Any:
     """A new record of that type. It raises if the type's validators refuse the fields, or change them."""
     record: Any
     if isinstance(like, BaseModel):
@@ -174,7 +186,7 @@ def _rebuilt(like: Any, fields: dict[Any, Any]) -> Any:
     else:
         record = fields if isinstance(like, dict) else type(like)(**deepcopy(fields))
     # The values have been through the validators once. One that converts a unit must not do so twice.
-    if _key(record) != _key(fields):
+    if _key(record, agreement) != _key(fields, agreement):
         raise ValueError("validation changed the merged fields")
     return record
 

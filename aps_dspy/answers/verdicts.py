@@ -26,7 +26,7 @@ _PREFERENCES = [
     re.compile(phrase, re.IGNORECASE)
     for phrase in (
         rf"{_SUBJECT} {_IS} {_SURELY}{_BETTER}{_ENDS}",
-        rf"{_SUBJECT} {_IS} (?:\w{{2,12}}ly )?(?:the|an?|my) (?:\w{{2,12}} )?{_BETTER}(?: \w{{2,15}})?{_ENDS}",
+        rf"{_SUBJECT} {_IS} (?:\w{{2,12}}ly )?(?:the|an?|my) (?:\w{{2,12}} )?{_BETTER}(?: \w++)?{_ENDS}",
         rf"{_SUBJECT} (?:\w{{2,12}}ly )?(?:wins{_ENDS}|(?:beats|outperforms) ⟪)",
         rf"\b{_BETTER}(?: [\w ]{{2,25}}?)?\"?(?: is:?|:) \W{{0,2}}{_NAME}{_ENDS}",
         rf"\b(?:I|we)(?:'d|'ll| would| will)? (?:prefer|choose|pick|select|go with) \W{{0,2}}{_NAME}{_ENDS}",

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NamedTuple, get_args
+from contextlib import AbstractContextManager, suppress
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import dspy
 from dspy.lm15 import Message, Request, Response, Usage
@@ -18,6 +18,8 @@ from aps_dspy.student.function import call
 
 PROBING = "aps_probing"
 MOST_CALLS = 20  # Made-up replies could keep a loop going for ever.
+
+T = TypeVar("T")
 
 
 class PlannedCall(NamedTuple):
@@ -50,6 +52,20 @@ def calls_made(program: dspy.Module, example: dspy.Example, metric: Metric) -> i
     return len(_calls_of(lambda: metric(example, call(program, **inputs_of(example))), example))
 
 
+def without_lm(work: Callable[[], T]) -> T | None:
+    """What `work` returns, or None if it tries to call an LM. That call is not sent."""
+    asked = []
+
+    def refuse(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
+        asked.append(lm)
+        raise Stop
+
+    with intercepting(refuse), _unseen(), suppress(Stop):
+        result = work()
+        return None if asked else result  # The work may have caught even `Stop`.
+    return None
+
+
 def is_probing() -> bool:
     return bool(dspy.settings.get(PROBING))
 
@@ -77,15 +93,19 @@ def _calls_of(work: Callable[[], Any], example: dspy.Example) -> list[PlannedCal
         note(lm, asked.request, asked.n)
         return CallResult.native(Response(None, lm.model, Message.assistant("1"), "stop", Usage()))
 
-    unseen = {"trace": [], "callbacks": [], "disable_history": True, "usage_tracker": None, PROBING: True}
     # A made-up reply may well break the code that reads it. Only the calls until then matter.
     with (
         intercepting(answer_request),
-        dspy.context(adapter=answer_predictor, **unseen),
+        _unseen(),
+        dspy.context(adapter=answer_predictor),
         suppress(Exception, Stop),
     ):
         work()
     return calls
+
+
+def _unseen() -> AbstractContextManager[None]:
+    return dspy.context(trace=[], callbacks=[], disable_history=True, usage_tracker=None, **{PROBING: True})
 
 
 def _made_up(annotation: Any) -> Any:

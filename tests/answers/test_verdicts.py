@@ -30,7 +30,7 @@ VERDICTS = [
     "I prefer {won}. There is padding in {lost}.",
     "I think that {won} is slightly better, as {lost} has a typo.",
     "{lost} is fluent. {won}, however, is better. {lost} invents a date.",
-    "{won} gives a clear answer to the question. On the other hand, {lost} simply states it. So {won} is better.",
+    "{won} gives a clear answer to the question. But {lost} simply states it. So {won} is better.",
     "{won} is better. It gives an answer that is clearer than {lost}.",
     "{won} is better. Its answer is right, while {lost} says 12.",
     "{lost} is better. It is short. But it is false. Overall, {won} is better.",
