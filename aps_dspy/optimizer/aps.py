@@ -206,7 +206,7 @@ class APS(Method):
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)
         assessment = assess(self.strategy, policy, table, unscored=stored.unscored)
-        reader = self._reader(stored.labelled_fields)
+        reader = self._reader(stored.labelled_fields, stored.agreement)
         notes = list(policy_notes(policy, assessment))
         notes += [*refit_notes(self.strategy, reader, bindings.student, table), *example_notes(bindings)]
         found = Optimized(policy, assessment, notes)
@@ -294,6 +294,7 @@ class APS(Method):
                 table,
                 unscored=unscored,
                 labelled_fields=task.reader.labelled,
+                agreement=task.reader.agreement,
                 view=bindings.view,
                 demos=dict(bindings.demos),
                 origin=Origin.of(bindings),

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import dspy
 from dspy.teleprompt import Teleprompter
 
+from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.storage import StrPath
@@ -17,6 +18,7 @@ from aps_dspy.inputs.text import inputs_of
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.leniency import with_agreement
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import Caps
@@ -110,6 +112,7 @@ class Method(Teleprompter, ABC):
         """
         task = self.task(student, trainset, valset, teacher)
         self.stages(task)
+        task = replace(task, reader=with_agreement(task.reader, self.metric, task.student, task.trainset))
         with open_runner(
             self.metric,
             task.reader,
@@ -188,10 +191,10 @@ class Method(Teleprompter, ABC):
         names = {key: lm.model for key, lm in bindings.models.items()}
         return {names.get(key, key): price for key, price in (self.prices or {}).items()}
 
-    def _reader(self, labelled: Iterable[str] = ()) -> AnswerReader:
+    def _reader(self, labelled: Iterable[str] = (), agreement: Agreement | None = None) -> AnswerReader:
         """The ready metrics bring their extractor, so that votes are read as answers are graded."""
         extractor = self.extractor or getattr(self.metric, "extractor", None)
-        return AnswerReader(self.vote_field, tuple(labelled), extractor)
+        return AnswerReader.of(self.vote_field, tuple(labelled), extractor, agreement)
 
     def _selector(
         self, found: Optimized, bindings: Bindings, reader: AnswerReader, origin: Origin, spend: Spend

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from aps_dspy.answers.agreement import Agreement
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath, Versioned, keep_copy
 from aps_dspy.inputs.view import InputView
@@ -33,6 +34,7 @@ class StoredOutcomes(Versioned):
     ids: list[str] = []
     unscored: list[int] = []  # Rows that the writer of the prompts saw.
     labelled_fields: tuple[str, ...] = ()
+    agreement: Agreement | None = None
     view: InputView = InputView()
     demos: dict[DemoSource, DemoPool] = {}
     origin: Origin = Origin()

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
+from aps_dspy.answers.agreement import Agreement
 from aps_dspy.base.storage import StrPath, Versioned, read_json
 from aps_dspy.base.values import Frozen
 from aps_dspy.evaluators.weights import unbundle
@@ -35,6 +36,7 @@ class SavedSelector(Versioned):
     prices: dict[str, tuple[float, float]] = {}  # Those that the user gave, by model name.
     vote_field: str | None = None
     labelled_fields: tuple[str, ...] = ()
+    agreement: Agreement | None = None
     extractor: str | None = None  # Only a name: a file never holds code.
     report: Report | None = None
     recipe: dict[str, Any] | None = None  # How the command line built the student.

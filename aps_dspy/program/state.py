@@ -60,6 +60,7 @@ class Selection(Parameter):
             prices=dict(self.prices),
             vote_field=self.reader.field,
             labelled_fields=self.reader.labelled,
+            agreement=self.reader.agreement,
             extractor=_name_of(self.reader.extractor) if self.reader.extractor else None,
             report=self.report,
             recipe=self.recipe,
@@ -71,7 +72,7 @@ class Selection(Parameter):
         self._check(saved, extractor)
         set_prompted(self.bindings.student, [name for name, p in saved.predictors.items() if p.prompted])
         self.bindings = replace(self.bindings, view=saved.view, demos=saved.demos)
-        self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor)
+        self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor, saved.agreement)
         self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
         self.origin, self.prices = saved.origin, saved.prices
 
