@@ -27,7 +27,10 @@ ANSWER_IS = _cue(
     r"|\b(?:antwort|réponse|respuesta|resposta|risposta|antwoord|ответ|उत्तर|الإجابة)"
     r"(?: (?:correcte|correcta|correta|corretta|finale?))?(?: (?:ist|lautet|est|es|é|è|is|هي)\b ?:?| ?:)"
 )
-IS_THE_ANSWER = _cue(r" (?:is|as) (?:the|my|our) (?:\w{1,12} ){0,2}(?:answer|option|choice)\b")
+IS_THE_ANSWER = _cue(
+    r" (?:is|as) (?:the|my|our) (?!wrong|incorrect|worse|weaker|inferior|less\b)(?:\w{1,12} ){0,2}"
+    r"(?:answer|option|choice)\b"
+)
 CONCLUDES = _cue(
     r"\W{0,5}(?:therefore|thus|hence|so|in (?:conclusion|total|summary|all)|altogether|overall"
     r"|(?:this|that) means)\b"
@@ -36,7 +39,9 @@ CONCLUDES = _cue(
 COMPARED_WITH = _cue(
     r"\b(?:than|compared (?:to|with)|in (?:comparison|contrast) (?:to|with)|as opposed to)\b"
 )
-LOSES = _cue(r"\b(?:(?:is|was) (?:\w{2,12}ly |much |the )?(?:worse|inferior|weaker)|fails|falls short)\b")
+LOSES = _cue(
+    r"\b(?:(?:is|was) (?:\w{2,12}ly |much |the )?(?:worse|inferior|weaker|wrong)|fails|falls short)\b"
+)
 SOME_ANSWER = _cue(r"\b(?:an?|no) (?:[\w,]{1,15} ){0,3}$")  # "It gives a clear answer" announces none.
 SUPPOSES = _cue(
     r"\b(?:if|whether|suppose|assume|thought?|said|(?:check|verify) \w{2,4}) (?:that )?(?:\w{1,8} ){0,2}$"

@@ -29,10 +29,11 @@ _CLAUSE_END = re.compile(
     r"[,;:(—]| - |\b(?:but|so|because|since|therefore|and (?:is|it|thus|the|should)|making|which makes)\b"
 )
 _DENIED_BEFORE = re.compile(
-    r"n't\b|\b(?:not(?! only)|cannot|never|neither|nor|hardly|unlikely|instead of|far from"
-    rf"|{cues.COMPARED_WITH.pattern}|unlike|lack(?:s|ing)?|free (?:of|from)|nothing|none of|i doubt"
+    r"n't\b|\b(?:not(?! only)|cannot|never|neither|nor|hardly|unlikely|rather than|instead of|far from"
+    r"|other than|unlike|lack(?:s|ing)?|free (?:of|from)|nothing|none of|i doubt"
     r"|no (?:evidence|signs?|indication|reason|way)|nicht|kein\w{0,2}|pas|não)\b"
     r"|\b(?:no|non|without|isnt|less)\W(?!(?:a )?doubt)(?:\w+ ){0,2}$|[不非没].{0,2}$"
+    rf"|{cues.COMPARED_WITH.pattern} (?:(?:an?|the|that of|in) )?$"
 )
 _DENIED_DIRECTLY = re.compile(r"(?:n't|\bnot|\bno|\bnon)\W{1,2}(?:(?:an?|really|considered) )?\W?$")
 _DENIED_AFTER = re.compile(

@@ -13,13 +13,17 @@ from aps_dspy.answers.reply import declarations
 
 _NEAR = 80  # characters before a preference that may hedge it
 _NAME = r"⟪(?P<name>[^⟪⟫]++)⟫"
+_NO_SECOND_NAME = r"(?!(?:,? (?:and|or)|,) ⟪[^⟪⟫]++⟫(?! [a-z]))"
 _BETTER = (
-    r"(?:better|best|superior|stronger|strongest|preferred|preferable|winner|winning"
+    r"(?:better(?: suited)?|best|superior|stronger|strongest|preferred|preferable|winner|winning"
     r"|(?:more|most) (?:appropriate|suitable|fitting))"
 )
 _SURELY = r"(?:(?:\w{2,12}ly|much|far|by far|still|overall|therefore|thus|the|an?|my) ){0,3}"
 # "Better at grammar" and "better organized" praise one side of it, and are no verdict.
-_ENDS = r"(?=\W{0,3}$|[,;:]| [-—(]|—| (?:than|over|overall|because|since|as|here|and|of the|in this)\b| to ⟪)"
+_ENDS = (
+    r"(?=\W{0,3}$|[,;:]| [-—(]|—| (?:than|over|overall|because|since|as|here|and|of the|in this)\b| to ⟪)"
+    rf"{_NO_SECOND_NAME}"
+)
 _SUBJECT = rf"{_NAME}\W{{0,2}}(?: however,| therefore,)?"
 _IS = r"(?:is|was|seems(?: to be)?|appears to be|would be|remains)"
 _PREFERENCES = [
@@ -38,8 +42,10 @@ _MAY_PREFER = re.compile(
 _ANNOUNCED = re.compile(
     rf"(?:\b(?:verdict|decision)\"?(?: is:?|:) \W{{0,2}}|\[\[){_NAME}{_ENDS}", re.IGNORECASE
 )
-_OPENS_WITH_NAME = re.compile(rf"(?i:(?:so|thus|hence|therefore),? )?\W{{0,3}}?{_NAME}(?! (?:or|and) ⟪|, ⟪)")
-_ALONE = re.compile(rf"{_OPENS_WITH_NAME.pattern}\.?")
+_ALONE = re.compile(rf"(?i:(?:so|thus|hence|therefore),? )?\W{{0,3}}?{_NAME}\.?")
+# A claim opens with its name, or else ends on it as "90, which is option C" does.
+_CLAIMED = re.compile(rf"(?:^\W{{0,3}}?|(?:\(|\bis )(?=⟪[^⟪⟫]++⟫\W{{0,2}}$)){_NAME}{_NO_SECOND_NAME}")
+_DESCRIBED = re.compile(r"⟫ is the (?!answer|correct|right|final)")  # "Draft (b) is the longer answer."
 _HEDGED = re.compile(
     r"(?:n't|\b(?:if|whether|unless|although|though|while|not|neither|nor|than|which|might|may|could|some))\b"
     r"[^,;:]*$|⟫ (?:and|or) $",
@@ -104,8 +110,12 @@ def _preferred(sentence: str, is_pair: bool) -> list[str]:
 
 def _answers(marked: list[str]) -> list[tuple[str, int]]:
     """The names that are called the answer, or that stand alone at the reply's start or end."""
-    claims = [(declared.claim, declared.position) for declared in declarations(marked)]
-    alone = [position for position, sentence in enumerate(marked) if _ALONE.fullmatch(sentence)]
-    if alone in ([0], [len(marked) - 1]):  # Several are the headings of a discussion.
-        claims.append((marked[alone[0]], alone[0]))
-    return [(name["name"], position) for claim, position in claims if (name := _OPENS_WITH_NAME.match(claim))]
+    described = {position for position, sentence in enumerate(marked) if _DESCRIBED.search(sentence)}
+    answers = [
+        (name["name"], position)
+        for claim, position, _ in declarations(marked)
+        if position not in described and (name := _CLAIMED.search(claim))
+    ]
+    alone = [(name["name"], i) for i, sentence in enumerate(marked) if (name := _ALONE.fullmatch(sentence))]
+    is_answer = len(alone) == 1 and alone[0][1] in (0, len(marked) - 1)  # Several are headings.
+    return answers + alone if is_answer else answers

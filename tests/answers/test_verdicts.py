@@ -38,6 +38,8 @@ VERDICTS = [
     "If length counts, some say {lost} is better. I would choose {won}.",
     "{lost} is better. Wait, I misread it. {won} is better.",
     "{lost}:\nIt is long.\n{won}:\nIt is short.\n{won} is better.\nNote: {lost} was cut off.",
+    "{won} is better. {lost} is the longer answer, and {lost} is the wrong choice.",
+    "{won} is better suited. {lost} matches the tone.",
     "The answer is {won}. On style alone {lost} is better.",
 ]
 # The winner, or no answer.
@@ -49,6 +51,7 @@ UNCLEAR = [
     "{won} gives a clear answer to the question. {lost} simply states it.",
     "{won} is fine. I don't think that {lost} is better.",
     "{won} is fine. {lost} is not better.",
+    "{won} is fine. {lost} is the wrong choice.",
     "- {won} gives a clear answer to the question\n- {lost} simply states it",
 ]
 UNDECIDED = [
@@ -92,6 +95,9 @@ def test_a_reply_that_prefers_both_or_neither_gives_none(template):
         (None, "[[B]]\nAssistant A has a typo, see (A).", "B"),
         (None, "Option B is better than option C. Option A is correct.", "A"),
         (None, "Option A is wrong, and option B is too large. So it must be option C, the square.", "C"),
+        (None, "The best answer is A and C.", None),
+        (None, "I choose A, C.", None),
+        (None, "At first I choose A. The answer is 90 (option C).", "C"),
         (None, "Answer: A Reason: option B has a typo.", "A"),
         (["Draft (b)", "Draft (a)"], "Draft (a) is better. Draft (b) has a typo.", "B"),
         (["Rome", "Paris"], "Rome is in Italy. The capital of France is Paris.", "B"),
@@ -112,6 +118,7 @@ def test_options_that_are_weighed_against_each_other(options, reply, expected):
         ("Label: spam or ham: it is hard to tell.", None),
         ("Label: spam ham: 0.5", None),
         ("It is more spam than ham.", "spam"),
+        ("More than one link suggests spam.", "spam"),
     ],
 )
 def test_a_reason_on_the_labels_line(reply, expected):
