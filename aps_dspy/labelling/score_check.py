@@ -47,30 +47,23 @@ class ScoreCheck:
 
     @property
     def note(self) -> str | None:
-        """What to tell the user. None if something has scored, or nothing has run."""
+        """What to tell the user, with one run in full. None if something has scored, or nothing has run."""
         if self._has_scored or not self._first:
             return None
-        cell, cause = self._first[1], CHECK_THE_METRIC
+        (example, cell), cause = self._first, CHECK_THE_METRIC
         if cell.token_limit:
             cause = f"The first reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."
         elif cell.outcome.status is Status.BAD_FORMAT:
             cause = "The first reply is not in the format that the program expects."
-        return f"Nothing scored on {len(self._inputs)} inputs, under any candidate. {cause}"
-
-    @property
-    def sample(self) -> str:
-        """The first run in full, to go with `note`. It is training text, so it is printed and never saved."""
-        if self._has_scored or not self._first:
-            return ""
-        example, cell = self._first
         request, reply = input_text(inputs_of(example)), cell.reply
         if cell.exchange:
             request, reply = request_text(cell.exchange[0], "\n"), parts_text(cell.exchange[1].message)
         shown = {"Request": request, "Reply": reply, "Gold answer": as_text(example.labels())}
         if len(labels := example.labels().values()) == 1:
             shown["Gold answer"] = as_text(labels[0])
+        lines = [f"{name}:\n{textwrap.indent(_shortened(text), '    ')}" for name, text in shown.items()]
         return "\n".join(
-            f"{name}:\n{textwrap.indent(_shortened(text), '    ')}" for name, text in shown.items()
+            [f"Nothing scored on {len(self._inputs)} inputs, under any candidate. {cause}", *lines]
         )
 
     @property

@@ -217,7 +217,7 @@ class APS(Method):
         strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
         policy, forecast = strategy.fit_with_forecast(table)
         assessment = assess(strategy, policy, table, unscored=stored.unscored, forecast=forecast)
-        reader = self._reader(stored.labelled_fields)
+        reader = self._reader(stored.labelled_fields, stored.agreement)
         notes = [] if isinstance(outcomes, OutcomeTable) else [scores_note(stored)]
         notes += left_out_notes(table)
         notes += refit_notes(strategy, reader, bindings.student, table)
@@ -307,6 +307,7 @@ class APS(Method):
                 unscored=unscored,
                 own=list(plan.proposals.given),
                 labelled_fields=plan.task.reader.labelled,
+                agreement=plan.task.reader.agreement,
                 view=bindings.view,
                 demos=dict(bindings.demos),
                 origin=Origin.of(bindings),

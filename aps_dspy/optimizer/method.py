@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import dspy
 from dspy.teleprompt import Teleprompter
 
+from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.storage import StrPath
@@ -17,6 +18,7 @@ from aps_dspy.inputs.text import inputs_of
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.leniency import with_agreement
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import Caps
@@ -114,6 +116,7 @@ class Method(Teleprompter, ABC):
         """
         task = self.task(student, trainset, valset, teacher)
         self.stages(task)
+        task = replace(task, reader=with_agreement(task.reader, self.metric, task.student, task.trainset))
         with open_runner(
             self.metric,
             task.reader,
@@ -128,8 +131,7 @@ class Method(Teleprompter, ABC):
             found = self.optimize(task, runner)
             runner.leave_resumable(has_work_left=False)
         bindings = found.bindings or task.bindings
-        sample = runner.score_check.sample if runner.score_check else ""
-        return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend, sample)
+        return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend)
 
     def answering(self, task: Task, inputs: int) -> Stage:
         """The most that the compiled program will spend on this many inputs."""
@@ -194,10 +196,10 @@ class Method(Teleprompter, ABC):
         names = {key: lm.model for key, lm in bindings.models.items()}
         return {names.get(key, key): price for key, price in (self.prices or {}).items()}
 
-    def _reader(self, labelled: Iterable[str] = ()) -> AnswerReader:
+    def _reader(self, labelled: Iterable[str] = (), agreement: Agreement | None = None) -> AnswerReader:
         """The ready metrics bring their extractor, so that votes are read as answers are graded."""
         extractor = self.extractor or getattr(self.metric, "extractor", None)
-        return AnswerReader(self.vote_field, tuple(labelled), extractor)
+        return AnswerReader.of(self.vote_field, tuple(labelled), extractor, agreement)
 
     def _selector(
         self,
@@ -206,15 +208,14 @@ class Method(Teleprompter, ABC):
         reader: AnswerReader,
         origin: Origin,
         spend: Spend,
-        sample: str = "",
     ) -> PromptSelector:
         selection = Selection(replace(bindings, task_model=None), reader)
         selection.policy, selection.origin, selection.prices = found.policy, origin, self._prices(bindings)
         selection.deadlines = found.deadlines
         if found.assessment and found.assessment.unproven:
             selection.policy = with_calibration(found.policy, None)
-        notes = (*found.notes, *example_notes(bindings, found.policy), *found.policy.notes)
-        selection.report = Report(spend=spend, assessment=found.assessment, notes=notes, sample=sample)
+        notes = [*found.notes, *example_notes(bindings, found.policy), *found.policy.notes]
+        selection.report = Report.of(spend, found.assessment, notes)
         return PromptSelector.of(selection)
 
 

@@ -1,5 +1,8 @@
 """The report that a compiled program carries, and its plain-text form."""
 
+from collections.abc import Iterable
+from typing import Self
+
 from pydantic import Field
 from tabulate import tabulate
 
@@ -25,6 +28,15 @@ class Report(Frozen):
     assessment: Assessment | None = None
     notes: tuple[str, ...] = ()
     sample: str = Field(default="", exclude=True)
+
+    @classmethod
+    def of(cls, spend: Spend, assessment: Assessment | None, notes: Iterable[str]) -> Self:
+        """A note is one line. Any lines below it quote training text, and go into `sample`."""
+        parts = [note.partition("\n") for note in notes]
+        sample = "\n".join(quoted for _, _, quoted in parts if quoted)
+        return cls(
+            spend=spend, assessment=assessment, notes=tuple(line for line, _, _ in parts), sample=sample
+        )
 
     @property
     def verdict(self) -> str:
