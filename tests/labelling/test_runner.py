@@ -85,9 +85,10 @@ def test_nothing_stale_is_reused(engine):
 
 
 @pytest.mark.parametrize(
-    "error", [ServerError("down"), RateLimitError("wait"), ContextLengthError("too long")]
+    ("error", "score"),
+    [(ServerError("down"), 1), (RateLimitError("wait"), 1), (ContextLengthError("too long"), 35 / 40)],
 )
-def test_a_failed_request_is_missing_and_never_a_label(engine, error):
+def test_a_passing_fault_is_missing_and_a_refusal_is_wrong(engine, error, score):
     model = Model()
 
     def reply(text):
@@ -108,7 +109,7 @@ def test_a_failed_request_is_missing_and_never_a_label(engine, error):
     engine.reply = reply
     for _ in range(2):
         report = aps(run_dir="run").compile(Forgiving(), trainset=examples()).report
-        assert (report.spend.failed, report.assessment.selector.score.mean) == (5, 1)
+        assert (report.spend.failed, report.assessment.selector.score.mean) == (5, score)
 
 
 def test_replies_in_the_wrong_format_or_cut_off_are_counted_apart(engine):
