@@ -10,6 +10,7 @@ from dspy.adapters.utils import parse_value
 from dspy.clients import execution
 from dspy.clients.backend_selection import resolve, select_backend
 from dspy.clients.call_result import CallResult, combine, response_text
+from dspy.clients.costs import estimate_cost
 from dspy.clients.execution import PreparedCall
 from dspy.clients.lm15_boundary import request_kwargs
 from dspy.clients.model_metadata import model_info, rate
@@ -28,6 +29,7 @@ __all__ = [
     "build_request",
     "combine",
     "dumps",
+    "estimate_cost",
     "execution",
     "get_dependency_versions",
     "model_info",

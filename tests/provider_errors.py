@@ -33,6 +33,22 @@ def chat(content, finish_reason, **choice):
     return Sent(200, {"model": "any", "choices": [choice], "usage": {"completion_tokens": 0}})
 
 
+def openai_too_large(limit, asked):
+    message = f"Request too large for gpt-4o on tokens per min (TPM): Limit {limit}, Requested {asked}."
+    return openai(429, "rate_limit_exceeded", message)
+
+
+def groq_too_large(limit, asked):
+    message = (
+        f"Request too large on tokens per minute (TPM): Limit {limit}, Requested {asked}, please reduce it."
+    )
+    return openai(413, "rate_limit_exceeded", message)
+
+
+def too_dear(limit, asked):
+    return openrouter(402, "This request requires more credits, or fewer max_tokens.")
+
+
 ANTHROPIC_RATE = anthropic(
     429, "rate_limit_error", "This request would exceed the rate limit of 20,000 input tokens per minute."
 )

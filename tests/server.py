@@ -17,6 +17,7 @@ from tests.fakes import Model
 from tests.provider_errors import Sent, openai
 
 KEY = "sk-test-0123456789abcdef"
+ANTHROPIC_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
 ENDINGS = {"short": "length", "error": "error", "abort": "abort", "content_filter": "content_filter"}
 
 
@@ -26,6 +27,8 @@ class Server(ThreadingHTTPServer):
     reply: From a request's text to the reply's.
     fault: From the text to None, a status, a `Sent`, a key of `ENDINGS`, "hang", "drop", "half" or "null".
     thinking: From a request's text to the tokens written before the reply. A token limit cuts them off.
+    keeps_limits: False lets a reply pass its token limit.
+    amend: From a chat completion and its request to the one that is sent, with other usage or a tier.
     context: Requests with a higher token limit are refused, as vLLM does.
     listing, served, fingerprint: What it says about its model. By default it only repeats the name asked for.
     """
@@ -38,6 +41,7 @@ class Server(ThreadingHTTPServer):
         self.reply = Model()
         self.fault = lambda text: None
         self.thinking = lambda text: 0
+        self.keeps_limits, self.amend = True, lambda completion, request: completion
         self.latency, self.context, self.image_tokens = 0, float("inf"), 765
         self.listing, self.served, self.fingerprint = None, None, lambda: None
         self.bodies, self.keys, self.answered = [], set(), []
@@ -89,19 +93,20 @@ class Server(ThreadingHTTPServer):
         )
         read = len(text) // 4 + self.image_tokens * json.dumps(body).count('"type": "image')
         written = self.thinking(text) + len(reply or "") // 4 + 1
-        if self.thinking(text) and limit and written > limit:
+        if self.keeps_limits and self.thinking(text) and limit and written > limit:
             reply, ending, written = "", "length", limit
         with self.lock:
             self.input_tokens += read
             self.output_tokens += written
         message = {"role": "assistant", "content": reply}
-        return fault, {
+        completion = {
             "id": "chatcmpl-1",
             "model": self.served or body.get("model"),
             "system_fingerprint": self.fingerprint(),
             "choices": [{"index": 0, "message": message, "finish_reason": ending or "stop"}],
             "usage": {"prompt_tokens": read, "completion_tokens": written},
         }
+        return fault, self.amend(completion, body)
 
     def run_batch(self, request):
         number = len(self.batches)
@@ -165,7 +170,7 @@ def in_dialect(path, completion):
             "model": completion["model"],
             "content": [{"type": "text", "text": text}],
             "stop_reason": "max_tokens" if cut else "end_turn",
-            "usage": {"input_tokens": usage["prompt_tokens"], "output_tokens": usage["completion_tokens"]},
+            "usage": {ANTHROPIC_NAMES.get(name, name): value for name, value in usage.items()},
         }
     if path.endswith(":generateContent"):
         candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "MAX_TOKENS" if cut else "STOP"}

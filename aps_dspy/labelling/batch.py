@@ -22,7 +22,7 @@ from aps_dspy.spending.meter import Connection
 from aps_dspy.spending.prices import BATCH_DISCOUNT, facts_of
 from aps_dspy.spending.reuse import Keys
 from aps_dspy.spending.stopping import CapReached, Stop
-from aps_dspy.spending.worst_case import USUAL_LIMIT, Tries, WorstCase, with_limit
+from aps_dspy.spending.worst_case import LOW_LIMIT, USUAL_LIMIT, Tries, WorstCase, with_limit
 from aps_dspy.student.copying import holds_tools
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL
@@ -32,7 +32,6 @@ if TYPE_CHECKING:  # It needs the openai package, which is optional.
 
 ATTEMPTS = 3
 ROUNDS = 12  # Each may take a day.
-LOWEST_LIMIT = 512  # A whole batch is in flight at once, so its added limits are lower than a single call's.
 
 
 def check_batch(bindings: Bindings, example: dspy.Example, metric: Metric, has_run_dir: bool) -> None:
@@ -109,7 +108,8 @@ class BatchRunner(Runner):
         assert self.meter.journal
         api = BatchAPI(connection.endpoint, self.meter.journal, self.meter.halt)
         thinks = connection.endpoint.facts.get("supports_reasoning")
-        worst_case = WorstCase(connection.endpoint, USUAL_LIMIT * (4 if thinks else 1), LOWEST_LIMIT)
+        # A whole batch is in flight at once, so its added limits are lower than a single call's.
+        worst_case = WorstCase(connection.endpoint, USUAL_LIMIT * (4 if thinks else 1), LOW_LIMIT)
         self._receive(connection, worst_case, api.resume(), sent={})
         for _ in range(ROUNDS):
             if not (requests := self._affordable(worst_case, *rehearse())):
@@ -168,12 +168,14 @@ class BatchRunner(Runner):
         sent: Mapping[str, "BatchRequest"],
     ) -> None:
         """Charge and keep each reply. Those of an earlier process are counted later, as reused."""
-        fatal = None
+        fatal: Exception | None = None
         for key, reply, added_limit in results:
             request, charge = sent[key].request if key in sent else None, None
             if isinstance(reply, Response):
                 charge = connection.endpoint.bill(request, reply)
-                worst_case.note_length(charge.output_tokens)
+                worst_case.note(request, reply, charge)
+                if charge.dollars is None and self.meter.ledger.caps_dollars:
+                    fatal = connection.endpoint.unpriced(request, reply)
                 charge = charge._replace(dollars=charge.dollars and BATCH_DISCOUNT * charge.dollars)
             if key in sent:
                 self._sent[key] += 1

@@ -7,16 +7,10 @@ from dspy.lm15 import LM15Error, Request, Response
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import select_backend
+from aps_dspy.spending.billing import bill_under
 from aps_dspy.spending.ledger import Charge
-from aps_dspy.spending.prices import (
-    Prices,
-    Tariff,
-    facts_of,
-    parts_text,
-    provider_and_name,
-    request_text,
-    rough_tokens,
-)
+from aps_dspy.spending.prices import Prices, Tariff, facts_of, provider_and_name
+from aps_dspy.spending.receipt import served_terms
 
 
 class Endpoint:
@@ -26,7 +20,6 @@ class Endpoint:
         lm: The first of those LMs.
         provider, served_name: Whom it asks, and for which model.
         facts: The model's entry in DSPy's table of prices and limits.
-        tariff: None if the price is unknown.
         backend: How DSPy routes the LM's requests. None for a custom engine.
     """
 
@@ -34,7 +27,7 @@ class Endpoint:
         self.lm = lm
         self.provider, self.served_name = provider_and_name(lm)
         self.facts = facts_of(lm)
-        self.tariff = Tariff.of(lm, prices)
+        self.tariff = Tariff(lm, prices)
         try:
             self.backend = select_backend(lm, options) if isinstance(lm.engine, str) else None
         except LM15Error:
@@ -53,38 +46,9 @@ class Endpoint:
         settings = self.backend.clients if self.backend else {}
         return settings.get("api_base") or settings.get("base_url")
 
-    def required_tariff(self) -> Tariff:
-        if not self.tariff:
-            raise APSError(
-                f"max_dollars needs a price for {self.lm.model}. Give one with `prices` or --price."
-            )
-        return self.tariff
-
     def bill(self, request: Request | None, response: Response) -> Charge:
-        return bill(self.lm.model, self.tariff, request, response)
+        return bill_under(self.tariff, request, response)
 
-
-def bill(model: str, tariff: Tariff | None, request: Request | None, response: Response) -> Charge:
-    """By the server's token counts, or by the length of the text where it gives none."""
-    usage = response.usage
-    read = usage.input_tokens or rough_tokens(request_text(request or ""))
-    written = usage.output_tokens or rough_tokens(parts_text(response.message))
-    if not tariff:
-        return Charge(read, written, None, model)
-    dollars = tariff.price(read, is_priority(request)).of(read, written)
-    if usage.input_audio_tokens or usage.output_audio_tokens or usage.cache_write_tokens:
-        dollars += tariff.surcharge(
-            audio_in=usage.input_audio_tokens or 0,
-            audio_out=usage.output_audio_tokens or 0,
-            cache_writes=usage.cache_write_tokens or 0,
-            long_cache=caches_for_long(request),
-        )
-    return Charge(read, written, dollars, model)
-
-
-def is_priority(request: Request | None) -> bool:
-    return request is not None and request.config.service_tier == "priority"
-
-
-def caches_for_long(request: Request | None) -> bool:
-    return bool(request and request.config.cache and request.config.cache.retention == "long")
+    def unpriced(self, request: Request | None, response: Response) -> APSError:
+        """The end of a run whose dollar cap can't count this reply."""
+        return self.tariff.unknown(served_terms(response, self.tariff.terms(request)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from aps_dspy.spending.prices import Price
+from aps_dspy.spending.price_table import Price
 from aps_dspy.spending.spend import money, total_dollars
 
 ASSUMED_REPLY_TOKENS = 300

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import dspy
 
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.price_table import Price, Rates
 from aps_dspy.spending.spend import Spend
 from aps_dspy.spending.stopping import CapReached, SharedCapReached
 
@@ -17,9 +19,17 @@ SHARED_LEDGER = "aps_shared_ledger"
 
 
 class Charge(NamedTuple):
-    """The bill for one reply. `dollars` is None where the model's price is unknown.
+    """The bill for one reply.
 
-    `seconds` is how long its request took on the wire, or None where that is unknown.
+    Attributes:
+        dollars: None where the price is unknown.
+        model: The LM that was asked.
+        seconds: How long the request took on the wire, or None where that is unknown.
+        cache_reads, cache_writes: The input tokens that came from the provider's cache, and went into it.
+        rates: Those that the reply was served on, where they are known.
+        own_price: The price that the user gave for the LM.
+        stated: Whether `dollars` is the provider's own figure.
+        prefix: Equal for calls that the program builds in the same way, and that may so share a cached start.
     """
 
     input_tokens: int
@@ -27,6 +37,20 @@ class Charge(NamedTuple):
     dollars: float | None
     model: str = ""
     seconds: float | None = None
+    cache_reads: int = 0
+    cache_writes: int = 0
+    rates: Rates | None = None
+    own_price: Price | None = None
+    stated: bool = False
+    prefix: int = 0
+
+    @property
+    def cache_saving(self) -> float:
+        """How many input tokens' worth the cache took off the bill. Writing to it may put some on."""
+        if not (self.rates and self.rates.input):
+            return 0
+        read, write = self.rates.cache_read / self.rates.input, self.rates.cache_write / self.rates.input
+        return self.cache_reads * (1 - read) + self.cache_writes * (1 - write)
 
 
 class Ledger:
@@ -46,6 +70,7 @@ class Ledger:
         self.spend = Spend(dollars=0, paid_dollars=0)
         self.shared: Ledger | None = dspy.settings.get(SHARED_LEDGER)
         self._held: list[float] = []  # The most that each call in flight can cost.
+        self._queue: deque[object] = deque()  # In order, so that later rows can't starve an earlier one.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
 
@@ -85,6 +110,12 @@ class Ledger:
         self._let_go(held)
         if self.shared:
             self.shared._let_go(held)
+
+    def withdraw(self, held: float) -> None:
+        """Take back a call that was admitted and is not sent."""
+        with self._lock:
+            self.spend.calls -= 1
+        self.release(held)
 
     def charge(self, charge: Charge) -> None:
         """Add a reply that was paid for."""
@@ -139,14 +170,22 @@ class Ledger:
 
     def _hold(self, most: float, least: float) -> float:
         with self._lock:
-            while self._held and self.affords(1, least) and not self.affords(1, most + sum(self._held)):
-                self._changed.wait()
+            self._queue.append(ticket := object())
+            try:
+                while self._queue[0] is not ticket or self._must_wait(most, least):
+                    self._changed.wait()
+            finally:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
             if not self.affords(1, least):
                 raise CapReached
             held = min(most, self._left)
             self.spend.calls += 1
             self._held.append(held)
             return held
+
+    def _must_wait(self, most: float, least: float) -> bool:
+        return bool(self._held) and self.affords(1, least) and not self.affords(1, most + sum(self._held))
 
     def _let_go(self, held: float) -> None:
         with self._lock:

@@ -22,6 +22,7 @@ from aps_dspy.spending.reuse import KeptReplies, KeptReply, Keys
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.sender import Reply, Sender
 from aps_dspy.spending.stopping import Halt, SharedCapReached, Stop
+from aps_dspy.variants.call import current_call
 
 Defer = Callable[[PreparedCall, str], NoReturn]  # Takes a call and its key in the journal.
 
@@ -144,7 +145,9 @@ class Meter:
             else:
                 run.failure = error
             raise
-        run.add(call.request, reply.response, reply.charge)
+        asking = current_call()  # The program may be a selector, which applies variants of its own.
+        prefix = hash((asking and asking.variant.key, str(call.request.system)))
+        run.add(call.request, reply.response, reply.charge._replace(prefix=prefix))
         return reply.result
 
     def _reply_or_halt(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> Reply:
@@ -214,8 +217,10 @@ class Meter:
     ) -> Reply:
         """The ledger gets what was paid, perhaps in a batch. The outcome gets today's list price."""
         listed = _listed(connection, call, kept)
-        if kept.charge.dollars is None and self.ledger.caps_dollars:
-            connection.endpoint.required_tariff()
+        if self.ledger.caps_dollars:
+            if kept.charge.dollars is None and listed.dollars is None:
+                raise connection.endpoint.unpriced(call.request, kept.response)
+            connection.sender.worst_case.note(call.request, kept.response, listed)
         if keys.journal not in self._prepaid:
             self.ledger.reuse(listed if kept.charge.dollars is None else kept.charge, kept.received)
         connection.kept.note_reused(kept)

@@ -1,90 +1,145 @@
-"""What tokens cost, and how many a request or reply holds."""
+"""What an LM's tokens cost, and how many a request or reply holds."""
 
+import math
+import os
 import re
+import warnings
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import dspy
 from dspy.lm15 import Request, UnknownModelError, UnsupportedFeatureError
 
-from aps_dspy.dspy_internals import model_info, rate, resolve
+from aps_dspy.base.errors import APSError
+from aps_dspy.dspy_internals import rate, resolve
+from aps_dspy.spending.price_table import Listing, ModelFacts, Price, Rates
 
 BATCH_DISCOUNT = 0.5
 CHARACTERS_PER_TOKEN = 4
-# A rate in DSPy's table, such as "input_cost_per_token_above_200k_tokens_priority".
-TOKEN_RATE = re.compile(r"(input|output)_cost_per_token(?:_above_(\d+)k_tokens)?(_priority)?")
+# Providers' names for the tier that has the list price. A batch's discount is taken off that.
+USUAL_TIERS = ("auto", "batch", "default", "on_demand", "standard", "standard_only", "unspecified")
+RENAMED_TIERS = {"fast": "priority"}
+REGIONAL_HOST = re.compile(r"(\w+)\.api\.openai\.com")
+SNAPSHOT_DATE = re.compile(r"-20\d\d-?\d\d-?\d\d$")
+GATEWAY_VENDORS = ("openai", "anthropic", "gemini")  # Whose models a gateway names without a prefix.
 
 Prices = Mapping[str, tuple[float, float]]
-ModelFacts = Mapping[str, Any]
 
 
-class Price(NamedTuple):
-    """Dollars for a million tokens."""
+class Terms(NamedTuple):
+    """What the rates depend on, besides the model and the length of the request. "" is the usual."""
 
-    input: float
-    output: float
-
-    def of(self, input_tokens: float, output_tokens: float) -> float:
-        return (self.input * input_tokens + self.output * output_tokens) / 1e6
-
-
-def price_of(lm: dspy.BaseLM, prices: Prices | None = None) -> Price | None:
-    """The user's price for this model, or else its list price in DSPy's table. None is unknown."""
-    if prices and lm.model in prices:
-        return Price(*prices[lm.model])
-    facts = facts_of(lm)
-    per_input, per_output = rate(facts, "input_cost_per_token"), rate(facts, "output_cost_per_token")
-    if not per_input or not per_output:  # The table lists self-hosted models at $0, which is no price.
-        return None
-    return Price(per_input * 1e6, per_output * 1e6)
+    tier: str = ""
+    region: str = ""
+    speed: str = ""
+    long_cache: bool = False
 
 
 class Tariff:
-    """A model's price together with the surcharges that DSPy's table lists for it.
+    """The rates of one LM.
 
-    Those are for long inputs, priority service, audio, and writing to the provider's prompt cache.
-    Discounts are left out, so a bill may be lower than this says, but not higher.
+    A price that the user gave is that of plain text, on any terms. The table still says how much less or
+    more a cached or spoken token costs.
+
+    Attributes:
+        own_price: The user's.
+        listing: None for a custom engine, whose name says nothing about its price.
     """
 
-    def __init__(self, base: Price, facts: ModelFacts) -> None:
-        self.base = base
-        self._facts = facts
-        self._rates = [match for name in facts if (match := TOKEN_RATE.fullmatch(name))]
+    def __init__(self, lm: dspy.BaseLM, prices: Prices | None) -> None:
+        self.model, self._settings, self._prices = lm.model, lm.kwargs, prices or {}
+        self.own_price = Price(*self._prices[lm.model]) if lm.model in self._prices else None
+        self.listing = _listing_of(lm)
 
-    @classmethod
-    def of(cls, lm: dspy.BaseLM, prices: Prices | None) -> "Tariff | None":
-        """None if the price is unknown. A price that the user gave has no surcharges."""
-        base = price_of(lm, prices)
-        return base and cls(base, {} if prices and lm.model in prices else facts_of(lm))
+    def terms(self, request: Request | None = None) -> Terms:
+        """Those that the request asks for, or else the LM's settings."""
+        settings = self._settings | dict(request.config.extensions or {} if request else {})
+        tier = request.config.service_tier if request else settings.get("service_tier")
+        cache = request and request.config.cache
+        return Terms(
+            tier_named(tier or ""),
+            region_in(settings, self.listing.provider if self.listing else ""),
+            str(settings.get("speed") or ""),
+            long_cache=bool(cache and cache.retention == "long"),
+        )
 
-    def price(self, input_tokens: float, priority: bool = False) -> Price:
-        """For text, in a request of this length."""
-        highest = self.base._asdict()
-        for match in self._rates:
-            side, thousands, needs_priority = match.groups()
-            if input_tokens > 1000 * int(thousands or 0) and (priority or not needs_priority):
-                highest[side] = max(highest[side], self._listed(match.string))
-        return Price(**highest)
+    def rates(self, terms: Terms, input_tokens: int = 0, served: str = "") -> Rates | None:
+        """None is unknown. `served` is the model that a reply names."""
+        listing, price = self._priced_as(served)
+        if price:
+            listed = listing and listing.rates(long_cache=terms.long_cache)
+            return listed.at(price) if listed else Rates.flat(price)
+        if not listing or not (rates := listing.rates(input_tokens, terms.tier, terms.long_cache)):
+            return None
+        factor = uplift(listing.facts, terms)
+        return rates.scaled(factor, factor)
 
-    def surcharge(
-        self, audio_in: float = 0, audio_out: float = 0, cache_writes: float = 0, long_cache: bool = False
-    ) -> float:
-        """Dollars for tokens of these kinds, on top of their price as text."""
-        cache_rate = "cache_creation_input_token_cost" + ("_above_1hr" if long_cache else "")
-        return (
-            audio_in * max(self._listed("input_cost_per_audio_token") - self.base.input, 0)
-            + audio_out * max(self._listed("output_cost_per_audio_token") - self.base.output, 0)
-            + cache_writes * max(self._listed(cache_rate) - self.base.input, 0)
-        ) / 1e6
+    def unknown(self, terms: Terms, needed_by: str = "max_dollars") -> APSError:
+        """The refusal of something that needs a rate on these terms, where there is none."""
+        tier = f" on the service tier {terms.tier!r}" if terms.tier else ""
+        return APSError(
+            f"{needed_by} needs a price for {self.model}{tier}. Give one with `prices` or --price."
+        )
 
-    def _listed(self, name: str) -> float:
-        return (rate(self._facts, name) or 0) * 1e6
+    def _priced_as(self, served: str) -> tuple[Listing | None, Price | None]:
+        """The entry and the user's price for the model that answered, where it is known to be another."""
+        asked = self.listing
+        if not asked or served in ("", self.model, asked.name):
+            return asked, self.own_price
+        other = _listing_like(served, asked.provider) if asked.price or not self.own_price else None
+        if other and other.price == asked.price:  # The same model under its full name.
+            return asked, self.own_price
+        named = self._prices.get(served) or self._prices.get(f"{self.model.partition('/')[0]}/{served}")
+        price = Price(*named) if named else None
+        if not (other or price):
+            return asked, self.own_price
+        if asked.price or self.own_price:
+            warnings.warn(f"{self.model} was answered by {served}, whose price is used.", stacklevel=1)
+        return other, price
+
+
+def price_of(lm: dspy.BaseLM, prices: Prices | None = None) -> Price | None:
+    """For plain text, on the terms that the LM asks for. None is unknown."""
+    tariff = Tariff(lm, prices)
+    rates = tariff.rates(tariff.terms())
+    return rates and Price(rates.input, rates.output)
 
 
 def facts_of(lm: dspy.BaseLM) -> ModelFacts:
     """The model's entry in DSPy's table of prices and limits. It is empty for an unknown model."""
-    return _facts(*provider_and_name(lm)) if isinstance(lm.engine, str) else {}
+    listing = _listing_of(lm)
+    return listing.facts if listing else {}
+
+
+def tier_named(name: str) -> str:
+    """As the table spells it."""
+    name = name.lower()
+    return "" if name in USUAL_TIERS else RENAMED_TIERS.get(name, name)
+
+
+def region_in(settings: Mapping[str, Any], provider: str) -> str:
+    """OpenAI has an address for each region. Vertex and Anthropic have a setting."""
+    if provider.startswith("vertex"):
+        return str(settings.get("vertex_location") or os.environ.get("VERTEXAI_LOCATION", ""))
+    address = settings.get("api_base") or settings.get("base_url")
+    if not address and provider.startswith("openai"):
+        address = os.environ.get("OPENAI_API_BASE") or os.environ.get("OPENAI_BASE_URL")
+    host = address and REGIONAL_HOST.fullmatch(urlsplit(address).netloc)
+    return host[1] if host else str(settings.get("inference_geo") or "")
+
+
+def uplift(facts: ModelFacts, terms: Terms) -> float:
+    """By how much a region or a speed multiplies all of a model's rates."""
+    by_name = facts.get("provider_specific_entry") or {}
+    factors = [rate(by_name, terms.speed)]
+    if terms.region not in ("", "global"):
+        factors += [
+            rate(by_name, terms.region),
+            rate(facts, f"regional_processing_uplift_multiplier_{terms.region}"),
+            rate(facts, "regional_endpoint_uplift_multiplier"),
+        ]
+    return math.prod(filter(None, factors))
 
 
 def provider_and_name(lm: dspy.BaseLM) -> tuple[str, str]:
@@ -114,6 +169,17 @@ def rough_tokens(text: str) -> int:
     return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
-@cache
-def _facts(provider: str, model: str) -> ModelFacts:
-    return model_info(provider, model)
+def _listing_of(lm: dspy.BaseLM) -> Listing | None:
+    if not isinstance(lm.engine, str):
+        return None
+    return Listing.of(*provider_and_name(lm), lm.kwargs.get("aws_region_name"))
+
+
+def _listing_like(served: str, provider: str) -> Listing | None:
+    """The priced entry for a name that a reply gives. A gateway may answer with another vendor's model."""
+    vendor, _, name = served.rpartition("/")
+    places = [Listing(provider, served)]
+    if provider.startswith("openai"):
+        places += [Listing(each, name) for each in ([vendor] if vendor else GATEWAY_VENDORS)]
+    places += [place._replace(name=SNAPSHOT_DATE.sub("", place.name)) for place in places]
+    return next((place for place in places if place.price), None)

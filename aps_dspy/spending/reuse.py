@@ -9,6 +9,7 @@ import threading
 import uuid
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,10 +24,13 @@ from aps_dspy.spending.endpoint import Endpoint
 from aps_dspy.spending.identity import Identity, identity_in, identity_of
 from aps_dspy.spending.journal import Journal, timestamp
 from aps_dspy.spending.ledger import Charge
+from aps_dspy.spending.prices import parts_text
+from aps_dspy.spending.receipt import receipt_of
 
 # A swap changes what a server says once. What changes more often within one run varies by itself, as the
 # fingerprint does on a provider with many machines, and tells nothing.
 CHANGES_OF_A_SWAP = 1
+DECISIONS = "typesafe"  # Where in the provider's body DSPy reads the answers of a decision model.
 
 
 class Keys(NamedTuple):
@@ -84,7 +88,7 @@ class KeptReplies:
         if response.finish_reason != "length":
             identity.pop("context", None)  # Another context size can only change a reply that was cut off.
         entry = {
-            "response": response_to_dict(response),
+            "response": response_to_dict(_trimmed(response), include_provider_data=True),
             "charge": [charge.input_tokens, charge.output_tokens, charge.dollars],
             "seconds": charge.seconds,
             "received": timestamp(datetime.now(UTC)),
@@ -162,6 +166,10 @@ class KeptReplies:
         else:
             dspy.cache.put(self._in_cache(self._habits_key), list(self._habits))
 
+    @cached_property
+    def _decides(self) -> bool:
+        return getattr(self.endpoint.lm, "supports_decision_requests", False) is True
+
     def _names_model(self, response: Response) -> bool:
         return response.model not in (self.endpoint.lm.model, self.endpoint.served_name)
 
@@ -172,6 +180,8 @@ class KeptReplies:
         """None for a damaged entry, whose call is made again."""
         with suppress(AttributeError, LookupError, TypeError, ValueError, LM15Error):
             response = response_from_dict(entry["response"])
+            if self._decides and DECISIONS not in (response.provider_data or {}):
+                return None
             read, written, dollars = entry["charge"]
             model, seconds = self.endpoint.lm.model, entry.get("seconds")
             charge = Charge(
@@ -180,3 +190,13 @@ class KeptReplies:
             identity = identity_in(response) | dict(entry.get("identity", {}))
             return KeptReply(response, charge, str(entry["received"]), identity)
         return None
+
+
+def _trimmed(response: Response) -> Response:
+    """The provider's body repeats the reply and may echo the request, so only what is read again stays."""
+    body, kept = response.provider_data or {}, receipt_of(response)
+    if DECISIONS in body:
+        kept[DECISIONS] = body[DECISIONS]
+    if kept and "choices" in body and not (response.usage.output_tokens or parts_text(response.message)):
+        kept["choices"] = body["choices"]  # They tell a model that said nothing from a server that failed.
+    return replace(response, provider_data=kept or None)

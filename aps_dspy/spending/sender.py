@@ -1,14 +1,22 @@
 """Get one reply from an endpoint: under the caps, at the server's pace, and with every retry counted."""
 
+import logging
 import threading
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import dspy
 from dspy.lm15 import Response
-from dspy.utils.exceptions import LMError, LMServerError, LMTransportError, LMUnexpectedError
+from dspy.utils.exceptions import (
+    LMError,
+    LMInvalidRequestError,
+    LMServerError,
+    LMTransportError,
+    LMUnexpectedError,
+)
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import CallResult, PreparedCall
@@ -23,7 +31,7 @@ from aps_dspy.spending.pace import LONGEST_WAIT, PAUSES, Pace
 from aps_dspy.spending.spend import money
 from aps_dspy.spending.stopping import CapReached, Halt, Stop
 from aps_dspy.spending.token_bounds import parts_of
-from aps_dspy.spending.worst_case import Tries, WorstCase, cut_by, refuses_limit, with_limit
+from aps_dspy.spending.worst_case import Quote, Tries, WorstCase, cut_by, with_limit
 
 FIRST_WAIT = 0.1  # Seconds. It doubles, so that the attempts after a passing fault span about 13 seconds.
 ATTEMPTS = {Fault.THROTTLED: PAUSES + 1, Fault.PASSING: 8}  # Other faults get one.
@@ -59,7 +67,7 @@ class Sender:
         self._concessions = Concessions()
         self._last_good: tuple[dspy.BaseLM, PreparedCall, Charge] | None = None
         self._billed_kinds: set[frozenset[str]] = set()
-        self._first_bill, self._testing = threading.Lock(), threading.Lock()
+        self._alone, self._testing = threading.Lock(), threading.Lock()
 
     def send(self, lm: dspy.BaseLM, call: PreparedCall, input_id: str, key: str | None) -> Reply:
         """`key` is the journal's for this request."""
@@ -75,8 +83,8 @@ class Sender:
                 self._stop_if_failures_ate_the_cap()
                 raise
             except LMError as error:
-                if conceded.after(lm, error) != conceded:
-                    self._concessions = self._concessions.after(lm, error)
+                if conceded.after(lm, call, error) != conceded:
+                    self._concessions = self._concessions.after(lm, call, error)
                     continue
                 fault, failures = fault_of(error), failures + 1
                 if fault is Fault.FATAL or (fault is Fault.THROTTLED and stated_wait(error) > LONGEST_WAIT):
@@ -164,36 +172,83 @@ class Sender:
                 self.ledger.release(held)
         # The first request of each kind goes alone, so that its bill can correct the bound for the others.
         kind = frozenset(part.type for part in parts_of(call.request))
-        with self._first_bill if kind not in self._billed_kinds else nullcontext():
-            if kind not in self._billed_kinds:
-                reply = self._bounded(lm, call)
-                self._billed_kinds.add(kind)
-                return reply
+        if kind not in self._billed_kinds or self._wants_test(call):
+            with self._alone:
+                if self._wants_test(call) and (reply := self._test_limit(lm, call)):
+                    return reply
+                if kind not in self._billed_kinds:
+                    reply = self._bounded(lm, call)
+                    self._billed_kinds.add(kind)
+                    return reply
         return self._bounded(lm, call)
+
+    def _wants_test(self, call: PreparedCall) -> bool:
+        return bool(self._billed_kinds) and self.worst_case.wants_test(call.request, self.ledger.dollars_left)
+
+    def _test_limit(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply | None:
+        """Send a request with a tiny limit. The reply is whole, and returned, if the server ignores that."""
+        worst_case, request = self.worst_case, with_limit(call.request, self.worst_case.test_limit)
+        reply = None
+        # To refuse a limit is to read it.
+        with suppress(LMInvalidRequestError), _without_advice_on_limits(), self._holding(call, Tries()):
+            reply = self._counted(lm, replace(call, request=request))
+        worst_case.keeps_limits = not (
+            reply and worst_case.passed_limit(request, reply.response, reply.charge)
+        )
+        if not reply or worst_case.keeps_limits or reply.response.finish_reason == "length":
+            return None
+        worst_case.note(request, reply.response, reply.charge)
+        return reply
 
     def _bounded(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
         """Send a request with its worst case held, and again if a limit that we added got in the way."""
         tries = Tries()
         while True:
-            quote = self.worst_case.quote(call.request, self.ledger.dollars_left, tries)
-            if not (self.health.ever_succeeded or tries.cut_at):
-                self._require_cap_above(quote.dollars(quote.least))
-            held = self._admit(quote.dollars(quote.most), quote.dollars(quote.least))
-            limit, started = quote.limit_within(held), time.monotonic()
+            limit = None
             try:
-                reply = self._request(lm, replace(call, request=with_limit(call.request, limit)))
-                self.worst_case.learn(quote, held, reply.charge, tries)
+                with self._holding(call, tries) as (quote, held):
+                    limit = quote.limit_within(held)
+                    request = with_limit(call.request, limit)
+                    reply = self._counted(lm, replace(call, request=request))
+                    self.worst_case.note(request, reply.response, reply.charge)
+                    self.worst_case.learn(quote, reply.charge, tries)
             except LMError as error:
-                self.ledger.set_aside(self._possible_bill(error, held, time.monotonic() - started))
-                if limit is None or call.request.config.max_tokens or not refuses_limit(error):
+                if limit is None or call.request.config.max_tokens or not tries.gets_round(error, limit):
                     raise
-                tries.refused_limit = limit
                 continue
-            finally:
-                self.ledger.release(held)
             if not cut_by(limit, quote, reply.response, reply.charge):
                 return reply
             tries.cut_at = limit or 0
+
+    @contextmanager
+    def _holding(self, call: PreparedCall, tries: Tries) -> Iterator[tuple[Quote, float]]:
+        """The request's quote, and the dollars that are held for it in this block."""
+        quote = self.worst_case.quote(call.request, self.ledger.dollars_left, tries)
+        if not (self.health.ever_succeeded or tries.cut_at):
+            self._require_cap_above(quote.dollars(quote.least))
+        while True:
+            held = self._admit(*quote.to_hold)
+            # The calls that this one waited for may have shown it to be dearer.
+            quote = self.worst_case.quote(call.request, self.ledger.dollars_left, tries)
+            if quote.to_hold[1] <= held:
+                break
+            self.ledger.withdraw(held)
+        started = time.monotonic()
+        try:
+            yield quote, held
+        except LMError as error:
+            worst = min(held, max(quote.dollars(quote.most), quote.to_hold[1]))
+            self.ledger.set_aside(self._possible_bill(error, worst, time.monotonic() - started))
+            raise
+        finally:
+            self.ledger.release(held)
+
+    def _counted(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply:
+        """One request whose bill a cap can count."""
+        reply = self._request(lm, call)
+        if reply.charge.dollars is None:
+            self.halt.stop(self.endpoint.unpriced(call.request, reply.response))
+        return reply
 
     def _possible_bill(self, error: LMError, worst: float, seconds: float) -> float:
         """For a request that brought no reply. Those that time out tend to be the longest."""
@@ -247,3 +302,18 @@ class Sender:
             for key in {key for key, _ in failures}:
                 self._note_failed(key)
             self.halt.stop(failures[-1][1])
+
+
+@contextmanager
+def _without_advice_on_limits() -> Iterator[None]:
+    """DSPy would tell the user to raise a limit that is ours."""
+
+    def is_other(record: logging.LogRecord) -> bool:
+        return "truncated" not in record.getMessage()
+
+    logger = logging.getLogger("dspy.clients.lm")
+    logger.addFilter(is_other)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_other)

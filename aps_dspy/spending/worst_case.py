@@ -3,6 +3,9 @@
 A request with no token limit, or with one that the cap can't pay for, is sent with a limit of ours. A reply
 which that limit cuts short is never used: it is asked for again with a higher limit, or else the cap ends
 the run. So a cap changes how many replies are bought, and never what they say.
+
+That rests on the server keeping to the limit. Where it may not, one request tests it. From one that doesn't,
+any reply may be the model's longest.
 """
 
 import re
@@ -12,8 +15,10 @@ from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import LMError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.spending.endpoint import Endpoint, caches_for_long, is_priority
+from aps_dspy.spending.endpoint import Endpoint
 from aps_dspy.spending.ledger import Charge
+from aps_dspy.spending.price_table import Price, Rates
+from aps_dspy.spending.receipt import billed_usage, thinks_on_top
 from aps_dspy.spending.token_bounds import (
     most_input_tokens,
     most_thinking_tokens,
@@ -25,12 +30,15 @@ from aps_dspy.spending.token_bounds import (
 # be in flight under the same cap.
 FIRST_LIMIT = 32_768
 USUAL_LIMIT = 4096
+LOW_LIMIT = 512  # In place of the usual one, where every token of a limit counts against something.
 HEADROOM = 4
 UNKNOWN_CEILING = 131_072  # Stands for the longest reply of a model that DSPy's table lacks.
 SHORTEST_LIMIT = 16  # OpenAI refuses less.
 AMPLE_CALLS = 64  # A cap that pays for this many of the model's longest replies needs no limit of ours.
 
 LIMIT_TOO_HIGH = re.compile(r"too large|too long|maximum|exceed|at most|less than or equal|<=", re.IGNORECASE)
+OVER_QUOTA = re.compile(r"too large|fewer max_tokens", re.IGNORECASE)
+STATED_QUOTA = re.compile(r"Limit:? (\d+), Requested:? (\d+)")
 
 
 @dataclass
@@ -39,6 +47,18 @@ class Tries:
 
     cut_at: int = 0  # The reply is longer than this.
     refused_limit: int | None = None  # The server can't write this many tokens, so it needs no limit.
+    quota_room: int | None = None  # The account's quota admits no higher limit.
+
+    def gets_round(self, error: LMError, limit: int) -> bool:
+        """Take in a request's failure. True if our `limit` was the cause, and another try can avoid it."""
+        if _refuses_limit(error):
+            self.refused_limit = limit
+            return True
+        room = _room_in_quota(error, limit)
+        if room is None or room < SHORTEST_LIMIT:
+            return False
+        self.quota_room = room
+        return True
 
 
 @dataclass(frozen=True)
@@ -52,6 +72,7 @@ class Quote:
         most, least: The reply tokens to hold dollars for, and the fewest that are worth a call.
         ceiling: The limit that the reply would have without us: the user's, or the model's.
         needs_limit: Whether only a limit of ours keeps the reply within `most`.
+        unbounded: The dollars to wait for and the fewest to go with, if no limit can be relied on.
     """
 
     input_tokens: int
@@ -61,6 +82,13 @@ class Quote:
     least: int
     ceiling: int
     needs_limit: bool
+    unbounded: tuple[float, float] = (0, 0)
+
+    @property
+    def to_hold(self) -> tuple[float, float]:
+        """The most and the fewest dollars."""
+        most, least = self.unbounded
+        return max(most, self.dollars(self.most)), max(least, self.dollars(self.least))
 
     def dollars(self, reply_tokens: int) -> float:
         return self.fixed + self.per_token * reply_tokens
@@ -73,7 +101,11 @@ class Quote:
 
 
 class WorstCase:
-    """Quotes requests to one endpoint, and learns from its bills."""
+    """Quotes requests to one endpoint, and learns from its bills.
+
+    Attributes:
+        keeps_limits: None until that is known. A provider's own address is trusted.
+    """
 
     def __init__(
         self, endpoint: Endpoint, first_limit: int = FIRST_LIMIT, usual_limit: int = USUAL_LIMIT
@@ -81,26 +113,22 @@ class WorstCase:
         self.endpoint, self.first_limit, self.usual_limit = endpoint, first_limit, usual_limit
         self._replies = self._reply_tokens = self._longest = 0
         self._server_ceiling: int | None = None  # Shown by a limit that the server refused.
-        self._overrun = 0.0  # The largest bill that passed its quote, as when a server ignores limits.
+        self._overrun = 0  # The longest input that passed its bound, as when a server adds to the prompt.
+        self._dearest: Rates | None = None  # The highest rates that a reply was served on.
+        self._within_quota: int | None = None  # A limit that has passed, where a higher one did not.
+        self.keeps_limits = True if endpoint.backend and not endpoint.address else None
 
     def quote(self, request: Request, dollars_left: float, tries: Tries) -> Quote:
         """Raises `APSError` if the cost has no bound."""
-        endpoint, tariff = self.endpoint, self.endpoint.required_tariff()
-        extensions = request.config.extensions or {}
+        endpoint, extensions = self.endpoint, request.config.extensions or {}
         if "web_search_options" in extensions or any(tool.type == "builtin" for tool in request.tools):
             raise APSError(
                 "max_dollars can't be kept: nothing bounds what a provider's own tools, such as web search, "
                 "will cost. Cap the run with max_calls."
             )
         read, thinking = most_input_tokens(request, endpoint), most_thinking_tokens(request, endpoint)
-        price = tariff.price(read, is_priority(request))
-        fixed = price.of(read, thinking) + 2 * self._overrun
-        fixed += tariff.surcharge(
-            audio_in=read if any(part.type == "audio" for part in parts_of(request)) else 0,
-            cache_writes=read if request.config.cache else 0,
-            long_cache=caches_for_long(request),
-        )
-        per_token = price.of(0, 1) + tariff.surcharge(audio_out="audio" in extensions)
+        price = self._highest_price(request, read + 2 * self._overrun)
+        fixed, per_token = price.of(read + 2 * self._overrun, thinking), price.of(0, 1)
 
         listed = endpoint.facts.get("max_output_tokens")
         known = tries.refused_limit or request.config.max_tokens
@@ -108,16 +136,57 @@ class WorstCase:
         worst = fixed + per_token * ceiling
         bounded_by_server = self._server_ceiling and worst <= dollars_left
         cap_is_ample = not per_token or (listed and AMPLE_CALLS * worst <= dollars_left)
-        if known or bounded_by_server or cap_is_ample:
+        quota_is_in_the_way = tries.quota_room is not None and tries.quota_room <= tries.cut_at
+        if known or bounded_by_server or cap_is_ample or quota_is_in_the_way:
             most, needs_limit = ceiling, False
         else:
             ceiling = (
                 ceiling - thinking if thinking < ceiling else ceiling
             )  # The two share the model's limit.
             wanted = self._usual_limit_now if self._replies else self.first_limit
-            most, needs_limit = min(max(wanted, HEADROOM * tries.cut_at), ceiling), True
-        least = most if tries.refused_limit else min(max(SHORTEST_LIMIT, self._mean, 2 * tries.cut_at), most)
-        return Quote(read, fixed, per_token, most, least, ceiling, needs_limit)
+            most = min(max(wanted, HEADROOM * tries.cut_at), tries.quota_room or ceiling, ceiling)
+            needs_limit = True
+        least = min(max(SHORTEST_LIMIT, self._mean, 2 * tries.cut_at), most)
+        if tries.refused_limit or quota_is_in_the_way:  # No limit can be sent.
+            least = most
+        quote = Quote(read, fixed, per_token, most, least, ceiling, needs_limit)
+        if self.keeps_limits is False:
+            longest = max(self._longest_possible, 2 * self._longest)
+            return replace(quote, unbounded=(quote.dollars(longest), quote.dollars(2 * self._longest)))
+        return quote
+
+    def wants_test(self, request: Request, dollars_left: float) -> bool:
+        """Whether the cap depends on limits that this server has not been seen to keep."""
+        if self.keeps_limits is not None or not self._replies:
+            return False
+        if getattr(self.endpoint.lm, "supports_decision_requests", False):  # It writes no text.
+            return False
+        quote = self.quote(request, dollars_left, Tries())
+        return AMPLE_CALLS * quote.dollars(self._longest_possible) > dollars_left
+
+    @property
+    def test_limit(self) -> int:
+        """The lowest that the server takes."""
+        backend = self.endpoint.backend
+        return SHORTEST_LIMIT if backend and backend.model_type == "responses" else 1
+
+    def _highest_price(self, request: Request, input_tokens: int) -> Price:
+        """Any token may be of the dearest kind. A busy provider may serve a cheap tier as the usual one."""
+        tariff = self.endpoint.tariff
+        terms = tariff.terms(request)
+        if not (asked := tariff.rates(terms, input_tokens)):
+            raise tariff.unknown(terms)
+        rates = _highest(asked, tariff.rates(terms._replace(tier=""), input_tokens), self._dearest)
+        hears = any(part.type == "audio" for part in parts_of(request))
+        speaks = "audio" in (request.config.extensions or {})
+        return Price(
+            max(rates.input, rates.cache_write, rates.audio_input if hears else 0),
+            max(rates.output, rates.reasoning, rates.audio_output if speaks else 0),
+        )
+
+    @property
+    def _longest_possible(self) -> int:
+        return self._server_ceiling or self.endpoint.facts.get("max_output_tokens") or UNKNOWN_CEILING
 
     @property
     def _mean(self) -> int:
@@ -126,21 +195,48 @@ class WorstCase:
     @property
     def _usual_limit_now(self) -> int:
         """Well above the replies so far. The mean keeps one runaway reply from raising it for all."""
-        return max(self.usual_limit, HEADROOM * min(self._longest, 2 * self._mean))
+        ample = HEADROOM * min(self._longest, 2 * self._mean)
+        if self._within_quota:  # A limit uses up the quota, whether or not the reply reaches it.
+            return min(max(LOW_LIMIT, ample), self._within_quota)
+        return max(self.usual_limit, ample)
 
-    def note_length(self, reply_tokens: int) -> None:
+    def note(self, request: Request | None, response: Response, charge: Charge) -> None:
+        """Take in a reply, fresh or kept: its length, its rates, and whether it kept to its limit."""
         self._replies += 1
-        self._reply_tokens += reply_tokens
-        self._longest = max(self._longest, reply_tokens)
+        self._reply_tokens += charge.output_tokens
+        self._longest = max(self._longest, charge.output_tokens)
+        if rates := charge.rates:
+            if charge.stated and (by_rates := rates.of(billed_usage(request, response))):
+                markup = (charge.dollars or 0) / by_rates
+                rates = rates.scaled(markup, markup)
+            self._dearest = _highest(rates, self._dearest)
+        if self.passed_limit(request, response, charge):
+            self.keeps_limits = False
 
-    def learn(self, quote: Quote, held: float, charge: Charge, tries: Tries) -> None:
-        """From the bill for a request that was quoted, and for which `held` dollars were held."""
-        self.note_length(charge.output_tokens)
-        if charge.dollars and charge.dollars > held * (1 + 1e-9):
-            self._overrun = max(self._overrun, charge.dollars)
+    def passed_limit(self, request: Request | None, response: Response, charge: Charge) -> bool:
+        """Whether this reply shows that a limit doesn't bound what the server bills."""
+        if thinks_on_top(response):
+            return True
+        if not (request and request.config.max_tokens):
+            return False
+        # A server that stops at the limit may count a few tokens that end the turn.
+        slack = SHORTEST_LIMIT if response.finish_reason == "length" else 0
+        allowed = request.config.max_tokens + most_thinking_tokens(request, self.endpoint)
+        return charge.output_tokens > allowed + slack
+
+    def learn(self, quote: Quote, charge: Charge, tries: Tries) -> None:
+        """From the bill for a request that was quoted."""
+        if tries.quota_room:
+            self._within_quota = max(self._within_quota or 0, quote.most)
+        if charge.input_tokens > quote.input_tokens:
+            self._overrun = max(self._overrun, charge.input_tokens)
         if tries.refused_limit and not self.endpoint.facts:
             # Input and reply share a context window, so a shorter input may leave more for the reply.
             self._server_ceiling = tries.refused_limit + quote.input_tokens
+
+
+def _highest(rates: Rates, *others: Rates | None) -> Rates:
+    return Rates(*map(max, zip(rates, *filter(None, others), strict=True)))
 
 
 def with_limit(request: Request, limit: int | None) -> Request:
@@ -158,6 +254,15 @@ def cut_by(limit: int | None, quote: Quote, response: Response, charge: Charge) 
     return response.finish_reason == "length" and charge.output_tokens >= limit / 2
 
 
-def refuses_limit(error: LMError) -> bool:
+def _refuses_limit(error: LMError) -> bool:
     """vLLM and others refuse a limit that doesn't fit into their context window beside the input."""
     return error.status in (400, 422) and bool(LIMIT_TOO_HIGH.search(error.message))
+
+
+def _room_in_quota(error: LMError, limit: int) -> int | None:
+    """A lower limit to try, if a request with this one is more than the account may ask for at once."""
+    if error.status != 413 and not (error.status in (402, 429) and OVER_QUOTA.search(error.message)):
+        return None
+    stated = STATED_QUOTA.search(error.message)
+    excess = int(stated[2]) - int(stated[1]) if stated else 0
+    return limit - excess if excess > 0 else limit // 2

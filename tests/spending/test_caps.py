@@ -7,6 +7,7 @@ import pytest
 
 from aps_dspy import APSError
 from aps_dspy.program.answering import evaluate
+from tests import provider_errors as errors
 from tests.fakes import aps, exact, examples, rankings, student
 from tests.spending.test_faults import compile_on
 
@@ -119,3 +120,45 @@ def test_each_model_is_billed_at_its_own_price(server):
     with dspy.context(lm=server.lm()):
         spend = aps(models=models, max_dollars=0.01).compile(student(), trainset=examples(60)).report.spend
     assert 0.007 < spend.dollars <= 0.01 and {"gpt-4o", "gpt-4o-mini"} == {b["model"] for b in server.bodies}
+
+
+@pytest.mark.parametrize("lm", [{"name": MINE}, {"name": "openai/gpt-4o", "max_tokens": 100}])
+@pytest.mark.parametrize("short_replies", [0, 1, 8])
+def test_a_server_that_ignores_limits_is_found_out_before_many_calls_are_in_flight(server, lm, short_replies):
+    server.keeps_limits, server.latency = False, 0.01
+    long = {row.question for row in examples(60)[short_replies:]}
+    server.thinking = lambda text: 15_000 * any(question in text for question in long)
+    answer(server, lm, max_dollars=1)
+    assert 0.5 < server.billed(*GPT_4O) <= 1
+
+
+def test_a_server_that_keeps_limits_costs_one_short_call_and_is_then_asked_in_parallel(server):
+    server.thinking, server.latency = lambda text: 50, 0.05
+    cells, spend = answer(server, {"name": MINE}, max_dollars=1)
+    assert [cell.outcome.status for cell in cells] == ["ok"] * 60 and spend.calls == 61
+    assert max(server.peaks) > 1
+
+
+def with_quota(server, refusal):
+    def fault(text):
+        asked = len(text) // 4 + server.bodies[-1].get("max_tokens", 0)
+        return refusal(8000, asked) if asked > 8000 else None
+
+    server.fault = fault
+
+
+@pytest.mark.parametrize("refusal", [errors.openai_too_large, errors.groq_too_large, errors.too_dear])
+@pytest.mark.parametrize("thinking", [0, 6000, 9000])
+def test_our_limit_comes_down_to_the_accounts_quota(server, refusal, thinking):
+    with_quota(server, refusal)
+    server.thinking = lambda text: thinking if "sum of 10 and" in text else 20
+    cells, spend = answer(server, {"name": MINE}, max_dollars=3)
+    assert [cell.outcome.status for cell in cells] == ["ok"] * 60 and spend.calls < 85
+
+
+def test_an_input_that_is_over_the_quota_by_itself_leaves_the_others_alone(server):
+    with_quota(server, errors.groq_too_large)
+    rows = examples(20)
+    rows[5] = rows[5].copy(question="Read this. " * 4000 + rows[5].question)
+    cells, _ = answer(server, {"name": MINE}, 3, rows)
+    assert [cell.outcome.status == "ok" for cell in cells] == [i != 5 for i in range(20)]

@@ -7,13 +7,16 @@ import shutil
 import time
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 import dspy
 import pytest
+from dspy.lm15 import Message, Response, Usage
 
 from aps_dspy import PlainAdapter
 from aps_dspy.program.answering import evaluate
 from tests.fakes import aps, exact, examples, formatted, student
+from tests.provider_errors import chat
 from tests.server import Server
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -187,3 +190,41 @@ def test_replies_that_were_cut_off_are_asked_for_again_with_another_context_size
     assert ask(server)[1] == 1
     server.listing, server.fault = [{"id": "mine", "meta": {"n_ctx": 4096}}], lambda text: None
     assert ask(server)[1] == 20
+
+
+class Decider:
+    """A decision model, whose answers DSPy reads from the provider's body."""
+
+    supports_decision_requests = True
+
+    def __init__(self):
+        self.asked = 0
+
+    def complete(self, request):
+        self.asked += 1
+        answer = {"type": "choice", "choice": "a", "probabilities": {"a": 0.9, "b": 0.1}, "confidence": 0.8}
+        body = {"typesafe": {"answers": {"answer": answer}}, "echo": "A secret"}
+        usage = Usage(input_tokens=9, output_tokens=1)
+        return Response(None, request.model, Message.assistant("a"), "stop", usage, provider_data=body)
+
+
+def test_a_decision_model_resumes_and_nothing_else_of_its_body_is_kept():
+    class Decide(dspy.Signature):
+        question: str = dspy.InputField()
+        answer: Literal["a", "b"] = dspy.OutputField(desc="Which is it?")
+
+    def decide():
+        with dspy.context(lm=dspy.LM("fake/decider", engine=engine, cache=False)):
+            cells, _ = evaluate(dspy.Predict(Decide), examples(3), run_dir="run")
+        return [cell.prediction.answer for cell in cells], engine.asked
+
+    engine, journal = Decider(), Path("run/journal.jsonl")
+    assert decide() == decide() == (["a"] * 3, 3)
+    assert "secret" not in journal.read_text()
+    journal.write_text(journal.read_text().replace('"provider_data"', '"dropped"'))  # As release 0.2 kept it.
+    assert decide() == (["a"] * 3, 6)
+
+
+def test_a_model_that_said_nothing_is_wrong_on_every_resume(server):
+    server.fault = lambda text: chat("", "stop")
+    assert [ask(server, rows=1)[2].bad_format for _ in range(2)] == [1, 1]

@@ -33,6 +33,7 @@ def test_failed_tries_and_the_metrics_calls_are_left_out(server):
             if words in text:
                 time.sleep(SLOW)
                 return slow.pop(words)
+        return None
 
     def judged(example, prediction, trace=None):
         dspy.settings.lm("Judge this.")
