@@ -28,7 +28,7 @@ from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.journal import began_in_version_1
-from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, price_of
+from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, Tariff, price_of
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.origin import Origin
@@ -206,4 +206,5 @@ class Method(Teleprompter, ABC):
 def require_prices(lms: Iterable[dspy.BaseLM], prices: Prices | None, needed_by: str) -> None:
     for lm in lms:
         if not price_of(lm, prices):
-            raise APSError(f"{needed_by} needs a price for {lm.model}. Give one with `prices` or --price.")
+            tariff = Tariff(lm, prices)
+            raise tariff.unknown(tariff.terms(), needed_by)

@@ -8,8 +8,8 @@ from dspy.lm15 import Message, Request, Response, Usage
 from dspy.utils.callback import BaseCallback
 
 from aps_dspy.program.streaming import HeldStream
-from aps_dspy.spending.endpoint import bill
-from aps_dspy.spending.prices import Prices, Tariff
+from aps_dspy.spending.billing import bill
+from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import total_dollars
 from aps_dspy.variants.variant import Variant
 
@@ -48,4 +48,4 @@ class Attempt(BaseCallback):
         if not isinstance(outputs, Response):  # The LM was called with plain text, and gave only text back.
             request = Request(model=lm.model, messages=(Message.user(request or " "),))
             outputs = Response(None, lm.model, Message.assistant(str(outputs)), "stop", Usage())
-        self._costs.append(bill(lm.model, Tariff.of(lm, self.prices), request or None, outputs).dollars)
+        self._costs.append(bill(lm, request or None, outputs, self.prices).dollars)
