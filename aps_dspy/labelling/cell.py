@@ -12,7 +12,8 @@ from dspy.utils.exceptions import AdapterParseError, LMError
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.text import as_text, inputs_of
-from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
+from aps_dspy.labelling.charged import charged
+from aps_dspy.outcomes.outcome import Outcome, Status
 from aps_dspy.spending.faults import Fault, fault_of
 from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.run import Run
@@ -36,6 +37,7 @@ class Cell(NamedTuple):
     feedback: str | None = None  # The metric's.
     exchange: tuple[Request, Response] | None = None  # The program's last LM call.
     token_limit: int | None = None  # The one that cut a reply off.
+    charges: Sequence[Charge] = ()  # What was really billed for the program's calls.
 
     @property
     def reply(self) -> str:
@@ -93,35 +95,18 @@ def run_cell(
     if failure := run.failure:
         if isinstance(failure, Stop) or (isinstance(failure, LMError) and fault_of(failure) is Fault.FATAL):
             raise failure
-        return Cell(variant, _outcome(None, None, Status.FAILED, charges), error=failure)
+        return Cell(variant, _outcome(None, None, Status.FAILED, charges), error=failure, charges=charges)
     if error:
         # Thinking may use up the token limit, and leave the adapter nothing to read.
         score, status = 0.0, Status.CUT_OFF if token_limit else Status.BAD_FORMAT
     else:
         answer, status = reader.read(prediction, inputs), Status.CUT_OFF if token_limit else Status.OK
     outcome = _outcome(score, answer, status, charges)
-    return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit)
+    return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit, charges)
 
 
 def _outcome(score: float | None, answer: str | None, status: Status, charges: Sequence[Charge]) -> Outcome:
-    usage = tuple(Usage(charge.model, charge.input_tokens, charge.output_tokens) for charge in charges)
-    times = [charge.seconds for charge in charges]
-    read, written, dollars = 0, 0, 0.0
-    for charge in charges:
-        read += charge.input_tokens
-        written += charge.output_tokens
-        dollars += math.nan if charge.dollars is None else charge.dollars
-    return Outcome(
-        score=score,
-        answer=answer,
-        status=status,
-        calls=len(charges),
-        input_tokens=read,
-        output_tokens=written,
-        usage=usage_by_model(usage) if len(usage) > 1 else usage,
-        dollars=None if math.isnan(dollars) else dollars,
-        seconds=None if None in times else sum(filter(None, times), 0.0),
-    )
+    return charged(Outcome(score, answer, status=status), charges)
 
 
 def _judged(

@@ -20,6 +20,7 @@ from aps_dspy.labelling.lm_references import References
 from aps_dspy.labelling.metered_copy import metered_copy, refuse_originals, unmetered
 from aps_dspy.labelling.parallel import fill
 from aps_dspy.labelling.score_check import ScoreCheck
+from aps_dspy.labelling.steady import steadily_priced
 from aps_dspy.outcomes.outcome import NOT_RUN, Status, worst_score
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.spending.estimate import Stage
@@ -50,7 +51,7 @@ class Runner:
     Attributes:
         groups: If given, no input is shown itself or a near duplicate as a demo.
         score_check: If given, a `run` ends early once it is clear that nothing scores.
-        watch: If given, it sees each run with its prediction, on the thread that made it.
+        watch: If given, it sees each run with its prediction, once its outcome is final.
     """
 
     meter: Meter
@@ -147,14 +148,13 @@ class Runner:
                 result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
             if self.score_check:
                 self.score_check.see(example, result)
-            if self.watch:
-                self.watch(example, result)
             read.append(_was_read(result))
             if len(read) == HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
                 raise result.error
             if keep:
                 return result
-            return Cell(variant, result.outcome, error=result.error, token_limit=result.token_limit)
+            prediction = result.prediction if self.watch else None
+            return result._replace(prediction=prediction, trace=(), feedback=None, exchange=None)
 
         def row(example: dspy.Example, variants: Sequence[Variant]) -> list[Callable[[], Cell]]:
             seen[name := self.groups.input_id(example) if self.groups else input_id(example)] += 1
@@ -167,6 +167,11 @@ class Runner:
         give_up = (lambda: False) if self._is_hopeless() else self._is_hopeless
         with self.metering():
             cells = fill(rows, self.meter, self.threads, sum(first) / max(len(first), 1), title, give_up)
+        cells = steadily_priced(cells)
+        if self.watch:
+            for example, finished in zip(examples, cells, strict=False):
+                for each in finished:
+                    self.watch(example, each)
         self._count([cell for row in cells for cell in row])
         worst = worst_score(cell.outcome for row in cells for cell in row)
         return [[_floored(cell, worst) for cell in row] for row in cells]

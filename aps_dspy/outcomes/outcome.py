@@ -1,9 +1,13 @@
 """What happened when one input was run under one variant."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
+
+from aps_dspy.outcomes.bill import Bill
+
+Prices = Mapping[str, tuple[float, float]]
 
 
 class Status(StrEnum):
@@ -32,9 +36,10 @@ class Outcome:
         score: The metric's value.
         answer: What the run votes for. None abstains.
         output_tokens, input_tokens, calls: Totals over the run's LM calls, without the metric's own.
-        dollars: Their cost at list price, or None where a price is unknown.
+        dollars: What the provider would charge for them in steady use, or None where a price is unknown.
         usage: The tokens by model, from which the run can be priced again.
         seconds: How long the requests that were answered took, without waits and retries. None is unknown.
+        bills: For each entry of `usage`, its dollars and its use of the provider's cache.
     """
 
     score: float | None
@@ -46,6 +51,7 @@ class Outcome:
     dollars: float | None = None
     usage: tuple[Usage, ...] = ()
     seconds: float | None = field(default=None, compare=False)  # Equal runs never take equally long.
+    bills: tuple[Bill, ...] = ()
 
     def __post_init__(self) -> None:
         if self.score is None and self.status != Status.FAILED:
@@ -54,6 +60,18 @@ class Outcome:
     @property
     def was_run(self) -> bool:
         return self.status != Status.NOT_RUN
+
+    def priced(self, prices: Prices, usual: Prices) -> "Outcome":
+        """At other prices for some of its models. `usual` prices the rest, if their part isn't recorded."""
+        if not any(used.model in prices for used in self.usage):
+            return self
+        before = self.bills or [Bill().at(usual.get(model), read, out) for model, read, out in self.usage]
+        bills = tuple(
+            bill.at(prices.get(used.model), used.input_tokens, used.output_tokens)
+            for bill, used in zip(before, self.usage, strict=True)
+        )
+        parts = [bill.dollars for bill in bills]
+        return replace(self, bills=bills, dollars=None if None in parts else sum(filter(None, parts), 0.0))
 
     def floored(self, worst: float) -> "Outcome":
         """An unreadable reply must not outscore a poor one where the metric goes below zero."""
@@ -66,12 +84,3 @@ NOT_RUN = Outcome(score=None, calls=0)
 def worst_score(outcomes: Iterable[Outcome]) -> float:
     """What an unreadable reply is worth: 0, or the lowest score where the metric goes below that."""
     return min([0.0, *(outcome.score or 0 for outcome in outcomes)])
-
-
-def usage_by_model(calls: Iterable[Usage]) -> tuple[Usage, ...]:
-    """One total for each model."""
-    totals: dict[str, Usage] = {}
-    for model, read, written in calls:
-        before = totals.get(model, Usage(model, 0, 0))
-        totals[model] = Usage(model, before.input_tokens + read, before.output_tokens + written)
-    return tuple(totals.values())

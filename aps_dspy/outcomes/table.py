@@ -1,7 +1,6 @@
 """The outcome table: what happened when each input was run under each variant."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +9,8 @@ from numpy.typing import NDArray
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Floats
 from aps_dspy.inputs.near_duplicates import duplicate_groups
-from aps_dspy.outcomes.outcome import NOT_RUN, Outcome, worst_score
+from aps_dspy.outcomes.outcome import NOT_RUN, Outcome, Prices, worst_score
 from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
-
-MILLION = 1e6
 
 
 class OutcomeTable:
@@ -86,6 +83,14 @@ class OutcomeTable:
         return frozenset(used.model for row in self.rows for cell in row for used in cell.usage)
 
     @cached_property
+    def prices(self) -> Prices:
+        """Those that the user gave for the models, where the outcomes record them."""
+        parts = (
+            part for row in self.rows for cell in row for part in zip(cell.usage, cell.bills, strict=False)
+        )
+        return {used.model: bill.price for used, bill in parts if bill.price}
+
+    @cached_property
     def dollars(self) -> Floats:
         """Also NaN where a price is unknown."""
         return self._grid("dollars")
@@ -143,16 +148,12 @@ class OutcomeTable:
             variants=variants,
         )
 
-    def priced(self, prices: Mapping[str, tuple[float, float]]) -> "OutcomeTable":
-        """The table at other prices: by model name, dollars for a million input and output tokens."""
+    def priced(self, prices: Prices, usual: Prices | None = None) -> "OutcomeTable":
+        """The table at other prices: by model name, dollars for a million input and output tokens.
 
-        def repriced(cell: Outcome) -> Outcome:
-            if not cell.usage or any(used.model not in prices for used in cell.usage):
-                return cell
-            total = sum(prices[m][0] * read + prices[m][1] * written for m, read, written in cell.usage)
-            return replace(cell, dollars=total / MILLION)
-
-        rows = [list(map(repriced, row)) for row in self.rows]
+        Other models cost what they did. Where an outcome doesn't record that, it is taken from `usual`.
+        """
+        rows = [[cell.priced(prices, usual or {}) for cell in row] for row in self.rows]
         return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=self.variants)
 
     def __repr__(self) -> str:
