@@ -33,6 +33,7 @@ from aps_dspy.proposers.database import Database
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.prices import price_of
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings, Models, Programs, check_bound
 from aps_dspy.variants.origin import Origin
@@ -202,7 +203,8 @@ class APS(Method):
             stored = StoredOutcomes.from_run(outcomes)
             check_describes(stored, bindings, self.metric)
             variants = wanted_variants(stored.variants, bindings, self._own_prompts, self._may_show_examples)
-        table = stored.table.with_variants(variants).priced(self._prices(bindings))
+        usual = {lm.model: price for lm in bindings.lms if (price := price_of(lm))}
+        table = stored.table.with_variants(variants).priced(self._prices(bindings), usual)
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         policy = self.strategy.fit(table)
         assessment = assess(self.strategy, policy, table, unscored=stored.unscored)
@@ -210,7 +212,9 @@ class APS(Method):
         notes = list(policy_notes(policy, assessment))
         notes += [*refit_notes(self.strategy, reader, bindings.student, table), *example_notes(bindings)]
         found = Optimized(policy, assessment, notes)
-        return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
+        selector = self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
+        selector.selection.prices = {**table.prices, **selector.selection.prices}
+        return selector
 
     def stages(self, task: Task) -> Sequence[Stage]:
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
