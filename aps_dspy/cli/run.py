@@ -19,6 +19,7 @@ from aps_dspy.cli.terminal import Repeated, Switch, say
 from aps_dspy.inputs.text import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.program.answering import estimate, evaluate
+from aps_dspy.spending.spend import total_dollars
 
 
 def run_command(
@@ -119,6 +120,7 @@ def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[st
     if reader.extractor in (None, extract_text):  # Their votes are folded for comparing, not for reading.
         answer = without_thoughts(as_text(reader.answer(cell.prediction))) or None
     details = getattr(cell.prediction, "aps", None)
+    dollars = total_dollars([charge.dollars for charge in cell.charges])
     row = {
         "input": input_text(inputs_of(example)),
         "answer": answer,
@@ -127,7 +129,7 @@ def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[st
         "prompt": cell.prompt,
         "confidence": details and details.confidence and round(details.confidence, 3),
         "calls": outcome.calls,
-        "dollars": outcome.dollars and round(outcome.dollars, 9),
+        "dollars": dollars and round(dollars, 9),
         "status": outcome.status.value,
     }
     if asked.metric:
