@@ -18,6 +18,7 @@ from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.task import Task
 from aps_dspy.selection import Policy
+from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.student.signatures import program_digest
 from aps_dspy.variants.bindings import Bindings
@@ -79,7 +80,12 @@ class Peer(Method):
     def optimize(self, task: Task, runner: Runner) -> Optimized:
         bindings = replace(task.bindings, programs={TEACHER: task.teacher} if task.teacher else {})
         adapter, before, notes = dspy.settings.adapter, _learned_state(task.student), []
-        with dspy.context(adapter=ProposerAdapter() if type(adapter) is PlainAdapter else adapter):
+        settings = [*(lm.kwargs for lm in bindings.lms), *(p.config for p in task.student.predictors())]
+        with dspy.context(
+            adapter=ProposerAdapter() if type(adapter) is PlainAdapter else adapter,
+            # Optimizers add a temperature to vary their tries.
+            **{OPTIONAL_TEMPERATURE: all(each.get("temperature") is None for each in settings)},
+        ):
             program, failed = runner.host(bindings, partial(self._hosted, task=task, runner=runner))
         if failed:
             notes.append(f"{failed} requests failed in compile. The optimizer may have scored them 0.")

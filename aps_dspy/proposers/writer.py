@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import dspy
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.labelling.runner import Runner
+from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
 
 WRITER_TOKENS = 200  # A limit on the LM below this would cut instructions short.
 WRITER_TEMPERATURE = 0.8
@@ -25,11 +25,21 @@ class Writer:
 
     def asking(self, runner: Runner, temperature: float = WRITER_TEMPERATURE) -> Ask:
         """Sends plain requests, each as a fresh sample."""
-        return partial(runner.ask, self._lm, **self._options(temperature, WRITER_TOKENS))
+        lm, options = self._lm, self._options(temperature, WRITER_TOKENS)
+
+        def ask(texts: Sequence[str], draw: int = 0) -> list[str]:
+            with dspy.context(**{OPTIONAL_TEMPERATURE: "temperature" in options}):
+                return runner.ask(lm, texts, draw, **options)
+
+        return ask
 
     def copy(self, temperature: float, tokens: int) -> dspy.BaseLM:
         """For another optimizer, which makes its own requests."""
-        return self._lm.copy(**self._options(temperature, tokens))
+        options = self._options(temperature, tokens)
+        lm = self._lm.copy(**options)
+        if "temperature" in options or lm.kwargs.get("temperature") is None:
+            setattr(lm, OPTIONAL_TEMPERATURE, True)
+        return lm
 
     @property
     def _lm(self) -> dspy.BaseLM:
