@@ -223,6 +223,6 @@ def test_whole_replies_in_each_dialect_under_a_cap(server, reply, lm, cost):
     body = (Path(__file__).parent / "replies" / f"reply_{reply}.json").read_bytes()
     server.fault = lambda text: Sent(200, body)
     with dspy.context(adapter=PlainAdapter()):
-        cells, spend = answer(server, lm, 300, max_dollars=0.1)
+        cells, spend = answer(server, lm, 100, max_dollars=(cap := 60 * cost / 1e6))
     assert cells[0].outcome.dollars == pytest.approx(cost / 1e6)
-    assert 0.05 < spend.dollars == pytest.approx(len(server.bodies) * cost / 1e6) and spend.dollars <= 0.1
+    assert cap / 2 < spend.dollars == pytest.approx(len(server.bodies) * cost / 1e6) and spend.dollars <= cap

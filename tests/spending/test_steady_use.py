@@ -10,7 +10,7 @@ from aps_dspy import Comparison
 from aps_dspy.baselines import Original
 from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
-from tests.fakes import ADD, MULTIPLY, Engine, aps, exact, examples, lm_of, student
+from tests.fakes import ADD, MULTIPLY, Engine, aps, exact, examples, lm_of
 from tests.server import text_of
 
 GPT = "openai/gpt-5.6"
