@@ -186,7 +186,7 @@ class Sender:
         return bool(self._billed_kinds) and self.worst_case.wants_test(call.request, self.ledger.dollars_left)
 
     def _test_limit(self, lm: dspy.BaseLM, call: PreparedCall) -> Reply | None:
-        """Send a request with a tiny limit. The reply is whole, and returned, if the server ignores that."""
+        """Send a request with a tiny limit. The reply is returned only if it is whole all the same."""
         worst_case, request = self.worst_case, with_limit(call.request, self.worst_case.test_limit)
         reply = None
         # To refuse a limit is to read it.
@@ -195,7 +195,7 @@ class Sender:
         worst_case.keeps_limits = not (
             reply and worst_case.passed_limit(request, reply.response, reply.charge)
         )
-        if not reply or worst_case.keeps_limits or reply.response.finish_reason == "length":
+        if not reply or worst_case.may_be_cut_by_test(reply.response):
             return None
         worst_case.note(request, reply.response, reply.charge)
         return reply

@@ -170,6 +170,12 @@ class WorstCase:
         backend = self.endpoint.backend
         return SHORTEST_LIMIT if backend and backend.model_type == "responses" else 1
 
+    def may_be_cut_by_test(self, response: Response) -> bool:
+        """Not every engine says that it cut a reply. So one within the limit is whole only if all were."""
+        return response.finish_reason == "length" or bool(
+            self.keeps_limits and self._longest > self.test_limit
+        )
+
     def _highest_price(self, request: Request, input_tokens: int) -> Price:
         """Any token may be of the dearest kind. A busy provider may serve a cheap tier as the usual one."""
         tariff = self.endpoint.tariff
