@@ -14,8 +14,9 @@ from dspy.utils.exceptions import AdapterParseError, LMError
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.text import as_text, inputs_of, outputs_of
+from aps_dspy.labelling.charged import charged
 from aps_dspy.labelling.failures import passed_over
-from aps_dspy.outcomes.outcome import Outcome, Status, Usage, usage_by_model
+from aps_dspy.outcomes.outcome import Outcome, Status
 from aps_dspy.spending.faults import Fault, fault_of, is_refusal
 from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.run import Run
@@ -39,6 +40,7 @@ class Cell(NamedTuple):
     feedback: str | None = None  # The metric's.
     exchange: tuple[Request, Response] | None = None  # The program's last LM call.
     token_limit: int | None = None  # The one that cut a reply off.
+    charges: Sequence[Charge] = ()  # What was really billed for the program's calls.
 
     @property
     def reply(self) -> str:
@@ -90,7 +92,8 @@ def run_cell(
             raise
         error = raised
     # What the metric's own calls add to `run` is no part of the program's outcome.
-    outcome, exchange, token_limit = _unscored(run.charges), run.last_exchange, run.cut_off_at
+    charges, exchange, token_limit = list(run.charges), run.last_exchange, run.cut_off_at
+    outcome = charged(Outcome(None, status=Status.FAILED), charges)
     trace, answered, feedback = list(dspy.settings.trace), error is None, None
     if isinstance(error, LMError) and not is_refusal(error):
         run.failure = run.failure or error
@@ -103,7 +106,7 @@ def run_cell(
     if failure := run.failure:
         if isinstance(failure, Stop) or (isinstance(failure, LMError) and fault_of(failure) is Fault.FATAL):
             raise failure
-        return Cell(variant, outcome, error=failure)
+        return Cell(variant, outcome, error=failure, charges=charges)
     outcome = replace(
         outcome,
         score=score,
@@ -112,7 +115,7 @@ def run_cell(
         answered=answered,
         passed_over=passed_over(error, program, exchange[1] if exchange else None) if error else None,
     )
-    return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit)
+    return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit, charges)
 
 
 def _status(error: Exception | None, token_limit: int | None) -> Status:
@@ -121,29 +124,6 @@ def _status(error: Exception | None, token_limit: int | None) -> Status:
     if token_limit:  # Thinking may use up the limit, and leave the adapter nothing to read.
         return Status.CUT_OFF
     return Status.BAD_FORMAT if error else Status.OK
-
-
-def _unscored(charges: Sequence[Charge]) -> Outcome:
-    """What a run cost."""
-    usage = tuple(
-        Usage(charge.model, charge.input_tokens, charge.output_tokens) for charge in charges if charge.model
-    )
-    times = [charge.seconds for charge in charges]
-    read, written, dollars = 0, 0, 0.0
-    for charge in charges:
-        read += charge.input_tokens
-        written += charge.output_tokens
-        dollars += math.nan if charge.dollars is None else charge.dollars
-    return Outcome(
-        score=None,
-        status=Status.FAILED,
-        calls=len(charges),
-        input_tokens=read,
-        output_tokens=written,
-        usage=usage_by_model(usage) if len(usage) > 1 else usage,
-        dollars=None if math.isnan(dollars) else dollars,
-        seconds=None if None in times else sum(filter(None, times), 0.0),
-    )
 
 
 class _Verdicts(BaseCallback):

@@ -38,6 +38,7 @@ from aps_dspy.proposers.database import Database
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.prices import price_of
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings, Models, Programs, check_bound
 from aps_dspy.variants.origin import Origin
@@ -212,7 +213,8 @@ class APS(Method):
             stored = StoredOutcomes.from_run(outcomes)
             check_describes(stored, bindings, self.metric)
             variants = wanted_variants(stored.variants, bindings, self._own_prompts, self._may_show_examples)
-        table = stored.table.with_variants(variants).priced(self._prices(bindings)).floored()
+        usual = {lm.model: price for lm in bindings.lms if (price := price_of(lm))}
+        table = stored.table.with_variants(variants).priced(self._prices(bindings), usual).floored()
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
         strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
         policy, forecast = strategy.fit_with_forecast(table)
@@ -222,7 +224,9 @@ class APS(Method):
         notes += left_out_notes(table)
         notes += refit_notes(strategy, reader, bindings.student, table)
         found = Optimized(policy, assessment, notes, deadlines=deadlines(table))
-        return self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
+        selector = self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
+        selector.selection.prices = {**table.prices, **selector.selection.prices}
+        return selector
 
     def stages(self, task: Task) -> Sequence[Stage]:
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)

@@ -1,12 +1,16 @@
 """What happened when one input was run under one variant."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from aps_dspy.outcomes.bill import Bill
+
 # Who is passed over after a failure: that variant, those on its model, or those of its program.
 PassedOver = Literal["variant", "model", "program"]
+
+Prices = Mapping[str, tuple[float, float]]
 
 
 class Status(StrEnum):
@@ -36,9 +40,10 @@ class Outcome:
         score: The metric's value.
         answer: What the run votes for. None abstains.
         output_tokens, input_tokens, calls: Totals over the run's LM calls, without the metric's own.
-        dollars: Their cost at list price, or None where a price is unknown.
+        dollars: What the provider would charge for them in steady use, or None where a price is unknown.
         usage: The tokens by model, from which the run can be priced again.
         seconds: How long the requests that were answered took, without waits and retries. None is unknown.
+        bills: For each entry of `usage`, its dollars and its use of the provider's cache.
         answered: Whether the run gave a prediction. One that gave none has the lowest score.
         passed_over: The variants that a selector gives up on after this run, to ask a stand-in.
     """
@@ -52,6 +57,7 @@ class Outcome:
     dollars: float | None = None
     usage: tuple[Usage, ...] = ()
     seconds: float | None = field(default=None, compare=False)  # Equal runs never take equally long.
+    bills: tuple[Bill, ...] = ()
     answered: bool = True
     passed_over: PassedOver | None = None
 
@@ -64,6 +70,18 @@ class Outcome:
     @property
     def was_run(self) -> bool:
         return self.status != Status.NOT_RUN
+
+    def priced(self, prices: Prices, usual: Prices) -> "Outcome":
+        """At other prices for some of its models. `usual` prices the rest, if their part isn't recorded."""
+        if not any(used.model in prices for used in self.usage):
+            return self
+        before = self.bills or [Bill().at(usual.get(model), read, out) for model, read, out in self.usage]
+        bills = tuple(
+            bill.at(prices.get(used.model), used.input_tokens, used.output_tokens)
+            for bill, used in zip(before, self.usage, strict=True)
+        )
+        parts = [bill.dollars for bill in bills]
+        return replace(self, bills=bills, dollars=None if None in parts else sum(filter(None, parts), 0.0))
 
     def floored(self, worst: float) -> "Outcome":
         """No prediction must not outscore a poor one where the metric goes below zero."""
@@ -82,12 +100,3 @@ def nothing_scores(scores: Iterable[float]) -> bool:
     """Whether all are equal and none is above zero. Penalties alone still tell runs apart."""
     distinct = set(scores)
     return len(distinct) <= 1 and not any(score > 0 for score in distinct)
-
-
-def usage_by_model(calls: Iterable[Usage]) -> tuple[Usage, ...]:
-    """One total for each model."""
-    totals: dict[str, Usage] = {}
-    for model, read, written in calls:
-        before = totals.get(model, Usage(model, 0, 0))
-        totals[model] = Usage(model, before.input_tokens + read, before.output_tokens + written)
-    return tuple(totals.values())

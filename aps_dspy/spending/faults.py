@@ -34,6 +34,8 @@ NO_CREDIT = re.compile(
     r"|usage limits|billing.hard.limit|key limit exceeded",
     re.IGNORECASE,
 )
+# OpenAI's 429 and Groq's 413 for one request that needs more tokens than the account has in a minute.
+OVER_A_WHOLE_QUOTA = re.compile(r"request too large", re.IGNORECASE)
 FLAGGED = re.compile(r"flagged|moderation|content[ _](filter|policy|management)|blocked: ", re.IGNORECASE)
 # "Please retry in 38.2s" (Gemini), "try again in 1m2.5s" (OpenAI, Groq), "retry after 6 seconds" (Azure).
 STATED_WAIT = re.compile(
@@ -60,6 +62,8 @@ def fault_of(error: LMError) -> Fault:
     status = _status(error)
     if status in (401, 402) or isinstance(error, LMBillingError | LMUnsupportedModelError):
         return Fault.FATAL  # OpenAI sends "no credit" as a 429, which DSPy tells by its error code.
+    if OVER_A_WHOLE_QUOTA.search(error.message):
+        return Fault.BAD_INPUT
     if status in (429, 529) or isinstance(error, LMRateLimitError):
         return Fault.THROTTLED
     if status in (408, 409, 425) or status >= 500 or (status < 400 and is_retryable_lm_error(error)):

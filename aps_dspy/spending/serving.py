@@ -14,10 +14,11 @@ from dspy.lm15 import Response
 from dspy.utils.exceptions import LMError, LMServerError, LMTimeoutError
 
 from aps_dspy.dspy_internals import CallResult, PreparedCall, execution
-from aps_dspy.spending.endpoint import bill
+from aps_dspy.spending.billing import bill
+from aps_dspy.spending.concessions import Concessions
 from aps_dspy.spending.faults import error_in, is_empty, is_refusal, retyped
 from aps_dspy.spending.interception import WATCHER, Handler
-from aps_dspy.spending.prices import Prices, Tariff
+from aps_dspy.spending.prices import Prices
 
 AsyncHandler = Callable[[dspy.BaseLM, PreparedCall], Awaitable[CallResult]]
 
@@ -47,6 +48,7 @@ class ServedCalls:
     last_reply: Response | None = None
     failure: LMError | None = None
     failed_lm: dspy.BaseLM | None = None
+    _concessions: Concessions = Concessions()
 
     @property
     def is_hurried(self) -> bool:
@@ -64,9 +66,10 @@ class ServedCalls:
             return self._given(self._counted(lm, call, kept))
         tries = 0
         while True:
-            with self._noting_failure(lm):
+            result = None
+            with self._conceding(lm, call), self._noting_failure(lm):
                 result = self.in_time(execute, *self._as_sent(lm, call))
-            if self._stands(lm, call, result, tries := tries + 1):
+            if result and self._stands(lm, call, result, tries := tries + 1):
                 execution._store(lm, call, result)
                 return self._given(result)
 
@@ -75,12 +78,13 @@ class ServedCalls:
             return self._given(self._counted(lm, call, kept))
         tries = 0
         while True:
-            with self._noting_failure(lm):
+            result = None
+            with self._conceding(lm, call), self._noting_failure(lm):
                 try:
                     result = await asyncio.wait_for(execute(*self._as_sent(lm, call)), self._whole_time)
                 except TimeoutError:
                     raise self._too_late(lm) from None
-            if self._stands(lm, call, result, tries := tries + 1):
+            if result and self._stands(lm, call, result, tries := tries + 1):
                 if call.cache:
                     await asyncio.to_thread(execution._store, lm, call, result)
                 return self._given(result)
@@ -109,8 +113,7 @@ class ServedCalls:
         return self.deadline if self.is_hurried and not dspy.settings.send_stream else None
 
     def _as_sent(self, lm: dspy.BaseLM, call: PreparedCall) -> tuple[dspy.BaseLM, PreparedCall]:
-        if call.cache:
-            call = replace(call, cache=False)
+        lm, call = self._concessions.applied(lm, replace(call, cache=False) if call.cache else call)
         if not self.is_hurried:
             return lm, call
         if self.deadline and dspy.settings.send_stream and isinstance(lm.engine, str):
@@ -133,14 +136,23 @@ class ServedCalls:
 
     def _counted(self, lm: dspy.BaseLM, call: PreparedCall, result: CallResult) -> CallResult:
         for watcher in self._with_outer:
-            tariff = Tariff.of(lm, watcher.prices)
-            watcher.costs += [bill(lm.model, tariff, call.request, one).dollars for one in result.responses]
+            watcher.costs += [bill(lm, call.request, one, watcher.prices).dollars for one in result.responses]
         return result
 
     def _given(self, result: CallResult) -> CallResult:
         for watcher in self._with_outer:
             watcher.last_reply = result.responses[-1]
         return result
+
+    @contextmanager
+    def _conceding(self, lm: dspy.BaseLM, call: PreparedCall) -> Iterator[None]:
+        """Swallows the refusal of a setting that the request can do without, so that it is sent again."""
+        try:
+            yield
+        except LMError as error:
+            before, self._concessions = self._concessions, self._concessions.after(lm, call, error)
+            if self._concessions == before:
+                raise
 
     @contextmanager
     def _noting_failure(self, lm: dspy.BaseLM) -> Iterator[None]:
