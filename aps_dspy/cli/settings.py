@@ -41,9 +41,9 @@ class OptimizerFlags:
     select_on: Repeated = ()
     """An input field that selection reads. Repeat it for more. All by default."""
     budget: float | None = None
-    """0.5 aims at half the dollars that the best single variant would spend."""
+    """0.5 aims at half the dollars that the best of your own candidates would spend."""
     output_budget: float | None = None
-    """0.5 aims at half the output tokens of the best single variant."""
+    """0.5 aims at half the output tokens of the best of your own candidates."""
     run_dir: Path | None = None
     """Keep the replies in this folder, and reuse all that it has. By default they are under aps-runs, and
     only finish a run that was cut short."""

@@ -94,7 +94,7 @@ class BatchRunner(Runner):
             cells = super().run(bindings, examples, asked, keep, title)
         if errors := [error for key, error in self._errors.items() if key not in failed_before]:
             message = (
-                f"{len(errors)} requests failed in their batches and are left out. One said: {errors[0]}"
+                f"{len(errors)} requests failed in their batches. One said: {errors[0]}"
             )
             warnings.warn(message, stacklevel=2)
         return cells
