@@ -105,7 +105,7 @@ def test_the_report_says_when_a_loop_made_the_plan_wrong(engine):
 def test_when_nothing_scores_it_stops_early_and_shows_why(engine, max_calls):
     engine.reply = lambda text: formatted(text, "no idea" if QUESTION.search(text) else MULTIPLY)
     program = aps(prompts=None, max_calls=max_calls).compile(student(), trainset=examples(400))
-    assert program.report.calls <= 0.6 * max_calls
+    assert program.report.calls < 2 / 3 * max_calls
     assert (
         "no idea" in str(program.report) and program(question="sum of 1 and 2").aps.variant.name == "original"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dspy
 
-from aps_dspy import PlainAdapter, PromptSelector, Results, text_match
+from aps_dspy import GridResults, PlainAdapter, PromptSelector, Results, text_match
 from tests.fakes import ADD, accuracy, aps, examples, student
 from tests.variants.test_examples import copier, tickets
 from tests.variants.test_models_and_programs import PRICES, candidates
@@ -63,3 +63,10 @@ def test_a_run_folder_of_version_2_resumes_and_refits(engine):
     assert optimizer.fit(student(), "run").report.assessment.inputs == 24
     assert optimizer.compile(student(), trainset=examples(24)).report.spend.reused_calls == 48
     assert not engine.requests
+
+
+def test_a_grid():
+    results = GridResults.load(V2 / "grid.json")
+    results.write("out")
+    assert [summary.score.mean for summary in results["a", "small"].summaries] == [0, 0.5]
+    assert "100.0" in Path("out/table.md").read_text()

@@ -24,7 +24,7 @@ ALWAYS_WRITTEN = {
     "calls",
     "status",
 }  # By every release, so they tell a file of ours.
-UNANSWERED = ("failed", "not_run")
+UNANSWERED = ("failed", "refused", "not_run")
 LONGEST_FIELD = 2**31 - 1  # The csv module's own limit is shorter than some inputs.
 
 

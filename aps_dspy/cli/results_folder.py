@@ -12,6 +12,7 @@ from aps_dspy.cli.outputs import Reads, check_output, keep_earlier, refusal
 from aps_dspy.cli.terminal import say
 from aps_dspy.comparison import Results
 from aps_dspy.comparison.provenance import data_record
+from aps_dspy.outcomes.outcome import Status
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,5 @@ class ResultsFolder:
 
 
 def failed_requests(results: Results) -> int:
-    return sum(outcome.score is None for trial in results.trials for outcome in trial.outcomes)
+    outcomes = [outcome for trial in results.trials for outcome in trial.outcomes]
+    return sum(outcome.score is None or outcome.status is Status.REFUSED for outcome in outcomes)

@@ -113,7 +113,11 @@ def run_command(
     if graded := [row["score"] for row in rows if row.get("score") is not None]:
         say(f"Score: {fmean(graded):.3f} on {len(graded)} inputs.")
     if unanswered:
-        reason = "--max-dollars was reached" if len(cells) < len(examples) else "their requests failed"
+        reason = (
+            "--max-dollars was reached"
+            if len(cells) < len(examples)
+            else "their requests failed or were refused"
+        )
         raise APSError(f"{unanswered} of {len(examples)} inputs have no answer: {reason}.")
 
 

@@ -93,9 +93,7 @@ class BatchRunner(Runner):
         with self.meter.deferring(self._unanswered):
             cells = super().run(bindings, examples, asked, keep, title)
         if errors := [error for key, error in self._errors.items() if key not in failed_before]:
-            message = (
-                f"{len(errors)} requests failed in their batches. One said: {errors[0]}"
-            )
+            message = f"{len(errors)} requests failed in their batches. One said: {errors[0]}"
             warnings.warn(message, stacklevel=2)
         return cells
 

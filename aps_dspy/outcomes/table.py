@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Floats
 from aps_dspy.inputs.near_duplicates import duplicate_groups
-from aps_dspy.outcomes.outcome import NOT_RUN, Outcome, Prices, worst_score
+from aps_dspy.outcomes.outcome import NOT_RUN, Outcome, Prices, Status, worst_score
 from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
 
 
@@ -147,6 +147,12 @@ class OutcomeTable:
         """The table in which a run with no prediction has the lowest score that it or `others` hold."""
         worst = worst_score(cell for table in (self, *others) for row in table.rows for cell in row)
         return self.with_rows([[cell.floored(worst) for cell in row] for row in self.rows])
+
+    def with_failures_as_refusals(self) -> "OutcomeTable":
+        """The table as it would be if each request that failed always did, so that another model is asked."""
+        refused = Outcome(0, status=Status.REFUSED, dollars=0, answered=False, passed_over="model")
+        rows = [[refused if cell.status is Status.FAILED else cell for cell in row] for row in self.rows]
+        return self.with_rows(rows).floored()
 
     def extended(self, more: "OutcomeTable", start: int) -> "OutcomeTable":
         """This table with the cells that `more` has run. The first row of `more` is row `start` here."""

@@ -17,6 +17,7 @@ from aps_dspy.variants.variant import Variant
 # A request is given up after this many times the slowest run of the compile, but never within a few seconds.
 PATIENCE, SHORTEST_DEADLINE = 3, 5
 FAILURES_BEFORE_REST = 2  # One failure is too common to send other inputs to a dearer model.
+EMPTY_REPLIES_BEFORE_REST = 8  # A healthy model may have nothing to say to many inputs.
 # A rest ends after this many seconds or inputs, whichever come first. Each further one is twice as long.
 REST_SECONDS, REST_INPUTS, MOST_DOUBLINGS = 2, 8, 5
 
@@ -84,11 +85,12 @@ class Rests:
             outage.rest()  # This input tries it, and the others keep away until it has answered.
             return None
 
-    def failed(self, source: str, error: str) -> None:
+    def failed(self, source: str, error: str, was_empty: bool) -> None:
         with self._lock:
             outage = self._outages.setdefault(source, _Outage())
             outage.error, outage.failures = error, outage.failures + 1
-            if outage.failures == FAILURES_BEFORE_REST:
+            enough = EMPTY_REPLIES_BEFORE_REST if was_empty else FAILURES_BEFORE_REST
+            if outage.failures >= enough and not outage.rests:
                 outage.rest()
 
     def answered(self, source: str) -> None:

@@ -19,7 +19,7 @@ from aps_dspy.program.streaming import HeldStream
 from aps_dspy.proposers.per_input import with_written_prompt
 from aps_dspy.selection.stand_ins import failing_with, passing_over
 from aps_dspy.selection.votes import Mask
-from aps_dspy.spending.faults import is_fatal, is_outage, without_secrets
+from aps_dspy.spending.faults import EmptyReplyError, is_fatal, is_outage, without_secrets
 from aps_dspy.spending.interception import watching
 from aps_dspy.spending.serving import ServedCalls
 from aps_dspy.spending.spend import total_dollars
@@ -157,7 +157,8 @@ class SelectorRun:
         failure = Failure(attempt.variant, without_secrets(f"{type(error).__name__}: {error}", lms))
         self.failures.append(failure)
         if is_outage(error):
-            self.selection.rests.failed(attempt.variant.source, failure.error)
+            was_empty = isinstance(error, EmptyReplyError)
+            self.selection.rests.failed(attempt.variant.source, failure.error, was_empty)
         if self._finds_stand_in(attempt, error):
             logger.warning("The variant %s failed, and is passed over: %s", *failure)
             return

@@ -151,6 +151,11 @@ def assess(
     if contest is None:
         return found
     original = None if table.original is None else contest.singles[table.original]
+    trade = _trade(strategy, contest, trained or contest, table, scale, unit)
+    if trade and table.original is not None and np.isnan(table.scores[table.was_run]).any():
+        failing = table.with_failures_as_refusals()
+        runs = Runs.of_policy(policy, failing, forecast), Runs.of_variant(table.original, failing)
+        trade = trade.model_copy(update={"if_failures_recur": saving(*runs, unit)})
     return found.model_copy(
         update={
             "selector": contest.result(scale),
@@ -162,7 +167,7 @@ def assess(
             "left_out_inputs": len(contest.selector.scores) - contest.scored,
             "held_out": contest.held_out,
             "fallen": _fallen(contest, table if contest is trained or not validation else validation),
-            "trade": _trade(strategy, contest, trained or contest, table, scale, unit),
+            "trade": trade,
         }
     )
 

@@ -85,6 +85,7 @@ class Trade(Frozen):
         own: The selector at its own settings. It is from the training inputs, as `singles`' scores are.
         over_original, over_best: The savings against the original, and against the best single variant.
         reference, over_reference: What a budget is a share of, if not that best one, and the saving.
+        if_failures_recur: The saving against the original, should the failed requests fail in use too.
         labelling_cost: What the outcomes cost that the selector learned from.
     """
 
@@ -97,3 +98,4 @@ class Trade(Frozen):
     reference: str | None = None
     over_reference: Saving | None = None
     labelling_cost: float = 0
+    if_failures_recur: Saving | None = None

@@ -76,7 +76,7 @@ def findings(found: Assessment, spend: Spend) -> list[str]:
     """What the selector costs, when that has paid for the compile, and how far its confidence helps."""
     if not (trade := found.trade):
         return []
-    costs = _cost(found, trade), _budget(trade), _payback(found, trade, spend)
+    costs = _cost(found, trade), _budget(trade), _failures(trade), _payback(found, trade, spend)
     return [line for line in (_fallen(found), *costs, _unproven(found) or _surest(found, trade)) if line]
 
 
@@ -126,6 +126,17 @@ def _budget(trade: Trade) -> str:
     return " ".join(sentences)
 
 
+def _failures(trade: Trade) -> str:
+    """Nothing tells an outage from a fault that some inputs always bring on, so both costs are given."""
+    usual, worst = trade.over_original, trade.if_failures_recur
+    if not (usual and worst and trade.unit) or worst.share < TOLERANCE * usual.share:
+        return ""
+    return (
+        "Inputs whose requests failed are left out. If such inputs always fail, stand-ins answer them, "
+        f"and the selector spends {_share(worst, 'the original', trade.unit)}."
+    )
+
+
 def _share(saving: Saving, rival: str, unit: str) -> str:
     low, high = (max(1 - end / saving.rival_cost, 0) for end in (saving.amount.high, saving.amount.low))
     return f"{saving.share:.0%} of {rival}'s {unit} (interval {low:.0%} to {high:.0%})"
@@ -133,6 +144,8 @@ def _share(saving: Saving, rival: str, unit: str) -> str:
 
 def _payback(found: Assessment, trade: Trade, spend: Spend) -> str:
     """Only for a saving whose whole interval is above zero, and where the score held."""
+    if _failures(trade):
+        return ""
     spent = {
         "dollars": spend.dollars,
         "tokens": spend.input_tokens + spend.output_tokens,

@@ -48,6 +48,13 @@ BROKEN_ENDING = re.compile(r"\w*error|abort(ed)?|insufficient_system_resource|fa
 SECRET_NAME = re.compile(r"key|token$|secret|password|authorization", re.IGNORECASE)
 
 
+class EmptyReplyError(LMServerError):
+    """The model said nothing. Another may answer this input, and this one may answer the next."""
+
+    def __init__(self, lm: dspy.BaseLM) -> None:
+        super().__init__("The reply was empty.", model=lm.model)
+
+
 class Fault(Enum):
     """What to do about a failed request."""
 

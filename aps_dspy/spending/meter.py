@@ -90,7 +90,7 @@ class Meter:
             with self._connecting:
                 if key not in self._connections:
                     endpoint = Endpoint(lm, options, self.prices)
-                    sender = Sender(endpoint, self.ledger, self.halt, self.journal)
+                    sender = Sender(endpoint, self.ledger, self.halt, self.journal, self._has_answered)
                     self._connections[key] = Connection(endpoint, KeptReplies(endpoint, self.journal), sender)
         return self._connections[key]
 
@@ -132,6 +132,9 @@ class Meter:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Meter":
         return self
 
+    def _has_answered(self) -> bool:
+        return any(each.sender.health.ever_succeeded for each in tuple(self._connections.values()))
+
     def _answer(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> CallResult:
         run, reply = self.run, None
         try:
@@ -164,7 +167,7 @@ class Meter:
     def _reply(self, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> Reply:
         connection = self.connection(lm, call.options)
         if not (self.journal or call.cache):
-            return connection.sender.send(lm, call, self.run.input_id, None)
+            return connection.sender.send(lm, call, self.run, None)
         keys = self._keys(connection, lm, call, sample)
         if kept := connection.kept.find(keys):
             if connection.kept.needs_check(kept) and (reply := self._check(connection, lm, call, keys, kept)):
@@ -173,7 +176,7 @@ class Meter:
                 return self._reuse(connection, lm, call, keys, kept)
         if self.defer and keys.journal:
             self.defer(call, keys.journal)
-        reply = connection.sender.send(lm, call, self.run.input_id, keys.journal)
+        reply = connection.sender.send(lm, call, self.run, keys.journal)
         connection.kept.keep(keys, reply.response, reply.charge)
         return reply
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from aps_dspy.dspy_internals import CallResult, PreparedCall
 from aps_dspy.spending.concessions import Concessions
 from aps_dspy.spending.endpoint import Endpoint
 from aps_dspy.spending.faults import (
+    EmptyReplyError,
     Fault,
     error_in,
     fault_of,
@@ -37,7 +38,8 @@ from aps_dspy.spending.interception import send_once
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.ledger import Charge, Ledger
 from aps_dspy.spending.pace import LONGEST_WAIT, PAUSES, Pace
-from aps_dspy.spending.serving import empty_reply, hurried_calls
+from aps_dspy.spending.run import Run
+from aps_dspy.spending.serving import hurried_calls
 from aps_dspy.spending.spend import money
 from aps_dspy.spending.stopping import CapReached, Halt, Stop
 from aps_dspy.spending.token_bounds import parts_of
@@ -67,11 +69,20 @@ class Sender:
     every request halts the whole run.
 
     Attributes:
+        others_answer: Whether any endpoint of the run has given a good reply.
         worth_resuming: Whether a request was given up for the first time, and might succeed in another run.
     """
 
-    def __init__(self, endpoint: Endpoint, ledger: Ledger, halt: Halt, journal: Journal | None) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        ledger: Ledger,
+        halt: Halt,
+        journal: Journal | None,
+        others_answer: Callable[[], bool],
+    ) -> None:
         self.endpoint, self.ledger, self.halt, self.journal = endpoint, ledger, halt, journal
+        self.others_answer = others_answer
         self.health, self.pace, self.worst_case = Health(), Pace(FIRST_WAIT), WorstCase(endpoint)
         self.worth_resuming = False
         self._concessions = Concessions()
@@ -79,7 +90,7 @@ class Sender:
         self._billed_kinds: set[frozenset[str]] = set()
         self._alone, self._testing = threading.Lock(), threading.Lock()
 
-    def send(self, lm: dspy.BaseLM, call: PreparedCall, input_id: str, key: str | None) -> Reply:
+    def send(self, lm: dspy.BaseLM, call: PreparedCall, run: Run, key: str | None) -> Reply:
         """`key` is the journal's for this request."""
         health = self.health
         # A request that an earlier run gave up on says nothing about the server today.
@@ -111,14 +122,14 @@ class Sender:
                 self._note_failed(key)
                 if not known_bad:
                     self.worth_resuming |= fault in ATTEMPTS
-                    self._stop_if_lasting(error, input_id, started_down)
+                    self._stop_if_lasting(error, run, started_down)
                 raise
             if has_stand_in:
                 if is_empty(reply.response):
-                    raise empty_reply(lm)
+                    raise EmptyReplyError(lm)
                 return reply
             if filtered := error_in(reply.response):
-                self._stop_if_lasting(filtered, input_id, started_down)
+                self._stop_if_lasting(filtered, run, started_down)
             if not health.worth_asking_again(flawed(reply.response, call.request.config.max_tokens), flaws):
                 return reply
             flaws += 1
@@ -144,9 +155,13 @@ class Sender:
             return 1
         return min(ATTEMPTS.get(fault, 1), BRIEF_ATTEMPTS) if brief else ATTEMPTS.get(fault, 1)
 
-    def _stop_if_lasting(self, error: LMError, input_id: str, started_down: bool) -> None:
+    def _stop_if_lasting(self, error: LMError, run: Run, started_down: bool) -> None:
         """Even an error that blames its input may hit every request, as for a suspended account."""
-        if self.health.seems_lasting(error, input_id, started_down) and not self._still_answers():
+        if run.serving and run.refusals:
+            return  # A stand-in meets only the inputs that were refused, and the others get their answers.
+        if fault_of(error) is Fault.BAD_INPUT and not self.health.ever_succeeded and self.others_answer():
+            return  # A model beside those that work may be too small for most inputs.
+        if self.health.seems_lasting(error, run.input_id, started_down) and not self._still_answers():
             self.halt.stop(error)
 
     def _still_answers(self) -> bool:

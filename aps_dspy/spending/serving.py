@@ -11,14 +11,14 @@ from dataclasses import dataclass, field, replace
 
 import dspy
 from dspy.lm15 import Response
-from dspy.utils.exceptions import LMError, LMServerError, LMTimeoutError
+from dspy.utils.exceptions import LMError, LMTimeoutError
 
 from aps_dspy.dspy_internals import CallResult, PreparedCall, execution
 from aps_dspy.spending.billing import bill
 from aps_dspy.spending.concessions import Concessions
-from aps_dspy.spending.faults import error_in, is_empty, is_refusal, retyped
+from aps_dspy.spending.faults import EmptyReplyError, error_in, is_empty, is_refusal, retyped, timed_out
 from aps_dspy.spending.interception import WATCHER, Handler
-from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.prices import Prices, price_of, request_text, rough_tokens
 
 AsyncHandler = Callable[[dspy.BaseLM, PreparedCall], Awaitable[CallResult]]
 
@@ -58,7 +58,7 @@ class ServedCalls:
 
     def metered(self, lm: dspy.BaseLM, call: PreparedCall, meter: Handler) -> CallResult:
         """A meter does its own checking and retrying."""
-        with self._noting_failure(lm):
+        with self._noting_failure(lm, call):
             return self._given(self._counted(lm, call, meter(lm, call)))
 
     def send(self, lm: dspy.BaseLM, call: PreparedCall, execute: Handler) -> CallResult:
@@ -67,7 +67,7 @@ class ServedCalls:
         tries = 0
         while True:
             result = None
-            with self._conceding(lm, call), self._noting_failure(lm):
+            with self._conceding(lm, call), self._noting_failure(lm, call):
                 result = self.in_time(execute, *self._as_sent(lm, call))
             if result and self._stands(lm, call, result, tries := tries + 1):
                 execution._store(lm, call, result)
@@ -79,7 +79,7 @@ class ServedCalls:
         tries = 0
         while True:
             result = None
-            with self._conceding(lm, call), self._noting_failure(lm):
+            with self._conceding(lm, call), self._noting_failure(lm, call):
                 try:
                     result = await asyncio.wait_for(execute(*self._as_sent(lm, call)), self._whole_time)
                 except TimeoutError:
@@ -125,14 +125,14 @@ class ServedCalls:
     def _stands(self, lm: dspy.BaseLM, call: PreparedCall, result: CallResult, tries: int) -> bool:
         """False if the request should be sent again. It raises for a reply that has failed for good."""
         self._counted(lm, call, result)
-        error = next(filter(None, map(error_in, result.responses)), None)
-        if not error and not all(map(is_empty, result.responses)):
-            return True
-        if not (self.is_hurried or is_refusal(error) or tries > lm.num_retries or dspy.settings.send_stream):
+        if error := next(filter(None, map(error_in, result.responses)), None):
+            if self.is_hurried or is_refusal(error) or tries > lm.num_retries or dspy.settings.send_stream:
+                raise self._failed(lm, error)
             return False
-        if not (error or self.is_hurried):
-            return True  # The model has nothing to say, and the program may make something of that.
-        raise self._failed(lm, error or empty_reply(lm))
+        # With no stand-in, the program may make something of a model that has nothing to say.
+        if self.is_hurried and all(map(is_empty, result.responses)):
+            raise self._failed(lm, EmptyReplyError(lm))
+        return True
 
     def _counted(self, lm: dspy.BaseLM, call: PreparedCall, result: CallResult) -> CallResult:
         for watcher in self._with_outer:
@@ -155,12 +155,12 @@ class ServedCalls:
                 raise
 
     @contextmanager
-    def _noting_failure(self, lm: dspy.BaseLM) -> Iterator[None]:
+    def _noting_failure(self, lm: dspy.BaseLM, call: PreparedCall) -> Iterator[None]:
         try:
             yield
         except LMError as error:
             for watcher in self._with_outer:
-                watcher.costs.append(0.0)  # A request that brought no reply is not billed.
+                watcher.costs.append(_lost_bill(lm, call, error, watcher.prices))
             raise self._failed(lm, retyped(error)) from error.__cause__
 
     def _failed(self, lm: dspy.BaseLM, error: LMError) -> LMError:
@@ -185,5 +185,9 @@ def hurried_calls() -> ServedCalls | None:
     return watcher if watcher and watcher.is_hurried else None
 
 
-def empty_reply(lm: dspy.BaseLM) -> LMError:
-    return LMServerError("The reply was empty.", model=lm.model)
+def _lost_bill(lm: dspy.BaseLM, call: PreparedCall, error: LMError, prices: Prices) -> float | None:
+    """A request that brought no reply is not billed, unless we stopped waiting. Then it was at least read."""
+    if not timed_out(error):
+        return 0.0
+    price = price_of(lm, prices)
+    return price and price.of(rough_tokens(request_text(call.request)), 0)

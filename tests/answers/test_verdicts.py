@@ -141,7 +141,7 @@ def test_marks_inside_the_quotation_stay():
 
 
 @pytest.mark.parametrize(
-    "reply", ["(1, 2)", "[1, 2)", "{1}", "⟨1, 2⟩", "⌊x⌋", "《山》和《海》", "《山》和「海」", "«»"]
+    "reply", ["(1, 2)", "[1, 2)", "{x}", "⟨1, 2⟩", "⌊x⌋", "《山》和《海》", "《山》和「海」", "«»"]
 )
 def test_brackets_and_several_quotations_are_part_of_the_answer(reply):
     assert extract_text(reply) == reply

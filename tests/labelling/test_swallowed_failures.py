@@ -54,7 +54,9 @@ def test_one_verdict_that_cannot_be_read_is_missing(engine):
     assert (spend.failed, spend.bad_format) == (3, 0)
 
 
-def test_a_judge_that_can_never_be_read_stops_the_run(engine):
+@pytest.mark.parametrize("threads", [1, 8, 32])
+def test_a_judge_that_can_never_be_read_stops_the_run(engine, threads):
+    metric = judged_by(lm_of(Engine(lambda text: "Hmm.")))
     with pytest.raises(AdapterParseError):
-        aps(metric=judged_by(lm_of(Engine(lambda text: "Hmm.")))).compile(student(), trainset=examples(200))
-    assert len(engine.requests) < 40
+        aps(metric=metric, num_threads=threads).compile(student(), trainset=examples(400))
+    assert len(engine.requests) < 32 + 2 * threads

@@ -121,7 +121,8 @@ def test_an_example_with_an_empty_field_is_shown(engine):
     rows = [dspy.Example(text=f"I am {n}", name=n, title="", age=None).with_inputs("text") for n in "ABC"]
     program = aps(prompts=[], demos=True, metric=lambda gold, pred: 1)
     engine.reply = lambda text: formatted(text, "1")
-    assert "holds 3 training examples" in str(program.compile(dspy.Predict(Extract), trainset=rows).report)
+    program.compile(dspy.Predict(Extract), trainset=rows)
+    assert any(text.count("I am") == 3 for text in engine.texts)
 
 
 def test_the_plain_adapter_shows_no_answer_in_a_form_that_it_reads(engine):

@@ -6,6 +6,7 @@ from pathlib import Path
 import dspy
 import numpy as np
 import pytest
+from dspy.lm15 import ServerError
 
 from aps_dspy import Comparison, Evaluator, Outcome, OutcomeTable, PromptSelector, Scorer, Variant
 from aps_dspy.baselines import FixedPrompt, NearestAnswer, Original, SelfConsistency
@@ -78,6 +79,20 @@ def test_a_stand_ins_cost_and_score_are_counted(validated):
     assert found.scored_inputs == 150 and within(found.selector.score, scores.mean())
     assert found.selector.dollars == pytest.approx(dollars.mean(), rel=0.25)
     assert found.trade.over_original.share > 0.5 and "can't be met" in str(program.report)
+
+
+def test_the_cost_is_also_given_for_failures_that_recur():
+    def rows(count, start):
+        return cases(count, start, remark=lambda code: "is risky" * (chance(code) < 0.3))
+
+    cheap = model("cheap", 0.9, refusal=lambda text: "risky" in text and ServerError("It broke."))
+    with dspy.context(lm=model("dear", 0.9)):
+        report = (
+            optimizer(models={"cheap": cheap}, budget=0.05).compile(student(), trainset=rows(100, 0)).report
+        )
+    trade = report.assessment.trade
+    assert trade.over_original.share < 0.06 and trade.if_failures_recur.share == pytest.approx(0.33, abs=0.1)
+    assert "If such inputs always fail" in str(report) and "paid for itself" not in str(report)
 
 
 def test_our_nearest_answer_is_scored_without_the_input_itself():

@@ -22,7 +22,7 @@ from aps_dspy.selection import replay
 from tests.fakes import Engine, exact, formatted, lm_of, student
 from tests.provider_errors import Sent, chat
 from tests.server import KEY
-from tests.world import FLAGGED, TOO_LONG, cases, chance, model, optimizer
+from tests.world import CODE, FLAGGED, TOO_LONG, cases, chance, model, optimizer, served
 
 EMPTY = Sent(200, chat("", "stop").body | {"usage": {"prompt_tokens": 20, "completion_tokens": 5}})
 
@@ -172,16 +172,7 @@ def test_the_run_command_passes_over_a_model_that_is_down(server, monkeypatch, f
     Path("rows.csv").write_text("question,answer\n" + "".join(f"{row.question},7\n" for row in cases(24)))
     server.reply = says("7")
     models = ["--model", "dear", "--api-base", server.url]
-    options = [
-        "--add-model",
-        "cheap=cheap",
-        "--price",
-        "dear=10,10",
-        "--price",
-        "cheap=1,1",
-        "--budget",
-        "0.2",
-    ]
+    options = ["--price", "10", "10", "--add-model", "cheap=cheap,price=1/1", "--budget", "0.2"]
     assert main(["compile", "rows.csv", *models, *options, "--no-demos", "--max-calls", "90"]) == 0
     server.bodies.clear()
     server.fault = lambda text: fault if server.bodies[-1]["model"] == "cheap" else None
@@ -191,6 +182,49 @@ def test_the_run_command_passes_over_a_model_that_is_down(server, monkeypatch, f
     rows = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
     assert [(row["answer"], row["status"]) for row in rows] == [("7", "ok")] * 24
     assert 0 < sum(body["model"] == "cheap" for body in server.bodies) < 20
+
+
+@pytest.mark.parametrize("stand_ins_fault", [413, 503])
+def test_the_run_command_answers_the_rest_where_a_stand_in_fails_too(server, monkeypatch, stand_ins_fault):
+    monkeypatch.setenv("APS_API_KEY", KEY)
+    rows = cases(40)
+    Path("rows.csv").write_text("question,answer\n" + "".join(f"{row.question},7\n" for row in rows))
+    server.reply = says("7")
+    models = ["--model", "first", "--api-base", server.url, "--add-model", "spare=spare"]
+    assert main(["compile", "rows.csv", *models, "--no-demos", "--no-prompts"]) == 0
+
+    def fault(text):
+        if any(row.question in text for row in rows[::4]):
+            return 413 if server.bodies[-1]["model"] == "first" else stand_ins_fault
+        return None
+
+    server.fault = fault
+    line = ["run", "selector.json", "--data", "rows.csv", "--api-base", server.url, "--threads", "1"]
+    assert main([*line, "-o", "out.jsonl"]) == 1
+    assert Path("out.jsonl").read_text().count('"status": "ok"') == 30
+
+
+def test_a_model_that_refuses_its_first_inputs_does_not_end_the_compile():
+    small = model("cheap", 1, refusal=lambda text: len(small.engine.texts) < 9 and TOO_LONG)
+    with dspy.context(lm=model("dear", 0.9)):
+        program = optimizer(models={"cheap": small}, num_threads=1).compile(student(), trainset=cases(40))
+    assert program.report.spend.refused == 8
+
+
+@pytest.mark.parametrize("settings", [{"budget": 0.4}, {}])
+def test_a_model_that_says_nothing_to_some_inputs_costs_no_more_than_the_report_says(settings):
+    answer = model("cheap", 0.9).engine.reply
+    quiet = lm_of(
+        Engine(lambda text: "" if chance(CODE.findall(text)) < 0.25 else answer(text)), "fake/cheap"
+    )
+    others = {"models": {"cheap": quiet}} if settings else {"prompts": ["Try."]}
+    with dspy.context(lm=model("dear", 0.9) if settings else quiet):
+        program = optimizer(**others, **settings).compile(student(), trainset=cases(200))
+        with dspy.track_usage() as usage:
+            served(program, cases(300, start=1000))
+    tokens = sum(used["prompt_tokens"] for used in usage.get_total_tokens().values())
+    assert tokens / 300 < 1.2 * program.report.assessment.selector.input_tokens
+    assert usage.get_total_tokens().get("fake/dear", {}).get("prompt_tokens", 0) < 0.45 * tokens
 
 
 def test_the_encoder_never_runs_on_the_event_loop(monkeypatch):
