@@ -5,7 +5,8 @@ from typing import Any
 import datasets
 
 from aps_dspy.answers import extract_choice, extract_number
-from aps_dspy.data.benchmarks import Row, benchmark_rows
+from aps_dspy.data.benchmarks import benchmark_rows
+from aps_dspy.data.nested import Row
 from aps_dspy.models.adapter import plain_request
 
 NO_ANSWER = "[no answer]"

@@ -6,7 +6,7 @@ from aps_dspy.baselines import Original
 from aps_dspy.cli.layout import plain_student
 from aps_dspy.cli.terminal import say
 from aps_dspy.comparison import Comparison
-from aps_dspy.data import synthetic_examples, synthetic_match
+from aps_dspy.data.synthetic import synthetic_examples, synthetic_match
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
 from aps_dspy.optimizer.aps import APS

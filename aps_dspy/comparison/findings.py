@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
+from aps_dspy.base.statistics import score_text
 from aps_dspy.base.storage import Versioned, only_adds_fields
 from aps_dspy.base.values import Floats
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.statistics import Difference, Summary, differences, item_scores, summarise
 from aps_dspy.inputs.near_duplicates import duplicate_groups, group_means
-from aps_dspy.report.intervals import score_text
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:

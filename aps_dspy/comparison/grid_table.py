@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+from aps_dspy.base.statistics import score_text
 from aps_dspy.comparison.grid_scores import Line, Score
 from aps_dspy.comparison.markup import latex_table, latex_text, markdown_text
 from aps_dspy.data.export import csv_text
-from aps_dspy.report.intervals import score_text
 from aps_dspy.spending.spend import money
 
 COST_HEADER = "calls/input"

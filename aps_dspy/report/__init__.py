@@ -1,8 +1,8 @@
 """What a compile spent, and whether it helped on inputs that it did not learn from."""
 
+from aps_dspy.base.statistics import Interval, mean_interval, paired_gain
 from aps_dspy.report.assess import assess
 from aps_dspy.report.assessment import Assessment
-from aps_dspy.report.intervals import Interval, mean_interval, paired_gain
 from aps_dspy.report.report import Report
 from aps_dspy.report.results import Result
 

@@ -1,7 +1,7 @@
 """Out-of-sample results, and what may be said about them."""
 
+from aps_dspy.base.statistics import Interval, score_text
 from aps_dspy.base.values import Frozen
-from aps_dspy.report.intervals import Interval, score_text
 from aps_dspy.report.results import Alternative, FallenClass, Result, Trade
 
 UNCLEAR = "shows no significant difference from"

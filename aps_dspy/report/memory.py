@@ -6,10 +6,10 @@ a program that is all but perfect on the training inputs is not believed until o
 
 import numpy as np
 
+from aps_dspy.base.statistics import mean_interval
 from aps_dspy.evaluators.gaps import known_mean
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report.folds import MIN_SCORED
-from aps_dspy.report.intervals import mean_interval
 from aps_dspy.selection import Policy
 from aps_dspy.selection.replay import play_on
 

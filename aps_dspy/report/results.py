@@ -1,7 +1,7 @@
 """The figures that a report is made of. Costs are means for one input."""
 
+from aps_dspy.base.statistics import Interval
 from aps_dspy.base.values import Frozen
-from aps_dspy.report.intervals import Interval
 from aps_dspy.selection.costs import Unit
 
 

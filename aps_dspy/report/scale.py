@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from aps_dspy.base.statistics import Interval, mean_interval, paired_gain, unpaired_gain
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.report.folds import MIN_SCORED
-from aps_dspy.report.intervals import Interval, mean_interval, paired_gain, unpaired_gain
 from aps_dspy.report.results import Result, Saving, Surest
 from aps_dspy.report.runs import Runs
 from aps_dspy.selection.costs import Unit

@@ -2,7 +2,8 @@ import datasets
 import pytest
 
 from aps_dspy import APSError
-from aps_dspy.data import load_benchmark, synthetic_examples
+from aps_dspy.data import load_benchmark
+from aps_dspy.data.synthetic import synthetic_examples
 
 HUB = {
     ("openai/gsm8k", "main"): {"question": "How many?", "answer": "Add them.\n#### 2,125"},

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from aps_dspy import APS, PlainAdapter, local_lm
-from aps_dspy.data import synthetic_examples, synthetic_match
+from aps_dspy.data.synthetic import synthetic_examples, synthetic_match
 from tests.fakes import student
 
 

@@ -4,7 +4,7 @@ import dspy
 import pytest
 
 from aps_dspy import APS, Database, LinearEvaluator, number_match, text_match
-from aps_dspy.data import synthetic_examples
+from aps_dspy.data.synthetic import synthetic_examples
 from tests.fakes import ADD, MULTIPLY, Engine, accuracy, aps, exact, examples, formatted, lm_of, student
 from tests.student.test_drop_in import TwoSteps
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 from aps_dspy import Outcome, OutcomeTable, Variant
 from aps_dspy.evaluators import FixedEvaluator
-from aps_dspy.report import assess, paired_gain
+from aps_dspy.report import assess
 from aps_dspy.report.runs import Runs
 from aps_dspy.selection import Policy, Strategy
 from tests.fakes import aps, examples, student
@@ -24,12 +23,6 @@ def test_luck_is_seldom_claimed_as_a_gain():
 def test_repeating_the_inputs_adds_no_evidence():
     once, often = (aps().fit(student(), luck(0, repeats)).report.assessment for repeats in (1, 4))
     assert often.scored_inputs == 40 and often.gain_over_original == once.gain_over_original
-
-
-@pytest.mark.parametrize(("wins", "losses"), [(5, 0), (6, 0), (9, 2), (10, 2), (30, 17), (31, 16)])
-def test_an_interval_excludes_zero_when_the_exact_test_does(wins, losses):
-    gain = paired_gain(np.array([1.0] * wins + [-1.0] * losses + [0.0] * 100))
-    assert (gain.low > 0) == (binomtest(wins, wins + losses).pvalue < 0.05)
 
 
 @pytest.mark.parametrize("form", ["{}?", "Please answer: {} Thanks"])

@@ -1,11 +1,13 @@
-"""95% intervals that stay sound with few inputs."""
+"""What may be claimed of scores: 95% intervals, and the one paired test behind reports and comparisons."""
+
+from statistics import NormalDist
 
 import numpy as np
 
 from aps_dspy.base.values import Floats, Frozen
 
-Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
-UNSEEN = 3  # The rule of three: what n trials never showed may still come 3 times in n.
+ALPHA = 0.05
+Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 
 class Interval(Frozen):
@@ -29,12 +31,23 @@ def mean_interval(scores: Floats, lowest: float = 0, highest: float = 1, inflati
     )
 
 
-def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> Interval:
-    """The mean of paired differences, between scores whose range is `span`.
+def paired_p(differences: Floats) -> float:
+    """The two-sided p-value of paired differences, by a score test with continuity correction.
 
-    It holds every mean that a score test with continuity correction would not reject. On right-or-wrong
-    scores that is McNemar's test, which follows the exact one closely: 5 wins and no loss are not enough.
-    `inflation` multiplies the variance, for differences that are not independent.
+    On right-or-wrong scores that is McNemar's test, which follows the exact one closely: 5 wins and no loss
+    are not enough. It is below `ALPHA` just where `paired_gain` leaves out zero.
+    """
+    if not differences.any():
+        return 1.0
+    lead = max(abs(differences.sum()) - np.abs(differences).max(), 0)
+    return 2 * NormalDist().cdf(-lead / np.linalg.norm(differences))
+
+
+def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> Interval:
+    """The mean of paired differences, with every mean that the test of `paired_p` would not reject.
+
+    `span` is the range of the scores. `inflation` multiplies the variance, for differences that are not
+    independent.
     """
     count, mean, z = len(differences), differences.mean(), Z * inflation**0.5
     step = (np.abs(differences).max() or span) / count  # The continuity correction: one input's worth.
@@ -43,7 +56,7 @@ def paired_gain(differences: Floats, span: float = 1, inflation: float = 1) -> I
         # The larger root of (half - step)² = z² (variance + half²) / count.
         root = np.sqrt(count * step**2 + (count - z**2) * differences.var())
         half = (count * step + z * root) / (count - z**2)
-    half = max(half, UNSEEN * step)
+    half = max(half, (1 + Z) * step)  # What these inputs never showed may still come about 3 times in them.
     return Interval(mean=mean, low=max(mean - half, -span), high=min(mean + half, span))
 
 
