@@ -19,10 +19,11 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.comparison import Comparison, DataSet, Grid, GridResults, Results
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, Scorer, TransformerEvaluator
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.models.local import local_lm
+from aps_dspy.models.local import LocalEngine, local_lm
 from aps_dspy.optimizer.aps import APS
 from aps_dspy.outcomes.outcome import Outcome
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.program.keys import LostKey
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
 from aps_dspy.variants.variant import Variant
@@ -37,6 +38,8 @@ __all__ = [
     "Grid",
     "GridResults",
     "LinearEvaluator",
+    "LocalEngine",
+    "LostKey",
     "Outcome",
     "OutcomeTable",
     "PlainAdapter",

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from aps_dspy.evaluators import FixedEvaluator
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.caps import MIN_INPUTS, prompt_count
+from aps_dspy.proposers.task import MIN_INPUTS
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.task import Task
-from aps_dspy.proposers.generate import PromptRequest, generate
+from aps_dspy.proposers.database import prompt_count
 from aps_dspy.proposers.meta_prompts import meta_prompt
+from aps_dspy.proposers.task import Task
+from aps_dspy.proposers.writer import PromptRequest, generate
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy
 from aps_dspy.spending.estimate import Stage
@@ -22,7 +23,7 @@ VOTERS = 5
 
 @dataclass(kw_only=True, eq=False)
 class APE(Method):
-    """Every candidate, and the student's own instruction, is scored on the same examples."""
+    """Every prompt, and the student's own instruction, is scored on the same examples."""
 
     candidates: int | None = None  # By default as many as APS would write, and enough for five to vote.
     demonstrations: int = 5
@@ -33,7 +34,7 @@ class APE(Method):
         task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
         count = self._count(task)
         writing = task.writing(count, meta_prompt(task.trainset[:5], task.description))
-        inputs = self.caps.inputs(task.costs, writing, [ORIGINAL] * (count + 1), len(task.trainset))
+        inputs = task.affordable_inputs(writing, [ORIGINAL] * (count + 1), len(task.trainset))
         return writing, task.costs.runs(f"score {count + 1} prompts on {inputs} inputs", (count + 1) * inputs)
 
     def optimize(self, task: Task, runner: Runner) -> Optimized:
@@ -50,7 +51,7 @@ class APE(Method):
         policy = strategy.fit(table)
         shown = {task.groups.group_id(example) for draw in draws for example in draw}
         assessment = assess(strategy, policy, table, unscored=table.rows_of(shown))
-        return Optimized(policy, assessment, [*written.notes, *filter(None, [runner.nothing_scored_so_far])])
+        return Optimized(policy, assessment, [*written.notes, *filter(None, [runner.score_check.note])])
 
     def dearest_variants(self, task: Task) -> Sequence[Variant]:
         return [ORIGINAL] * self.k
@@ -60,3 +61,10 @@ class APE(Method):
             self.candidates
             or max(prompt_count(self.max_calls // task.costs.calls_per_run), VOTERS, self.k) - 1
         )
+
+
+@dataclass(kw_only=True, eq=False)
+class APEVoting(APE):
+    """APE's five best prompts answer every input, and the most common answer wins."""
+
+    k: int = VOTERS

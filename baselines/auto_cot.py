@@ -13,12 +13,12 @@ from aps_dspy.answers.reader import NUMBER, vote_key
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.clusters import MAX_CLUSTERED, cluster, cluster_count
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
-from aps_dspy.inputs.text import input_text, inputs_of
-from aps_dspy.labelling.costs import reply_limit
+from aps_dspy.inputs.view import input_text, inputs_of
+from aps_dspy.labelling.run_costs import reply_limit
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.meta_prompts import paragraphs
+from aps_dspy.proposers.task import Task
 from aps_dspy.proposers.writer import longer_replies
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage

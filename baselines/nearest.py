@@ -8,19 +8,18 @@ from typing import Any
 import dspy
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.baselines.controls import Original
 from aps_dspy.baselines.peer import Peer
+from aps_dspy.baselines.untrained import Original
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER, embed
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.method import Optimized
-from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, why_no_labels, with_labels
+from aps_dspy.proposers.task import Task
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.variants.call import current_call
 from aps_dspy.variants.demo_pool import DemoPool
-from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.predictor import current_call, prepare_as_it_is
 from aps_dspy.variants.variant import Demos, Variant
 
 
@@ -45,8 +44,8 @@ class NearestExamples(Original):
         return [Variant(demos=Demos(count=self.count))]
 
     def pool(self, task: Task) -> DemoPool:
-        showable = with_labels(task.student, task.trainset, partly=True)
-        return pool_of(showable, task.bindings.view, self.encoder, clusters=1, seed=self.seed)
+        demonstrations = with_labels(task.student, task.trainset, partly=True)
+        return pool_of(demonstrations, task.bindings.view, self.encoder, clusters=1, seed=self.seed)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -71,6 +70,16 @@ class CopyNearest(dspy.Module):
     def __init__(self, pool: DemoPool, view: InputView) -> None:
         super().__init__()
         self.pool, self.view = pool, view
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As plain data, so that a pickle names no class of ours but this one."""
+        return super().__getstate__() | {
+            name: vars(self)[name].model_dump(mode="json") for name in ("pool", "view")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.pool, self.view = DemoPool.model_validate(self.pool), InputView.model_validate(self.view)
 
     def forward(self, **inputs: Any) -> dspy.Prediction:
         call = current_call()

@@ -7,12 +7,12 @@ from math import inf, isqrt
 from statistics import fmean
 
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.caps import MIN_INPUTS
+from aps_dspy.proposers.task import MIN_INPUTS
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.task import Task
 from aps_dspy.outcomes.outcome import Outcome, worst_score
-from aps_dspy.proposers.cleaning import instruction_in
 from aps_dspy.proposers.meta_prompts import paragraphs
+from aps_dspy.proposers.task import Task
+from aps_dspy.proposers.writer import instruction_in
 from aps_dspy.selection import Policy
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.variants.variant import ORIGINAL, as_variant
@@ -56,7 +56,7 @@ class OPRO(Method):
 
         score(["", SEED_PROMPT])
         for step in range(self.steps):
-            if step and runner.nothing_scored:  # A first written instruction may still mend the format.
+            if step and runner.score_check.gives_up:  # A first written instruction may still mend the format.
                 break
             count = min(
                 self.samples, (self.max_calls - runner.spend.calls) // (1 + inputs * task.costs.calls_per_run)
@@ -67,11 +67,11 @@ class OPRO(Method):
         scores = _means(columns)
         ranked = sorted(scores, key=lambda prompt: -scores[prompt]) or [""]
         note = f"It kept the best of {len(scores)} instructions on {inputs} training inputs."
-        return Optimized(Policy.fixed(ranked), notes=[runner.nothing_scored_so_far or note])
+        return Optimized(Policy.fixed(ranked), notes=[runner.score_check.note or note])
 
     def _size(self, task: Task) -> tuple[int, int]:
         """The inputs that score an instruction, and how many new instructions fit the cap."""
-        most = self.caps.inputs(task.costs, Stage("", 1), [ORIGINAL] * 3, len(task.trainset))
+        most = task.affordable_inputs(Stage("", 1), [ORIGINAL] * 3, len(task.trainset))
         inputs = min(
             self.inputs or max(2 * isqrt(self.max_calls // task.costs.calls_per_run), MIN_INPUTS), most
         )

@@ -8,21 +8,25 @@ from functools import partial
 from typing import Any, ClassVar
 
 import dspy
+from dspy.adapters import Prompt
+from dspy.lm15 import Message
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import digest
-from aps_dspy.baselines.proposer_adapter import ProposerAdapter
+from aps_dspy.inputs.view import as_text
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.task import Task
+from aps_dspy.proposers.meta_prompts import paragraphs
+from aps_dspy.proposers.task import Task
+from aps_dspy.proposers.writer import without_chatter
 from aps_dspy.selection import Policy
 from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.student.signatures import program_digest
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.predictor import prepare_as_it_is
+from aps_dspy.variants.student import program_digest
 from aps_dspy.variants.variant import ORIGINAL, Variant
 
 TRIALS = 5  # The fewest candidates that a cap must let a peer score.
@@ -104,7 +108,7 @@ class Peer(Method):
 
     def require_trials(self, task: Task, setup_calls: int) -> None:
         """Refuse caps that are too small to score a few candidates."""
-        self.caps.inputs(task.costs, Stage("", setup_calls), [ORIGINAL] * (TRIALS + 1), len(task.trainset))
+        task.affordable_inputs(Stage("", setup_calls), [ORIGINAL] * (TRIALS + 1), len(task.trainset))
 
     def split(self, task: Task, runs: int) -> tuple[list[dspy.Example], list[dspy.Example]]:
         """A training set, and a validation set of at most `runs` examples: the user's, or else a part."""
@@ -152,3 +156,37 @@ def _is_plain_copy(program: dspy.Module, student: dspy.Module) -> bool:
         "forward" in vars(student)
     )
     return same_code and getattr(program, "aps_id", None) == student.aps_id
+
+
+class ProposerAdapter(PlainAdapter):
+    """Lets DSPy's own optimizers write instructions on a model that needs the plain adapter.
+
+    The student's requests stay plain. An optimizer's own have many fields, which need their names.
+    """
+
+    def format(self, signature: Any, demos: list[Any], inputs: dict[str, Any]) -> Prompt:
+        if not _is_optimizers(signature):
+            return super().format(signature, demos, inputs)
+        if len(signature.output_fields) > 1:
+            return dspy.XMLAdapter().format(signature, demos, inputs)
+        given = [
+            f"{_words(name)}:\n{as_text(inputs.get(name)) or '(none)'}" for name in signature.input_fields
+        ]
+        (wanted,) = signature.output_fields
+        request = f"Now write the {_words(wanted).lower()}, and nothing else."
+        return Prompt(messages=(Message.user(paragraphs(signature.instructions, *given, request)),))
+
+    def parse(self, signature: Any, completion: str) -> dict[str, Any]:
+        if not _is_optimizers(signature):
+            return super().parse(signature, completion)
+        if len(signature.output_fields) > 1:
+            return dspy.XMLAdapter().parse(signature, completion)
+        return super().parse(signature, without_chatter(completion))
+
+
+def _is_optimizers(signature: Any) -> bool:
+    return signature.__module__.startswith(("dspy.propose", "dspy.teleprompt"))
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ").capitalize()

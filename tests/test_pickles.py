@@ -14,8 +14,7 @@ import dspy
 import pytest
 
 from aps_dspy import APSError, PlainAdapter, Variant, local_lm
-from aps_dspy.evaluators.transformer import TransformerScorer
-from aps_dspy.evaluators.weights import folder_hash
+from aps_dspy.evaluators.transformer import TransformerScorer, folder_hash
 from aps_dspy.selection import Policy
 from aps_dspy.variants.variant import Demos
 from tests.fakes import ADD, MULTIPLY, Engine, aps, examples, lm_of, rankings, student

@@ -11,7 +11,7 @@ import pytest
 from dspy.utils.callback import BaseCallback
 
 from aps_dspy import APSError, PlainAdapter, Variant
-from aps_dspy.selection.costs import CostModel
+from aps_dspy.selection.cost_model import CostModel
 from aps_dspy.variants.variant import Demos, Sampling
 from tests.fakes import ADD, MULTIPLY, aps, examples, student
 from tests.fixed_selector import selector_of

@@ -7,7 +7,7 @@ import dspy
 import pytest
 
 from aps_dspy import PlainAdapter
-from aps_dspy.outcomes.stored import StoredOutcomes
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from tests.fakes import aps, examples, student
 
 V1_RUN = Path(__file__).parent / "fixtures" / "v1" / "run"

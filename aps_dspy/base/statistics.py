@@ -1,4 +1,7 @@
-"""What may be claimed of scores: 95% intervals, and the one paired test behind reports and comparisons."""
+"""Is A better than B? One paired test says what may be claimed, and one estimate what should be chosen.
+
+They differ because a choice must be made even where nothing can be shown. Scores are NaN for a gap.
+"""
 
 from statistics import NormalDist
 
@@ -8,6 +11,16 @@ from aps_dspy.base.values import Floats, Frozen
 
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+
+# The prior belief about a change, in standard deviations of its difference from what it would replace. Both
+# numbers were set with `python -m benchmarks.original`, which reads training rows only.
+USUAL_LOSS = (
+    0.08  # Most changes are a little worse: by about 4 points, where a quarter of the answers change.
+)
+USUAL_SPREAD = (
+    0.04  # Half lie within this of that loss. The tails are Cauchy's, since a few changes are huge.
+)
+ERRORS = np.linspace(-6, 6, 241)  # In standard errors. The posterior is summed over these.
 
 
 class Interval(Frozen):
@@ -66,6 +79,36 @@ def unpaired_gain(ours: Interval, theirs: Interval, inflation: float = 1) -> Int
     below = np.hypot(ours.mean - ours.low, theirs.high - theirs.mean) * inflation**0.5
     above = np.hypot(ours.high - ours.mean, theirs.mean - theirs.low) * inflation**0.5
     return Interval(mean=mean, low=mean - below, high=mean + above)
+
+
+def estimated_lead(scores: Floats, default: Floats) -> float:
+    """How much better `scores` will be than `default` on new inputs: the posterior mean of their difference.
+
+    A small lead on few inputs is mostly luck, so it is shrunk to below zero, and the default stays. A large
+    lead, or one on many inputs, is taken almost at face value. Both scores run from 0 to 1.
+    """
+    if unpaired(np.column_stack([scores, default])):
+        ours, theirs = scores[~np.isnan(scores)], default[~np.isnan(default)]
+        lead, variance = ours.mean() - theirs.mean(), ours.var() + theirs.var()
+        count = 2 / (1 / len(ours) + 1 / len(theirs))
+        largest = np.ptp(np.concatenate([ours, theirs]))
+    else:
+        differences = (scores - default)[~np.isnan(scores - default)]
+        differences = differences if len(differences) else np.zeros(1)
+        lead, variance, count = differences.mean(), differences.var(), len(differences)
+        largest = np.abs(differences).max()
+    # One more input is taken to differ, so that a few equal differences don't pass for certainty.
+    deviation = np.sqrt(variance + (largest or 1) ** 2 / count)
+    effects = lead / deviation + ERRORS / np.sqrt(count)
+    posterior = np.exp(-(ERRORS**2) / 2) / (1 + ((effects + USUAL_LOSS) / USUAL_SPREAD) ** 2)
+    return float(deviation * np.average(effects, weights=posterior))
+
+
+def unpaired(scores: Floats) -> bool:
+    """Whether the columns were mostly run on different inputs, as in the log of an A/B test."""
+    known = ~np.isnan(scores)
+    alone = known & (known.sum(axis=1, keepdims=True) == 1)
+    return bool((2 * alone.sum(axis=0) > known.sum(axis=0)).sum() > 1)
 
 
 def score_text(score: float, percent: bool, sign: str = "") -> str:

@@ -8,12 +8,18 @@ from numpy.typing import NDArray
 from pydantic import Base64Bytes, BaseModel, ConfigDict, model_validator
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 
 class Frozen(BaseModel):
     """A fitted value: it never changes, and comes back from JSON exactly."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def changed(self, **changes: Any) -> Self:
+        """A copy with some fields replaced."""
+        return self.model_copy(update=changes)
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """Fields that were added since a pickle was written get their defaults."""

@@ -16,8 +16,8 @@ from aps_dspy.cli.recipe import Recipe, SavedModel
 from aps_dspy.cli.settings import OptimizerFlags
 from aps_dspy.cli.source import DataFlags
 from aps_dspy.cli.terminal import Switch, say
-from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.program.state import SavedSelector
 
 
 def compile_command(

@@ -10,9 +10,8 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.cli.layout import plain_student
 from aps_dspy.cli.programs import program_at
 from aps_dspy.cli.recipe import Recipe, load_selector
-from aps_dspy.program.file import SavedSelector
-from aps_dspy.student.function import Function
-from aps_dspy.student.signatures import output_names
+from aps_dspy.program.state import SavedSelector
+from aps_dspy.variants.student import Function, output_names
 
 FOR_SOURCE = ",source="
 

@@ -21,7 +21,7 @@ from aps_dspy.data.finder import listed
 from aps_dspy.data.names import CLASSES, may_be_input, name_words
 from aps_dspy.data.nested import SAMPLE_ROWS
 from aps_dspy.data.options import LETTER
-from aps_dspy.inputs.text import input_id
+from aps_dspy.inputs.view import input_id
 
 RULES = {
     "number": "the reply's final number must equal the answer",

@@ -13,7 +13,7 @@ from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.cli.layout import Layout, plain_student
 from aps_dspy.cli.source import NAMED, DataFlags, Source
 from aps_dspy.harness_tasks import Division
-from aps_dspy.student.signatures import input_names, output_names
+from aps_dspy.variants.student import input_names, output_names
 
 PREFIX = "lm-eval:"  # For a task that has the name of one of our benchmarks.
 

@@ -15,7 +15,7 @@ from aps_dspy.data.golds import AnswerForm, DecimalMark
 from aps_dspy.data.header import Table
 from aps_dspy.data.names import OPTIONS, plain_name
 from aps_dspy.data.options import READINGS
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.models.adapter import plain_request
 
 LISTS = ("options", "labels")  # The fields that hold a list, and that the metrics read.

@@ -8,7 +8,7 @@ import dspy
 from dspy.adapters import Prompt
 
 from aps_dspy.cli.grading import accepted
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.models.adapter import plain_request
 
 SHOWN_CHARACTERS = 800  # At each end of a long request.

@@ -16,8 +16,8 @@ from aps_dspy.cli.model_spec import KEY_VARIABLE, ModelSpec, Temperature
 from aps_dspy.cli.programs import added_programs, beside_programs
 from aps_dspy.cli.source import DataFlags
 from aps_dspy.harness_tasks import Division
-from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.program.state import SavedSelector
 from aps_dspy.variants.variant import ORIGINAL
 
 

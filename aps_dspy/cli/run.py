@@ -16,7 +16,7 @@ from aps_dspy.cli.recipe import load
 from aps_dspy.cli.settings import answers_folder
 from aps_dspy.cli.source import DataFlags, Source, typed_source
 from aps_dspy.cli.terminal import Repeated, Switch, say
-from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.inputs.view import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.outcomes.outcome import Status
 from aps_dspy.program.answering import estimate, evaluate

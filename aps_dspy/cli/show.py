@@ -12,9 +12,9 @@ from aps_dspy.cli.preview import harmless
 from aps_dspy.cli.recipe import Recipe
 from aps_dspy.cli.source import DataFlags
 from aps_dspy.cli.terminal import say
-from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.student.signatures import input_names
+from aps_dspy.program.state import SavedSelector
+from aps_dspy.variants.student import input_names
 from aps_dspy.variants.variant import Variant
 
 

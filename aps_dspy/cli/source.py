@@ -26,7 +26,7 @@ from aps_dspy.data.files import FileExamples, read_file
 from aps_dspy.data.golds import AnswerForm, DecimalMark
 from aps_dspy.data.names import parent_of
 from aps_dspy.data.nested import Row, value_at
-from aps_dspy.student.signatures import input_names, signatures
+from aps_dspy.variants.student import input_names, signatures
 
 NAMED = (*BENCHMARKS, "synthetic")
 SET_REQUEST = "Answer with all that apply, as a JSON list."

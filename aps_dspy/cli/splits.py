@@ -10,8 +10,8 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.cli.harness_source import TaskFlags, is_task
 from aps_dspy.cli.source import NAMED, DataFlags, Source
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.student.signatures import output_names
+from aps_dspy.inputs.duplicates import InputGroups
+from aps_dspy.variants.student import output_names
 
 HELD_OUT_SHARE = 1 / 3
 

@@ -9,7 +9,7 @@ from aps_dspy.inputs.clusters import cluster, cluster_count
 from aps_dspy.inputs.encoder import clip
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.student.signatures import own_instructions
+from aps_dspy.variants.student import own_instructions
 from aps_dspy.variants.variant import ORIGINAL
 
 HEAT_MAP_CLUSTERS = 8

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 import dspy
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.duplicates import InputGroups
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.labelling.cell import Metric
-from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.program import answering
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Spend
-from aps_dspy.student.signatures import input_names
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.predictor import prepare_as_it_is
+from aps_dspy.variants.student import input_names
 
 
 def plan_answers(
     name: str, program: dspy.Module, test: Sequence[dspy.Example], metric: Metric, prices: Prices
-) -> tuple[Stage, Costs]:
+) -> tuple[Stage, RunCosts]:
     """What testing `program` will cost, and at which models and prices. It refuses one that can't run."""
     given = inputs_of(test[0])
     if absent := [field for field in input_names(program) if field not in given]:
@@ -32,9 +32,9 @@ def plan_answers(
     if isinstance(program, PromptSelector):
         bindings, prices = program.bindings, {**program.selection.prices, **prices}
     # A module with no predictor leaves only the calls of the metric.
-    scoring = Costs(Bindings(dspy.Module()), test, prices, metric=metric).runs("", len(test))
+    scoring = RunCosts(Bindings(dspy.Module()), test, prices, metric=metric).runs("", len(test))
     stages = [*answering.estimate(program, test, prices).stages, scoring]
-    return Stage.total(f"{name}: answer, at most", stages), Costs(bindings, test, prices, metric=metric)
+    return Stage.total(f"{name}: answer, at most", stages), RunCosts(bindings, test, prices, metric=metric)
 
 
 def compile_spend(program: dspy.Module) -> Spend:

@@ -12,9 +12,9 @@ from aps_dspy.comparison.compiled import plan_answers
 from aps_dspy.comparison.results import Results
 from aps_dspy.comparison.trials import PreparedComparison, Row
 from aps_dspy.labelling.cell import Metric
-from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.optimizer.method import Method, require_prices
-from aps_dspy.optimizer.task import Examples, checked
+from aps_dspy.proposers.task import Examples, checked
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.prices import Prices
 
@@ -129,7 +129,7 @@ class Comparison:
             Stage.total(f"{name}: answer, at most", [answering] * len(self.seeds)),
         ]
 
-    def _require_prices(self, costs: Costs, writer: dspy.BaseLM | None = None) -> None:
+    def _require_prices(self, costs: RunCosts, writer: dspy.BaseLM | None = None) -> None:
         if self.max_dollars is not None:
             lms = [*costs.bindings.lms, *(lm for lm, _ in costs.metric_calls), writer]
             require_prices(filter(None, lms), costs.prices, "max_dollars")

@@ -12,7 +12,7 @@ from aps_dspy.base.storage import Versioned, only_adds_fields
 from aps_dspy.base.values import Floats
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.statistics import Difference, Summary, differences, item_scores, summarise
-from aps_dspy.inputs.near_duplicates import duplicate_groups, group_means
+from aps_dspy.inputs.duplicates import duplicate_groups, group_means
 
 
 def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:

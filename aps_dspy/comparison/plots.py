@@ -35,7 +35,7 @@ def score_against_cost(results: Findings) -> str:
             for panel, (title, cost) in zip(panels, _costs(summary, results.priced).items(), strict=True):
                 marks[summary.method] = panel.errorbar(cost, scale * score.mean, spread, **style)
                 panel.set_xlabel(title)
-    for panel in panels:  # Costs are read from zero.
+    for panel in panels:  # RunCosts are read from zero.
         panel.update_datalim([(0, panel.dataLim.y0 if marks else 0)])
         panel.autoscale_view()
     panels[0].set_ylabel("score")

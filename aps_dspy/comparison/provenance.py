@@ -10,7 +10,7 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from aps_dspy.base.storage import digest
-from aps_dspy.student.signatures import own_instructions
+from aps_dspy.variants.student import own_instructions
 
 LIBRARIES = (
     "aps-dspy",

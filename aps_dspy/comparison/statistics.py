@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats
 from aps_dspy.comparison.records import Trial
-from aps_dspy.inputs.near_duplicates import group_means
+from aps_dspy.inputs.duplicates import group_means
 from aps_dspy.outcomes.outcome import Status
 from aps_dspy.report import Interval, mean_interval, paired_gain
 
@@ -20,7 +20,7 @@ BATCH = 500  # Resamples that are held in memory at once.
 
 
 class Summary(NamedTuple):
-    """One method's score and cost. Costs are means over seeds, and counts are totals.
+    """One method's score and cost. RunCosts are means over seeds, and counts are totals.
 
     `calls`, `tokens` and `dollars` are for one test input. Dollars are None where a price is unknown.
     """

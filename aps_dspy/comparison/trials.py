@@ -16,21 +16,21 @@ from aps_dspy.comparison.provenance import data_record, described, program_recor
 from aps_dspy.comparison.records import Item, Trial
 from aps_dspy.comparison.results import Results
 from aps_dspy.evaluators import check_evaluator
+from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.encoder import clip
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.inputs.view import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.optimizer.aps import APS
 from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from aps_dspy.outcomes.outcome import Outcome, worst_score
-from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate
 from aps_dspy.spending.journal import journal_in, timestamp
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
-from aps_dspy.student.signatures import output_names
+from aps_dspy.variants.student import output_names
 
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
 MAX_ANSWER = 200

@@ -1,6 +1,6 @@
 """Rankings that ignore what the input says: by each variant's mean score, or at random."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 from zlib import crc32
@@ -8,9 +8,8 @@ from zlib import crc32
 import numpy as np
 
 from aps_dspy.base.values import Floats
-from aps_dspy.evaluators.base import Evaluator, Scorer
-from aps_dspy.evaluators.distinct import Distinct
-from aps_dspy.evaluators.gaps import doubt, fill
+from aps_dspy.evaluators.evaluator import Evaluator, Scorer
+from aps_dspy.evaluators.gaps import fill
 from aps_dspy.evaluators.preferences import variants_differ
 from aps_dspy.outcomes.table import OutcomeTable
 
@@ -52,14 +51,6 @@ class FixedEvaluator(Evaluator):
     def fit(self, table: OutcomeTable, seed: int = 0) -> FixedScorer:
         if not variants_differ(table.scores):
             return FixedScorer(scores=tuple(float(j == table.original) for j in range(len(table.variants))))
-        scores = Distinct.of(table).mean(table.scores)
-        means = fill(scores).mean(axis=0) - doubt(scores)
+        means = fill(table.by_input(table.scores)).mean(axis=0)
         # Rounding keeps equal means equal, so that the tie goes to the earlier variant.
         return FixedScorer(scores=tuple(float(f"{mean:.12g}") for mean in means))
-
-
-def best_fixed(table: OutcomeTable, besides: Collection[int] = ()) -> int:
-    """The column of the variant that does best when it answers every input, `besides` some."""
-    scores = np.array(FixedEvaluator().fit(table).scores)
-    scores[list(besides)] = -np.inf
-    return int(scores.argmax())

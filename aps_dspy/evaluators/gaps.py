@@ -7,23 +7,10 @@ squares. Its estimates serve learning alone. No reported figure rests on one.
 
 import numpy as np
 
+from aps_dspy.base.statistics import unpaired
 from aps_dspy.base.values import Floats
 
 SWEEPS = 30  # Of alternating least squares, which settles in a few unless columns share almost no rows.
-DOUBT = 2  # Standard errors by which a variant must lead to make up for the inputs that it was not run on.
-
-
-def unpaired(values: Floats) -> bool:
-    """Whether the variants were mostly run on different inputs, as in the log of an A/B test."""
-    known = ~np.isnan(values)
-    alone = known & (known.sum(axis=1, keepdims=True) == 1)
-    return bool((2 * alone.sum(axis=0) > known.sum(axis=0)).sum() > 1)
-
-
-def unpaired_error(scores: Floats, rival: Floats) -> float:
-    """The standard error of the difference between two columns' means, with their variance pooled."""
-    samples = [column[~np.isnan(column)] for column in (scores, rival)]
-    return float(np.concatenate(samples).std() * np.sqrt(sum(1 / len(sample) for sample in samples)))
 
 
 def fill(values: Floats) -> Floats:
@@ -45,18 +32,6 @@ def advantages(scores: Floats) -> Floats:
     """
     compared = (~np.isnan(scores)).sum(axis=1, keepdims=True) > 1
     return np.where(compared, scores - fill(scores).mean(axis=1, keepdims=True), np.nan)
-
-
-def doubt(scores: Floats) -> Floats:
-    """What to take off each variant's mean for having been run on fewer inputs than others were.
-
-    Without it, the luckiest of the variants that ran a few times would pass for the best. The standard error
-    is that of a sample from a finite population, so it is zero in a grid with no gaps.
-    """
-    counts = (~np.isnan(scores)).sum(axis=0)
-    if not np.ptp(counts):
-        return np.zeros(len(counts))
-    return DOUBT * np.nanstd(scores) * np.sqrt(1 / counts.clip(1) - 1 / counts.max())
 
 
 def known_mean(values: Floats, axis: int) -> Floats:

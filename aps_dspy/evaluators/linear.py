@@ -1,31 +1,29 @@
-"""The default evaluator: a bias for each variant, plus a linear term in frozen features of the input.
+"""The default evaluator: a bias for each variant, plus a linear term in frozen features of the input."""
 
-Cross-validation chooses the features, the loss and the shrinkage. Full shrinkage is the best fixed variant.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.statistics import unpaired
 from aps_dspy.base.values import Floats, Matrix
-from aps_dspy.evaluators import bradley_terry, ridge
-from aps_dspy.evaluators.base import Evaluator, Learned, Scorer
-from aps_dspy.evaluators.distinct import Distinct
-from aps_dspy.evaluators.fixed import FixedEvaluator
-from aps_dspy.evaluators.gaps import advantages, doubt, unpaired
-from aps_dspy.evaluators.preferences import informative
+from aps_dspy.evaluators.evaluator import Evaluator, FittedScorer, Scorer
+from aps_dspy.evaluators.fixed import FixedEvaluator, FixedScorer
+from aps_dspy.evaluators.gaps import advantages, fill
+from aps_dspy.evaluators.preferences import PREFERENCE_SHRINKAGES, bradley_terry, informative
+from aps_dspy.evaluators.ridge import SHRINKAGES, FeatureSpace, LinearFit, constant_error, ridge
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER, Fingerprint, check_encoder, fingerprint
-from aps_dspy.inputs.features import Kind, features
+from aps_dspy.inputs.features import FeatureKind, features
 from aps_dspy.outcomes.table import OutcomeTable
 
-FEATURES: dict[str, tuple[Kind, ...]] = {
-    "words": ("words",),
+FEATURES: dict[str, tuple[FeatureKind, ...]] = {
+    "words": ("words", "pairs"),
     "embeddings": ("embeddings",),
-    "both": ("words", "embeddings"),
+    "both": ("words", "pairs", "embeddings"),
 }
 MIN_INPUTS = 4
 
@@ -35,14 +33,14 @@ class LinearScorer(Scorer):
 
     kind: Literal["linear"] = "linear"
     bias: tuple[float, ...]
-    weights: dict[Kind, Matrix]  # Each is features by variants.
+    weights: dict[FeatureKind, Matrix]  # Each is features by variants.
     encoder: str = DEFAULT_ENCODER
     encoder_fingerprint: Fingerprint | None = None  # None without embeddings, and in files of version 1.
 
     @classmethod
-    def of(cls, fit: ridge.Fit, encoder: str = DEFAULT_ENCODER) -> Self:
+    def of(cls, fit: LinearFit, encoder: str = DEFAULT_ENCODER) -> Self:
         """The scorer that predicts what `fit` does."""
-        weights, bias = fit.basis.on_features(fit.weights, fit.bias)
+        weights, bias = fit.space.on_features(fit.weights, fit.bias)
         return cls(
             bias=tuple(bias),
             weights={kind: Matrix.of(values) for kind, values in weights.items()},
@@ -71,17 +69,48 @@ class LinearScorer(Scorer):
         return self
 
 
+class Regression:
+    """Linear models of one table's inputs. The features are decomposed once, for any number of targets."""
+
+    def __init__(self, table: OutcomeTable, features: str = "words", encoder: str = DEFAULT_ENCODER) -> None:
+        self.table, self.kinds, self.encoder = table, FEATURES[features], encoder
+        self.texts = [table.inputs[row] for row in table.distinct]
+
+    @property
+    def has_enough_inputs(self) -> bool:
+        return len(set(self.texts)) >= MIN_INPUTS
+
+    @cached_property
+    def space(self) -> FeatureSpace:
+        return FeatureSpace({kind: features(self.texts, kind, self.encoder) for kind in self.kinds})
+
+    def learn(self, grid: Floats) -> FittedScorer:
+        """Predict a value for each cell, such as its cost. If the input doesn't help, columns get their mean."""
+        values = self.table.by_input(grid)
+        if self.has_enough_inputs and not np.isnan(values).all():
+            # A variant that was never run has nothing to be learned from.
+            targets = np.where(np.isnan(values).all(axis=0), fill(values), values)
+            best = _least_error([ridge(self.space, targets, amount) for amount in SHRINKAGES])
+            if best.error < constant_error(targets):
+                return self.fitted(best)
+        return FittedScorer(FixedScorer(scores=tuple(fill(values).mean(axis=0))), None)
+
+    def fitted(self, fit: LinearFit) -> FittedScorer:
+        return FittedScorer(LinearScorer.of(fit, self.encoder), fit.held_out[self.table.groups])
+
+
 @dataclass(frozen=True)
 class LinearEvaluator(Evaluator):
-    """Learns in seconds which variant suits an input. A setting left at None is chosen by cross-validation.
+    """Learns in seconds which variant suits an input.
 
     Where no model of the input predicts better than each variant's mean, it ranks by those means.
 
     Attributes:
         encoder: The sentence-transformers model that makes the embeddings.
-        features: What is read from an input. "words" needs no encoder, and so no torch.
-        loss: "regression" predicts each score, and "preference" which of two variants does better.
-        shrinkage: The ridge penalty. A larger one keeps the ranking nearer to the same for all inputs.
+        features: What is read from an input: "both" by default. "words" needs no encoder, and so no torch.
+        loss: "regression", the default, predicts each score, and "preference" which of two variants wins.
+        shrinkage: The ridge penalty. A larger one keeps the ranking nearer to the same for all inputs. By
+            default cross-validation chooses it.
 
     Example:
         optimizer = APS(metric=metric, evaluator=LinearEvaluator(features="words"))
@@ -107,43 +136,23 @@ class LinearEvaluator(Evaluator):
     def fit(self, table: OutcomeTable, seed: int = 0) -> Scorer:
         return self.learn(table, seed).scorer
 
-    def learn(self, table: OutcomeTable, seed: int = 0) -> Learned:
-        distinct = Distinct.of(table)
-        scores = distinct.mean(table.scores)
-        if len(set(distinct.texts)) >= MIN_INPUTS and informative(scores).any() and not unpaired(scores):
-            targets = advantages(scores)
-            best = self._best_fit(distinct.texts, scores, targets, seed)
-            if self.shrinkage or best.error < ridge.constant_error(targets):
-                best = _with_doubt(best, scores)
-                return Learned(LinearScorer.of(best, self.encoder), best.held_out[distinct.row_of])
-        return Learned(FixedEvaluator().fit(table), None)
+    def learn(self, table: OutcomeTable, seed: int = 0) -> FittedScorer:
+        regression = Regression(table, self.features or "both", self.encoder)
+        scores = table.by_input(table.scores)
+        if regression.has_enough_inputs and informative(scores).any() and not unpaired(scores):
+            best = _least_error(self._fits(regression.space, scores, seed))
+            if self.shrinkage or best.error < constant_error(advantages(scores)):
+                return regression.fitted(best)
+        return FittedScorer(FixedEvaluator().fit(table), None)
 
-    def _best_fit(self, texts: list[str], scores: Floats, targets: Floats, seed: int) -> ridge.Fit:
-        choices = [FEATURES[self.features]] if self.features else list(FEATURES.values())
-        blocks = {kind: features(texts, kind, self.encoder) for kind in set().union(*choices)}
-        bases = (ridge.Basis({kind: blocks[kind] for kind in kinds}) for kinds in choices)
-        amounts: Sequence[float] = [self.shrinkage] if self.shrinkage else ridge.SHRINKAGES
-        regression = _least_error(
-            ridge.ridge(basis, targets, amount) for basis in bases for amount in amounts
-        )
-
-        # The preference loss has no closed form, so it is tried only on the best features, where they help.
-        features_help = regression.error < ridge.constant_error(targets)
-        if self.loss == "regression" or (self.loss is None and not features_help):
-            return regression
-        amounts = [self.shrinkage] if self.shrinkage else bradley_terry.SHRINKAGES
-        preference = _least_error(
-            bradley_terry.bradley_terry(regression.basis, scores, targets, amount, seed) for amount in amounts
-        )
-        return preference if self.loss == "preference" else _least_error([regression, preference])
+    def _fits(self, space: FeatureSpace, scores: Floats, seed: int) -> list[LinearFit]:
+        """One for each shrinkage that is tried."""
+        given = [self.shrinkage] if self.shrinkage else None
+        if self.loss == "preference":
+            return [bradley_terry(space, scores, amount, seed) for amount in given or PREFERENCE_SHRINKAGES]
+        targets = advantages(scores)
+        return [ridge(space, targets, amount) for amount in given or SHRINKAGES]
 
 
-def _least_error(fits: Iterable[ridge.Fit]) -> ridge.Fit:
+def _least_error(fits: Sequence[LinearFit]) -> LinearFit:
     return min(fits, key=lambda fit: fit.error)
-
-
-def _with_doubt(fit: ridge.Fit, scores: Floats) -> ridge.Fit:
-    """Mark down the variants that were run on fewer inputs, and put those that were never run last."""
-    never_run = np.isnan(scores).all(axis=0)
-    markdown = doubt(scores) + never_run * np.ptp(fit.held_out)
-    return fit._replace(bias=fit.bias - markdown, held_out=fit.held_out - markdown)

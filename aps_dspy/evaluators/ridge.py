@@ -2,7 +2,8 @@
 
 On principal components, ridge regression is one division for each component. A row's leave-one-out residual
 is its residual divided by one minus its leverage: Rifkin and Lippert, "Notes on Regularized Least Squares"
-(2007), as in scikit-learn's `RidgeCV`. The intercept is not shrunk.
+(2007), as in scikit-learn's `RidgeCV`. Unlike that, this takes targets with gaps, and shares its decomposition
+between the scores and the costs. The intercept is not shrunk.
 
 Targets are inputs by variants, with NaN for a gap. Coordinates are inputs by components.
 """
@@ -17,7 +18,7 @@ from scipy.linalg import eigh
 
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.gaps import known_mean
-from aps_dspy.inputs.features import Kind
+from aps_dspy.inputs.features import FeatureKind
 
 SHRINKAGES = (0.3, 1, 3, 10, 30, 100, 300)
 RESOLUTION = 1e-5  # In single precision, a component under this share of the largest is rounding error.
@@ -48,10 +49,10 @@ class Components:
         self.coordinates = centred @ self.directions
 
 
-class Basis(Components):
+class FeatureSpace(Components):
     """The principal components of one or more kinds of feature, each kind scaled to the same variance."""
 
-    def __init__(self, blocks: Mapping[Kind, Singles]) -> None:
+    def __init__(self, blocks: Mapping[FeatureKind, Singles]) -> None:
         self.sizes = {kind: block.shape[1] for kind, block in blocks.items()}
         variances = [max(float(block.var(axis=0).sum()), TINY) for block in blocks.values()]
         scales = 1 / np.sqrt(np.array(variances, dtype=np.float32) * len(blocks))
@@ -65,7 +66,7 @@ class Basis(Components):
             self._parts[rows.tobytes()] = Components(self.coordinates[rows])
         return self._parts[rows.tobytes()]
 
-    def on_features(self, weights: Floats, bias: Floats) -> tuple[dict[Kind, Floats], Floats]:
+    def on_features(self, weights: Floats, bias: Floats) -> tuple[dict[FeatureKind, Floats], Floats]:
         """A model of the coordinates, as weights on each kind of raw feature and a bias."""
         on_scaled = self.directions @ weights
         ends = np.cumsum(list(self.sizes.values()))
@@ -73,27 +74,27 @@ class Basis(Components):
         return dict(zip(self.sizes, by_kind, strict=True)), bias - self.mean @ on_scaled
 
 
-class Fit(NamedTuple):
-    """A linear model of a basis's coordinates."""
+class LinearFit(NamedTuple):
+    """A linear model of a space's coordinates."""
 
-    basis: Basis
+    space: FeatureSpace
     weights: Floats  # Components by variants.
     bias: Floats  # One for each variant.
     held_out: Floats  # Inputs by variants: each prediction by a model that did not see that input.
     error: float  # The mean squared error of `held_out`, over the known targets.
 
 
-def ridge(basis: Basis, targets: Floats, shrinkage: float) -> Fit:
-    """Fit each column of `targets` to the rows that have a value in it."""
-    weights, bias, held_out = _solve(basis, _with_column_means(targets), shrinkage)
+def ridge(space: FeatureSpace, targets: Floats, shrinkage: float) -> LinearFit:
+    """LinearFit each column of `targets` to the rows that have a value in it."""
+    weights, bias, held_out = _solve(space, _with_column_means(targets), shrinkage)
     for rows, columns in _columns_with_many_gaps(targets):
-        part, cells = basis.part(rows), np.ix_(np.flatnonzero(rows), np.array(columns))
+        part, cells = space.part(rows), np.ix_(np.flatnonzero(rows), np.array(columns))
         on_part, part_bias, part_held_out = _solve(part, targets[cells], shrinkage)
         weights[:, columns] = part.directions @ on_part
         bias[columns] = part_bias - part.mean @ weights[:, columns]
-        held_out[:, columns] = basis.coordinates @ weights[:, columns] + bias[columns]
+        held_out[:, columns] = space.coordinates @ weights[:, columns] + bias[columns]
         held_out[cells] = part_held_out
-    return Fit(basis, weights, bias, held_out, squared_error(held_out, targets))
+    return LinearFit(space, weights, bias, held_out, squared_error(held_out, targets))
 
 
 def constant_error(targets: Floats) -> float:

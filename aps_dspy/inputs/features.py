@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from aps_dspy.inputs.encoder import clip, embed
 
-Kind = Literal["embeddings", "words", "pairs"]
+FeatureKind = Literal["embeddings", "words", "pairs"]
 
 BUCKETS = 1024
 MAX_CHARACTERS = 4000
@@ -21,7 +21,7 @@ TOKEN = re.compile(r"\w+|[^\w\s]")
 DIGIT = re.compile(r"\d")
 
 
-def features(texts: Sequence[str], kind: Kind, encoder: str) -> NDArray[np.float32]:
+def features(texts: Sequence[str], kind: FeatureKind, encoder: str) -> NDArray[np.float32]:
     """One unit vector for each text."""
     if kind == "embeddings":
         return embed(texts, encoder)

@@ -23,8 +23,8 @@ from aps_dspy.spending.prices import BATCH_DISCOUNT, facts_of
 from aps_dspy.spending.reuse import Keys
 from aps_dspy.spending.stopping import CapReached, Stop
 from aps_dspy.spending.worst_case import LOW_LIMIT, USUAL_LIMIT, Tries, WorstCase, with_limit
-from aps_dspy.student.copying import holds_tools
 from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.student import holds_tools
 from aps_dspy.variants.variant import ORIGINAL
 
 if TYPE_CHECKING:  # It needs the openai package, which is optional.
@@ -52,7 +52,7 @@ def check_batch(bindings: Bindings, example: dspy.Example, metric: Metric, has_r
         raise APSError(f"batch_api sends chat completions, and {lm.model} only has the Responses API.")
 
 
-class Wanted(NamedTuple):
+class Unsent(NamedTuple):
     """A request that has no kept reply."""
 
     request: Request
@@ -98,7 +98,7 @@ class BatchRunner(Runner):
         return cells
 
     def _send_in_rounds(
-        self, connection: Connection, rehearse: Callable[[], tuple[dict[str, Wanted], Ledger]]
+        self, connection: Connection, rehearse: Callable[[], tuple[dict[str, Unsent], Ledger]]
     ) -> None:
         """Failed requests, and those that the dollar cap held back, go into the next round."""
         from aps_dspy.spending.batch_api import BatchAPI
@@ -116,18 +116,18 @@ class BatchRunner(Runner):
 
     def _rehearse(
         self, bindings: Bindings, examples: Sequence[dspy.Example], asked: Rows
-    ) -> tuple[dict[str, Wanted], Ledger]:
+    ) -> tuple[dict[str, Unsent], Ledger]:
         """The requests to send, row by row, and the account as it will be once kept replies are counted."""
-        wanted: dict[str, Wanted] = {}
+        wanted: dict[str, Unsent] = {}
         account = self.meter.ledger.draft()
 
         def collect(call: PreparedCall, key: str) -> NoReturn:
             if self._worth_sending(key):
-                wanted[key] = Wanted(call.request, self.meter.run.input_id)
+                wanted[key] = Unsent(call.request, self.meter.run.input_id)
             raise Stop if account.affords(len(wanted)) else CapReached
 
         # One thread keeps the requests in order, so that a cap cuts rows from the end.
-        rehearsal = Runner(self.meter, lambda *_: 0, replace(self.reader, extractor=None), 1, self.groups)
+        rehearsal = Runner(self.meter, lambda *_: 1, replace(self.reader, extractor=None), 1, self.groups)
         with self.meter.deferring(collect, account):
             rehearsal.run(bindings, examples, asked, keep=False, title="Preparing the batch")
         return wanted, account
@@ -138,7 +138,7 @@ class BatchRunner(Runner):
         return self._sent[key] < ATTEMPTS and fault_of(self._errors[key]) in (Fault.PASSING, Fault.THROTTLED)
 
     def _affordable(
-        self, worst_case: WorstCase, wanted: dict[str, Wanted], account: Ledger
+        self, worst_case: WorstCase, wanted: dict[str, Unsent], account: Ledger
     ) -> dict[str, "BatchRequest"]:
         """The leading requests whose worst case fits the caps."""
         from aps_dspy.spending.batch_api import BatchRequest

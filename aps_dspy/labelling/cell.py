@@ -1,4 +1,4 @@
-"""Run a program once and judge the result."""
+"""Run a program once, and turn the result into an outcome."""
 
 import inspect
 import math
@@ -13,17 +13,17 @@ from dspy.utils.exceptions import AdapterParseError, LMError
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
-from aps_dspy.inputs.text import as_text, inputs_of, outputs_of
-from aps_dspy.labelling.charged import charged
-from aps_dspy.labelling.failures import passed_over
-from aps_dspy.outcomes.outcome import Outcome, Status
-from aps_dspy.spending.faults import Fault, fault_of, is_refusal
+from aps_dspy.inputs.view import as_text, inputs_of, outputs_of
+from aps_dspy.outcomes.outcome import Bill, Outcome, PassedOver, Status, Usage
+from aps_dspy.spending.faults import Fault, fault_of, is_empty, is_outage, is_refusal
 from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.run import Run
+from aps_dspy.spending.spend import total_dollars
+from aps_dspy.spending.steady_use import in_steady_use
 from aps_dspy.spending.stopping import Stop
-from aps_dspy.student.function import call
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.call import Scoring
+from aps_dspy.variants.predictor import Scoring
+from aps_dspy.variants.student import call, holds_tools
 from aps_dspy.variants.variant import Variant
 
 Metric = Callable[..., Any]
@@ -180,3 +180,69 @@ def _score(metric: Metric, example: dspy.Example, prediction: Any) -> tuple[floa
     if not math.isfinite(score):
         raise APSError(f"The metric returned {result!r:.80}. It must return a bool or a finite number.")
     return score, getattr(result, "feedback", None)
+
+
+def passed_over(error: BaseException, program: dspy.Module, last_reply: Response | None) -> PassedOver | None:
+    """The variants that would fail as this run of `program` did. None means that no stand-in is asked.
+
+    A compile records this and the served program acts on it, so that a replay does what serving would.
+    """
+    if isinstance(error, AdapterParseError):
+        # A reply that can't be read is a wrong answer. An empty one is no answer.
+        return "model" if last_reply and is_empty(last_reply) else None
+    if not isinstance(error, LMError):
+        return "program"
+    if is_outage(error):
+        return "model"
+    # Another prompt may get through, but is no reason to repeat what the tools have done.
+    return None if last_reply and holds_tools(program) else "variant"
+
+
+def charged(outcome: Outcome, charges: Sequence[Charge]) -> Outcome:
+    """The outcome with the calls, tokens, dollars and seconds of these charges."""
+    by_model: dict[str, list[Charge]] = {}
+    for charge in charges:
+        if charge.model:  # A request that was refused has no bill.
+            by_model.setdefault(charge.model, []).append(charge)
+    usage, bills = tuple(map(_usage, by_model.values())), tuple(map(_bill, by_model.values()))
+    times = [charge.seconds for charge in charges]
+    return replace(
+        outcome,
+        calls=len(charges),
+        input_tokens=sum(used.input_tokens for used in usage),
+        output_tokens=sum(used.output_tokens for used in usage),
+        dollars=total_dollars([bill.dollars for bill in bills]),
+        seconds=None if None in times else sum(filter(None, times), 0.0),
+        usage=usage,
+        bills=bills,
+    )
+
+
+def _usage(charges: Sequence[Charge]) -> Usage:
+    return Usage(
+        charges[0].model,
+        sum(charge.input_tokens for charge in charges),
+        sum(charge.output_tokens for charge in charges),
+    )
+
+
+def _bill(charges: Sequence[Charge]) -> Bill:
+    price = charges[0].own_price
+    return Bill(
+        total_dollars([charge.dollars for charge in charges]),
+        price and (price.input, price.output),
+        sum(charge.cache_reads for charge in charges),
+        sum(charge.cache_writes for charge in charges),
+        sum(charge.cache_saving for charge in charges),
+    )
+
+
+def steadily_priced(rows: Sequence[Sequence[Cell]]) -> list[list[Cell]]:
+    """With the costs of steady use, where the provider's cache was still cold. `charges` stay the real ones."""
+    steady = iter(in_steady_use([(cell.variant, cell.charges) for row in rows for cell in row]))
+
+    def priced(cell: Cell) -> Cell:
+        charges = next(steady)
+        return cell if charges == cell.charges else cell._replace(outcome=charged(cell.outcome, charges))
+
+    return [[priced(cell) for cell in row] for row in rows]

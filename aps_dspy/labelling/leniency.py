@@ -24,16 +24,15 @@ from aps_dspy.answers.fields import as_text
 from aps_dspy.answers.reader import DECISIONS, EXTRACTORS, WORKING, AnswerReader, plain
 from aps_dspy.dspy_internals import Score
 from aps_dspy.labelling.cell import Metric, adapted
-from aps_dspy.labelling.lm_references import References
-from aps_dspy.labelling.probe import without_lm
-from aps_dspy.student.signatures import output_names
+from aps_dspy.labelling.probe import References, without_lm
+from aps_dspy.variants.student import output_names
 
 SEARCHED = 200  # Examples among which those are sought that a rewrite applies to.
 TRIED = 3  # Examples for each rewrite.
 MOST_PARTS = 40
 
 Path = tuple[str, ...]  # From an output's name down to a part of it.
-Findings = dict[Path, dict[str, bool]]  # Whether each difference that could be tried there is ignored.
+Ignored = dict[Path, dict[str, bool]]  # Whether each difference that could be tried there is ignored.
 
 
 def with_agreement(
@@ -45,20 +44,22 @@ def with_agreement(
     # Case and markup are an extractor's own business. Otherwise markup is ignored unless seen to count.
     names = [name for name in DIFFERENCES if not (reader.extractor and name in (CASE, MARKUP))]
     assumed = () if reader.extractor else (MARKUP,)
-    findings: Findings = {}
+    ignored_at: Ignored = {}
     if not References.of(metric).uses_threads:  # Its calls there would really be sent.
-        findings = _findings(_trials(adapted(metric), reader, student, examples[:SEARCHED]), names)
-    return dataclasses.replace(reader, agreement=_agreement(findings, assumed))
+        ignored_at = _ignored_at(
+            _gold_predictions(adapted(metric), reader, student, examples[:SEARCHED]), names
+        )
+    return dataclasses.replace(reader, agreement=_agreement(ignored_at, assumed))
 
 
 @dataclasses.dataclass
-class Trial:
+class GoldPrediction:
     """An example, and the outputs of a prediction that should be right."""
 
     metric: Metric
     example: dspy.Example
     outputs: dict[str, Any]
-    _changes: dict[tuple[Path, Change], "Trial"] = dataclasses.field(default_factory=dict)
+    _changes: dict[tuple[Path, Change], "GoldPrediction"] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def parts(self) -> dict[Path, list[Any]]:
@@ -77,11 +78,11 @@ class Trial:
         except Exception:
             return -math.inf
 
-    def changed(self, path: Path, kind: type, change: Change) -> "Trial":
+    def changed(self, path: Path, kind: type, change: Change) -> "GoldPrediction":
         """Each is kept, so that the metric scores it once."""
         if (path, change) not in self._changes:
             outputs = _changed(self.outputs, path, kind, change)
-            self._changes[path, change] = Trial(self.metric, self.example, outputs)
+            self._changes[path, change] = GoldPrediction(self.metric, self.example, outputs)
         return self._changes[path, change]
 
     def is_altered_by(self, path: Path, kind: type, change: Change) -> bool:
@@ -95,27 +96,29 @@ class Trial:
         return wrong is None or wrong < self.score
 
 
-def _findings(trials: Sequence[Trial], names: Sequence[str]) -> Findings:
-    paths = Counter(path for trial in trials for path in trial.parts)
-    findings: Findings = {}
+def _ignored_at(predictions: Sequence[GoldPrediction], names: Sequence[str]) -> Ignored:
+    paths = Counter(path for right in predictions for path in right.parts)
+    ignored_at: Ignored = {}
     for path, _ in paths.most_common(MOST_PARTS):
         for name in names:
-            alike = _scores_alike(trials, path, DIFFERENCES[name])
+            alike = _scores_alike(predictions, path, DIFFERENCES[name])
             if (first := next(alike, None)) is not None:
-                findings.setdefault(path, {})[name] = first and all(alike)
-    return findings
+                ignored_at.setdefault(path, {})[name] = first and all(alike)
+    return ignored_at
 
 
-def _scores_alike(trials: Sequence[Trial], path: Path, difference: Difference) -> Iterator[bool]:
+def _scores_alike(
+    predictions: Sequence[GoldPrediction], path: Path, difference: Difference
+) -> Iterator[bool]:
     """For each pair of answers that differ only so, and that the metric could be asked about."""
     kind = difference.of
     for change in (difference.fold, *difference.rewrites):
-        for trial in islice((t for t in trials if t.is_altered_by(path, kind, change)), TRIED):
-            if not trial.is_scored_on(path, kind):
+        for right in islice((t for t in predictions if t.is_altered_by(path, kind, change)), TRIED):
+            if not right.is_scored_on(path, kind):
                 continue
-            starts = [trial]
+            starts = [right]
             if difference.add_wrong_item:
-                starts.append(trial.changed(path, kind, difference.add_wrong_item))
+                starts.append(right.changed(path, kind, difference.add_wrong_item))
             for start in starts:
                 before, after = start.score, start.changed(path, kind, change).score
                 if before is None or after is None:
@@ -123,31 +126,31 @@ def _scores_alike(trials: Sequence[Trial], path: Path, difference: Difference) -
                 yield math.isclose(before, after)
 
 
-def _agreement(findings: Findings, around: tuple[str, ...]) -> Agreement:
+def _agreement(ignored_at: Ignored, around: tuple[str, ...]) -> Agreement:
     """A difference that wasn't tried here follows the parts that tried it, or else the value around."""
     ignored = []
     for name in DIFFERENCES:
-        tried = {path: found[name] for path, found in findings.items() if name in found}
+        tried = {path: found[name] for path, found in ignored_at.items() if name in found}
         if tried.get((), all(tried.values()) if tried else name in around):
             ignored.append(name)
     usual = Agreement(ignored=tuple(ignored))
     parts = {}
-    for part in dict.fromkeys(path[0] for path in findings if path):
-        within = {path[1:]: found for path, found in findings.items() if path[:1] == (part,)}
+    for part in dict.fromkeys(path[0] for path in ignored_at if path):
+        within = {path[1:]: found for path, found in ignored_at.items() if path[:1] == (part,)}
         if (own := _agreement(within, usual.ignored)) != usual:
             parts[part] = own
     return Agreement(ignored=usual.ignored, parts=parts)
 
 
-def _trials(
+def _gold_predictions(
     metric: Metric, reader: AnswerReader, student: dspy.Module, examples: Sequence[dspy.Example]
-) -> list[Trial]:
+) -> list[GoldPrediction]:
     """A gold answer may not have the form of a prediction, so this takes the form that scores best."""
     fields = {name: f for p in student.predictors() for name, f in p.signature.output_fields.items()}
     outputs = output_names(student)
     answer = reader.field or next((name for name in reversed(outputs) if name not in WORKING), "answer")
 
-    def trial(example: dspy.Example, write: Callable[[Any, Any], Any]) -> Trial:
+    def right(example: dspy.Example, write: Callable[[Any, Any], Any]) -> GoldPrediction:
         gold = dict(example.labels().items())
         if len(gold) == 1 and not gold.keys() & set(outputs):
             gold[answer] = gold.popitem()[1]
@@ -156,16 +159,16 @@ def _trials(
             given[name] = value
             with suppress(Exception):  # It is no output, or no value of the output's type.
                 given[name] = write(value, fields[name].annotation)
-        return Trial(metric, example, given)
+        return GoldPrediction(metric, example, given)
 
-    forms: list[list[Trial]] = []
+    forms: list[list[GoldPrediction]] = []
     for write in (_as_declared, _as_it_is, _as_first_accepted, _as_joined):
-        form = [trial(example, write) for example in examples]
+        form = [right(example, write) for example in examples]
         if all(repr([t.outputs for t in form]) != repr([t.outputs for t in other]) for other in forms):
             forms.append(form)
     if len(forms) == 1:
         return forms[0]
-    return max(forms, key=lambda form: sum(trial.score or 0 for trial in form[:TRIED]))
+    return max(forms, key=lambda form: sum(right.score or 0 for right in form[:TRIED]))
 
 
 def _as_declared(gold: Any, annotation: Any) -> Any:

@@ -4,37 +4,40 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import dspy
 from dspy.utils.exceptions import AdapterParseError, LMError
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath
 from aps_dspy.dspy_internals import build_request, response_text
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import as_text, input_id, inputs_of, labels_of
-from aps_dspy.labelling.cell import Cell, Metric, run_cell
-from aps_dspy.labelling.lm_references import References
+from aps_dspy.inputs.duplicates import InputGroups
+from aps_dspy.inputs.view import as_text, input_id, inputs_of, labels_of
+from aps_dspy.labelling.cell import Cell, Metric, adapted, run_cell, steadily_priced
 from aps_dspy.labelling.metered_copy import metered_copy, refuse_originals, unmetered
 from aps_dspy.labelling.parallel import fill
+from aps_dspy.labelling.probe import References, is_probing
 from aps_dspy.labelling.score_check import ScoreCheck
-from aps_dspy.labelling.steady import steadily_priced
 from aps_dspy.outcomes.outcome import NOT_RUN, Status, worst_score
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.journal import journal_in
+from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.spend import Spend
 from aps_dspy.spending.stopping import Stop
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.call import Scoring
-from aps_dspy.variants.variant import Variant
+from aps_dspy.variants.predictor import Scoring, prepare_as_it_is
+from aps_dspy.variants.variant import ORIGINAL, Variant
 
 Rows = Sequence[Sequence[Variant]]  # For each example, the variants to run on it.
 
-HOPELESS_RUNS = 20  # If the program or its judge raises on this many replies and reads none, it has a bug.
+UNREAD_RUNS = 20  # If the program or its judge raises on this many replies and reads none, it has a bug.
 
 
 class Hosted(NamedTuple):
@@ -50,9 +53,9 @@ class Runner:
 
     Attributes:
         groups: If given, no input is shown itself or a near duplicate as a demo.
-        score_check: If given, a `run` ends early once it is clear that nothing scores.
+        score_check: Ends a `run` early once it is clear that nothing scores.
         serving: Whether the answers are wanted, and not a measurement of the program.
-        watch: If given, it sees each run with its prediction, once its outcome is final.
+        keeps_predictions: Whether each outcome holds its example and prediction.
     """
 
     meter: Meter
@@ -60,21 +63,38 @@ class Runner:
     reader: AnswerReader = AnswerReader()
     threads: int = 8
     groups: InputGroups | None = None
-    score_check: ScoreCheck | None = None
+    score_check: ScoreCheck = field(default_factory=ScoreCheck)
     serving: bool = False
+    keeps_predictions: bool = False
     # Once the program is known to work, later trouble is down to some variants or inputs, and stops nothing.
     _has_worked: bool = field(default=False, init=False)
-    watch: Callable[[dspy.Example, Cell], None] | None = None
 
-    @property
-    def nothing_scored(self) -> str | None:
-        """A note for the user, once nothing has scored on so many inputs that more would be a waste."""
-        return self.nothing_scored_so_far if self._is_hopeless() else None
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        metric: Metric,
+        reader: AnswerReader,
+        ledger: Ledger,
+        *,
+        prices: Prices | None = None,
+        run_dir: StrPath | None = None,
+        afresh: bool = False,
+        num_threads: int | None = None,
+        groups: InputGroups | None = None,
+        serving: bool = False,
+    ) -> Iterator[Self]:
+        """A runner under the caps of `ledger`, which holds its folder against other processes.
 
-    @property
-    def nothing_scored_so_far(self) -> str | None:
-        """The same note, however few inputs have run."""
-        return self.score_check.note if self.score_check else None
+        With `afresh`, kept replies only resume an interrupted run.
+        """
+        if is_probing():  # A metric that compiles or evaluates would make real calls during an estimate.
+            raise Stop
+        with journal_in(run_dir, afresh) as journal:
+            threads = num_threads or dspy.settings.num_threads
+            yield cls(
+                Meter(ledger, journal, prices), adapted(metric), reader, threads, groups, serving=serving
+            )
 
     @property
     def spend(self) -> Spend:
@@ -110,7 +130,7 @@ class Runner:
         """
         cells = self.run(bindings, examples, asked or [variants] * len(examples), keep=False)
         if not cells and not partial:
-            raise APSError("The cap was reached before one input had been run under every prompt. Raise it.")
+            raise APSError("The cap was reached before one input had been run under every variant. Raise it.")
         return self.table(bindings, examples, variants, cells)
 
     def table(
@@ -128,7 +148,8 @@ class Runner:
             rows=[[row.get(variant, NOT_RUN) for variant in variants] for row in outcomes],
             ids=[groups.group_id(example) for example in examples],
             variants=variants,
-            golds=[_gold(example, self.reader) for example in examples],
+            gold_answers=[_gold(example, self.reader) for example in examples],
+            grouped=self.groups is not None,
         )
 
     def run(
@@ -149,15 +170,15 @@ class Runner:
             run = Run(run_id, variant.key, self.serving)
             with dspy.context(aps_run=run, trace=[]):
                 result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
-            if self.score_check:
-                self.score_check.see(example, result)
+            self.score_check.see(example, result)
             read.append(_was_read(result))
-            if len(read) >= HOPELESS_RUNS and result.error and not (any(read) or self._has_worked):
+            if len(read) >= UNREAD_RUNS and result.error and not (any(read) or self._has_worked):
                 raise result.error
-            if keep:
-                return result
-            prediction = result.prediction if self.watch else None
-            return result._replace(prediction=prediction, trace=(), feedback=None, exchange=None)
+            if self.keeps_predictions and result.error is None:
+                result = result._replace(outcome=replace(result.outcome, run=(example, result.prediction)))
+            return (
+                result if keep else result._replace(prediction=None, trace=(), feedback=None, exchange=None)
+            )
 
         def row(example: dspy.Example, variants: Sequence[Variant]) -> list[Callable[[], Cell]]:
             seen[name := self.groups.input_id(example) if self.groups else input_id(example)] += 1
@@ -167,14 +188,14 @@ class Runner:
         rows = [row(example, variants) for example, variants in zip(examples, asked, strict=True)]
         first = [len(bindings.lms_of(variant)) for variants in asked[:1] for variant in variants]
         # A method that goes on after the note may be trying something new.
-        give_up = (lambda: False) if self._is_hopeless() else self._is_hopeless
+        had_given_up = self.score_check.gives_up
+
+        def give_up() -> bool:
+            return self.score_check.gives_up and not had_given_up
+
         with self.metering():
             cells = fill(rows, self.meter, self.threads, sum(first) / max(len(first), 1), title, give_up)
         cells = steadily_priced(cells)
-        if self.watch:
-            for example, finished in zip(examples, cells, strict=False):
-                for each in finished:
-                    self.watch(example, each)
         self._count([cell for row in cells for cell in row])
         worst = worst_score(cell.outcome for row in cells for cell in row)
         return [[cell._replace(outcome=cell.outcome.floored(worst)) for cell in row] for row in cells]
@@ -193,6 +214,31 @@ class Runner:
         rows = [[functools.partial(reply, index, text)] for index, text in enumerate(texts)]
         with self.metering():
             return [row[0] for row in fill(rows, self.meter, self.threads, 1, "Writing prompts")]
+
+    def score(self, answers: Sequence[tuple[dspy.Example, Any]]) -> list[float | Exception | None]:
+        """For predictions that no variant made, as far as the caps go: the score, or what the metric raised.
+
+        None is for a judge's request that failed.
+        """
+
+        def score(example: dspy.Example, prediction: Any) -> float | Exception | None:
+            program = prepare_as_it_is(_Answered(prediction))
+            run = Run(input_id(example), "merged")
+            try:
+                with dspy.context(aps_run=run, trace=[]):
+                    cell = run_cell(
+                        Bindings(program), ORIGINAL, example, run, self.metric, AnswerReader(), None
+                    )
+            except LMError:
+                raise
+            except Exception as error:
+                return error
+            self.score_check.see(example, cell)  # A merged answer may score where no whole one has.
+            return cell.outcome.score
+
+        rows = [[functools.partial(score, example, prediction)] for example, prediction in answers]
+        with self.metering():
+            return [row[0] for row in fill(rows, self.meter, self.threads, 0, "Scoring merged answers")]
 
     def host(self, bindings: Bindings, optimize: Callable[[Bindings], dspy.Module]) -> Hosted:
         """Let another optimizer work on metered copies of the programs, under this runner's caps."""
@@ -220,9 +266,6 @@ class Runner:
         if nothing_answered and (error := cells[-1].error):
             raise self.meter.explained(error)
 
-    def _is_hopeless(self) -> bool:
-        return self.score_check is not None and self.score_check.is_hopeless
-
     @contextmanager
     def metering(self) -> Iterator[None]:
         """Inside the block every LM call counts, the metric's included."""
@@ -231,6 +274,17 @@ class Runner:
         # Programs run on threads here, where DSPy would refuse an async tool.
         with self.meter.metering(judges_on_own_threads), dspy.context(allow_tool_async_sync_conversion=True):
             yield
+
+
+class _Answered(dspy.Module):
+    """A program that has its prediction already."""
+
+    def __init__(self, prediction: Any) -> None:
+        super().__init__()
+        self.give = lambda: prediction
+
+    def forward(self, **inputs: Any) -> Any:
+        return self.give()
 
 
 def _was_read(cell: Cell) -> bool:

@@ -5,7 +5,7 @@ import threading
 
 import dspy
 
-from aps_dspy.inputs.text import as_text, input_id, input_text, inputs_of
+from aps_dspy.inputs.view import as_text, input_id, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.outcomes.outcome import Status, nothing_scores
 from aps_dspy.spending.prices import parts_text, request_text
@@ -13,6 +13,7 @@ from aps_dspy.variants.variant import Variant
 
 # A task that is answered rightly one time in ten shows no score on this many inputs in 1.5% of runs.
 ENOUGH_INPUTS = 40
+FEWEST_INPUTS = 20  # Enough where they are half of all that the caps pay for: the rest could show no gain.
 ENOUGH_UNREAD_INPUTS = 15  # If not one reply was whole and readable.
 SHOWN_CHARACTERS = 600
 CHECK_THE_METRIC = "Check the metric and the answer column."
@@ -22,12 +23,17 @@ class ScoreCheck:
     """Sees every run of one compile, until one of them scores."""
 
     def __init__(self) -> None:
+        self._enough = ENOUGH_INPUTS
         self._scores: set[float] = set()
         self._inputs: set[str] = set()
         self._variants: set[Variant] = set()
         self._statuses: set[Status] = set()
         self._first: tuple[dspy.Example, Cell] | None = None
         self._lock = threading.Lock()
+
+    def expect(self, inputs: int) -> None:
+        """This many inputs are planned."""
+        self._enough = min(max(inputs // 2, FEWEST_INPUTS), ENOUGH_INPUTS)
 
     def see(self, example: dspy.Example, cell: Cell) -> None:
         if cell.outcome.status in (Status.FAILED, Status.REFUSED) or self._has_scored:
@@ -40,9 +46,9 @@ class ScoreCheck:
             self._first = self._first or (example, cell)
 
     @property
-    def is_hopeless(self) -> bool:
+    def gives_up(self) -> bool:
         """Whether nothing has scored on enough inputs. One variant alone says nothing about the others."""
-        enough = ENOUGH_INPUTS if Status.OK in self._statuses else ENOUGH_UNREAD_INPUTS
+        enough = self._enough if Status.OK in self._statuses else ENOUGH_UNREAD_INPUTS
         return len(self._inputs) >= enough and len(self._variants) > 1 and not self._has_scored
 
     @property
@@ -63,7 +69,7 @@ class ScoreCheck:
             shown["Gold answer"] = as_text(labels[0])
         lines = [f"{name}:\n{textwrap.indent(_shortened(text), '    ')}" for name, text in shown.items()]
         return "\n".join(
-            [f"Nothing scored on {len(self._inputs)} inputs, under any candidate. {cause}", *lines]
+            [f"Nothing scored on {len(self._inputs)} inputs, under any variant. {cause}", *lines]
         )
 
     @property

@@ -1,6 +1,6 @@
 """Automatic Prompt Selection."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -11,43 +11,41 @@ from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.base.storage import StrPath
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator, check_evaluator
 from aps_dspy.inputs.view import InputView
-from aps_dspy.labelling.cell import Metric
+from aps_dspy.labelling.batch import check_batch
+from aps_dspy.labelling.cell import Metric, adapted
+from aps_dspy.labelling.probe import References
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.basis import earlier_basis, save_basis
-from aps_dspy.optimizer.checks import check_budget_prices, check_teacher
-from aps_dspy.optimizer.merging import Merging, plans_to_merge, refit_notes
-from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.notes import labelling_notes, left_out_notes, validation_notes
+from aps_dspy.optimizer.field_votes import FieldVoting, refit_notes
+from aps_dspy.optimizer.method import Method, Optimized, require_prices
 from aps_dspy.optimizer.plan import Plan
-from aps_dspy.optimizer.proposals import Proposals
-from aps_dspy.optimizer.proposer import Proposer
-from aps_dspy.optimizer.refitting import (
-    check_describes,
-    metric_name,
-    scores_note,
-    wanted_variants,
-)
-from aps_dspy.optimizer.rounds import label_in_rounds
-from aps_dspy.optimizer.task import Task
-from aps_dspy.optimizer.validation import validate
-from aps_dspy.outcomes.stored import FILE_NAME, StoredOutcomes
+from aps_dspy.optimizer.racing import Race
+from aps_dspy.optimizer.run_folder import OUTCOMES_FILE, ProposalSet, StoredOutcomes, metric_name
+from aps_dspy.optimizer.validation import validate, validation_notes
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.fallback import deadlines
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
+from aps_dspy.proposers.examples import with_more_labels
+from aps_dspy.proposers.task import Task
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy
+from aps_dspy.selection.left_out import seldom_run
 from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.prices import price_of
 from aps_dspy.spending.spend import Spend
-from aps_dspy.variants.bindings import Bindings, Models, Programs, check_bound
-from aps_dspy.variants.origin import Origin
-from aps_dspy.variants.preparing import prepare, prompted
+from aps_dspy.variants.bindings import Bindings, Models, Origin, Programs, check_bound
+from aps_dspy.variants.predictor import prepare, prompted
 from aps_dspy.variants.variant import Variant, as_variant
+
+NOTHING_TO_LABEL = "There is no variant besides the original, so nothing was labelled."
+STORED_SCORES = (
+    "The scores are those that {metric} gave during the compile. If it has changed since, compile again with "
+    "that run_dir, which scores the kept replies anew."
+)
 
 
 @dataclass(kw_only=True, eq=False)
-class APS(Method):
+class APS(Method[Plan]):
     """Compiles a program into one that picks, for each input, its prompt, examples and model.
 
     It proposes variants of the program, runs them on training inputs, and learns which suits which input.
@@ -56,7 +54,7 @@ class APS(Method):
 
     Args:
         metric: Any DSPy metric: a function of an example and a prediction. Higher is better.
-        prompts: Your own candidate instructions. None has them written, and [] adds none. An earlier
+        prompts: Your own instructions to try. None has them written, and [] adds none. An earlier
             selector's `variants` keeps the prompts that were written for it.
         demos: Whether training examples may be shown to the model, and saved in the selector's file. By
             default they may, unless `prompts` is given.
@@ -145,7 +143,7 @@ class APS(Method):
         clusters = database.clusters or 10
         written = clusters * (database.prompts_per_cluster or 3) if settings.get("prompts") is None else 0
         own = sum(len(settings.get(name) or ()) for name in ("prompts", "models", "programs"))
-        candidates = 1 + written + own  # The original is one.
+        variants = 1 + written + own  # The original is one.
         inputs = clusters * (database.inputs_per_cluster or 10)
         paper: dict[str, Any] = {
             "k": 5,
@@ -153,43 +151,46 @@ class APS(Method):
             "evaluator": TransformerEvaluator(),
             "demos": False,
             "racing": False,
-            "max_calls": written + inputs * candidates,
+            "max_calls": written + inputs * variants,
         }
         return cls(metric, **paper | settings, database=database)
 
-    def optimize(self, task: Task, runner: Runner) -> Optimized:
-        plan = self._plan(task)
-        check_evaluator(self.evaluator, plan.proposals.given)
-        save_basis(self.run_dir, plan.proposals.basis)
+    def optimize(self, task: Plan, runner: Runner) -> Optimized:
+        check_evaluator(self.evaluator, task.given)
+        if self.run_dir is not None:
+            ProposalSet.save_in(self.run_dir, task.proposal_set)
 
-        # 1. The candidates: the paper's prompt database, examples, and the user's models and programs.
-        proposer = Proposer(plan, runner, self.seed, task.bindings)
-        layout = proposer.lay_out()
-        variants = proposer.first_round(layout)
-        if len(variants) == 1 and not plan.proposals.awaits_examples:
-            note = "There is no candidate besides the original, so nothing was labelled."
-            notes = [*proposer.notes, *filter(None, [plan.proposals.why_no_examples]), note]
+        # 1. Build the prompt database: cluster the inputs, and have an LM write prompts for each cluster.
+        # Examples, and the user's models and programs, join the prompts as further variants.
+        proposer = task.proposer(runner)
+        variants = proposer.make(kind for kind in task.kinds if not kind.waits)
+        if len(variants) == 1 and not task.awaits_examples:
+            notes = [*proposer.notes, *task.notes_on_examples(has_examples=False), NOTHING_TO_LABEL]
             return Optimized(Policy.fixed(variants), notes=notes)
 
-        # 2. What each does on each input.
-        calls_before = runner.spend.calls
-        strategy = replace(self.strategy, own=frozenset(plan.proposals.given))
-        merging = Merging(strategy, plan, runner)
-        with runner.reserving(plan.validation), runner.reserving(merging.reserve):
-            race = label_in_rounds(proposer, variants, layout.to_label)
-        calls = runner.spend.calls - calls_before
-        table, bindings = race.table, proposer.final_bindings(race.table.variants)
-        unscored = table.rows_of({task.groups.group_id(example) for example in proposer.seen_by_writer})
-        self._store(table, unscored, plan, bindings)
+        # 2. Train the evaluator: label each input under each variant, and learn from those outcomes.
+        race, runner.keeps_predictions = Race(task, proposer), task.strategy.may_vote_by_field(runner.reader)
+        with runner.reserving(task.validation), runner.reserving(task.merging):
+            table = race.label(variants)
+        bindings = with_more_labels(proposer.bindings.keeping_demos_of(table.variants), task.newer_examples)
+        unscored = table.rows_of(set(map(task.groups.group_id, proposer.sample.seen_by_writer)))
+        self._store(task, runner, table, bindings, unscored)
+        training = task.strategy.train(table)
 
-        # 3. The ranking and the vote, scored on inputs that they did not learn from.
-        policy = merging.fit(table)
-        notes = [*proposer.notes, *labelling_notes(plan, race, calls), *left_out_notes(table, race.dropped)]
-        reference = table.variants[strategy.reference(table)] if plan.proposals.has_budget else None
-        with runner.reserving(merging.reserve):
-            validation = validate(runner, bindings, plan.valset, policy, table, reference)
-        assessment = merging.assess(policy, table, unscored, validation)
-        notes += [*merging.notes, *validation_notes(plan, validation)]
+        # 3. Rank the variants for a new input, and let the best of them vote.
+        field_voting = FieldVoting(task, runner)
+        strategy = field_voting if field_voting.pays(table) else task.strategy
+        policy = strategy.policy(training)
+
+        # The report: how that does on inputs that it did not learn from.
+        with field_voting.reserving():
+            validation = validate(task, runner, bindings, policy, table)
+        unscored += field_voting.deciding
+        assessment = assess(
+            strategy, policy, table, unscored=unscored, validation=validation, training=training
+        )
+        notes = [*proposer.notes, *race.notes(), *_left_out_notes(table, race.dropped)]
+        notes += [*field_voting.notes(), *validation_notes(task, validation)]
         return Optimized(policy, assessment, notes, bindings, deadlines(table))
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
@@ -202,44 +203,58 @@ class APS(Method):
         bindings = self._bind(prepare(student, self.predictors))
         bindings.refuse_unsafe_votes(self.k, self.repeatable)
         if isinstance(outcomes, OutcomeTable):
-            variants = list(outcomes.variants)
-            stored = StoredOutcomes.of(outcomes, view=bindings.view, own=variants)
+            variants, notes = list(outcomes.variants), []
             bindings.require(variants, "A selector for this table", "Give that to APS.")
             if any(variant.demos for variant in variants):
                 raise APSError(
                     "A table doesn't hold the examples that its variants show. Give the run folder."
                 )
+            stored = StoredOutcomes.of(outcomes, bindings, own=variants).model_copy(
+                update={"origin": Origin()}
+            )
         else:
             stored = StoredOutcomes.from_run(outcomes)
-            check_describes(stored, bindings, self.metric)
-            variants = wanted_variants(stored.variants, bindings, self._own_prompts, self._may_show_examples)
+            stored.check_describes(bindings, self.metric)
+            variants = stored.wanted_variants(bindings, self._own_prompts, self._may_show_examples)
+            notes = [STORED_SCORES.format(metric=stored.metric or "the metric")]
         usual = {lm.model: price for lm in bindings.lms if (price := price_of(lm))}
         table = stored.table.with_variants(variants).priced(self._prices(bindings), usual).floored()
         bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
-        strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
-        policy, forecast = strategy.fit_with_forecast(table)
-        assessment = assess(strategy, policy, table, unscored=stored.unscored, forecast=forecast)
         reader = self._reader(stored.labelled_fields, stored.agreement)
-        notes = [] if isinstance(outcomes, OutcomeTable) else [scores_note(stored)]
-        notes += left_out_notes(table)
-        notes += refit_notes(strategy, reader, bindings.student, table)
+
+        strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
+        training = strategy.train(table)
+        policy = strategy.policy(training)
+        assessment = assess(strategy, policy, table, unscored=stored.unscored, training=training)
+        notes += [*_left_out_notes(table), *refit_notes(strategy, reader, bindings.student, table)]
         found = Optimized(policy, assessment, notes, deadlines=deadlines(table))
         selector = self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
         selector.selection.prices = {**table.prices, **selector.selection.prices}
         return selector
 
-    def stages(self, task: Task) -> Sequence[Stage]:
-        task.bindings.refuse_unsafe_votes(self.k, self.repeatable)
-        if self.budget:
-            check_budget_prices(task, self.programs)
-        if task.teacher is not None:
-            check_teacher(task, self)
-        if self.run_dir is not None:
-            StoredOutcomes.check_replaceable(Path(self.run_dir) / FILE_NAME)
-        return self._plan(task).stages
+    def plan(self, task: Task) -> Plan:
+        self._check(task)
+        takes_prompts = bool(prompted(task.student))
+        earlier = [] if self.run_dir is None else ProposalSet.earlier(self.run_dir, task.trainset)
+        has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
+        given = list(dict.fromkeys([*task.bindings.as_given, *(self._own_prompts or ())]))
+        return Plan(
+            **{field.name: getattr(task, field.name) for field in fields(Task)},
+            database=self.database,
+            strategy=replace(self.strategy, own=frozenset(given)),
+            given=given,
+            proposal_set=earlier or task.trainset,
+            writes_prompts=takes_prompts and self.prompts is None,
+            keeps_written_prompts=has_kept_prompts and bool(earlier),
+            shows_examples=takes_prompts and self._may_show_examples,
+            racing=self.racing and not self.batch_api,  # Each round of a batch may take a day.
+        )
 
-    def dearest_variants(self, task: Task) -> Sequence[Variant]:
-        return self._plan(task).dearest(self.k)
+    def stages(self, task: Plan) -> Sequence[Stage]:
+        return task.stages
+
+    def dearest_variants(self, task: Plan) -> Sequence[Variant]:
+        return task.dearest(self.k)
 
     @property
     def strategy(self) -> Strategy:
@@ -261,12 +276,6 @@ class APS(Method):
         return [Variant(prompt=v.prompt, step_prompts=v.step_prompts) for v in map(as_variant, self.prompts)]
 
     @property
-    def _continues_version_1(self) -> bool:
-        """Examples and today's written prompts make new requests anyway, and those are cheaper to update."""
-        writes_anew = self.prompts is None and self.database.meta_prompt == "varied"
-        return not (writes_anew or self._may_show_examples) and super()._continues_version_1
-
-    @property
     def _may_show_examples(self) -> bool:
         return self.prompts is None if self.demos is None else self.demos
 
@@ -276,48 +285,56 @@ class APS(Method):
             Bindings.of(student, self.models, self.programs), view=view, task_model=self.task_model
         )
 
-    def _plan(self, task: Task) -> Plan:
-        takes_prompts = bool(prompted(task.student))
-        shows_examples = self._may_show_examples
-        if not takes_prompts and (
-            any(v.prompt for v in self._own_prompts or ()) or not (self.models or self.programs)
-        ):
+    def _check(self, task: Task) -> None:
+        """Refuse what can't work, before the first call."""
+        bindings, prices = task.bindings, task.costs.prices
+        bindings.refuse_unsafe_votes(self.k, self.repeatable)
+        has_prompts = any(variant.prompt for variant in self._own_prompts or ())
+        if not prompted(task.student) and (has_prompts or not (self.models or self.programs)):
             raise APSError("The student has no predictor to give a prompt to.")
-        if task.teacher and not shows_examples:
-            raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
-        earlier = earlier_basis(self.run_dir, task.trainset)
-        has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
-        # Each round of a batch may take a day. A folder of version 1 has paid for whole rows already.
-        in_rounds = self.racing and not self.batch_api and not self._continues_version_1
-        proposals = Proposals(
-            task,
-            self.database,
-            runs=self.caps.runs(task.costs),
-            given=list(dict.fromkeys([*task.bindings.as_given, *(self._own_prompts or ())])),
-            basis=earlier or task.trainset,
-            k=self.k,
-            writes_prompts=takes_prompts and self.prompts is None,
-            keeps_written_prompts=has_kept_prompts and bool(earlier),
-            shows_examples=takes_prompts and shows_examples,
-            has_budget=bool(self.budget or self.output_budget),
-            in_rounds=in_rounds,
-        )
-        return Plan(proposals, self.caps, plans_to_merge(self.strategy, task))
+        if self.run_dir is not None:
+            StoredOutcomes.check_replaceable(Path(self.run_dir) / OUTCOMES_FILE)
+        if self.budget:  # A program may also reach a model in its own code, as with `dspy.context(lm=...)`.
+            reached = [lm for program in (self.programs or {}).values() for lm in References.of(program).lms]
+            lms = [*bindings.lms, *(lm for lm in reached if lm is not dspy.settings.lm)]
+            if len({lm.model for lm in lms}) > 1:
+                require_prices(lms, prices, "A budget over several models")
+        if task.teacher:
+            self._check_teacher(task)
 
-    def _store(self, table: OutcomeTable, unscored: list[int], plan: Plan, bindings: Bindings) -> None:
+    def _check_teacher(self, task: Task) -> None:
+        """Its calls are capped and batched as the student's are, so it must meet the same conditions."""
+        teacher = task.teacher_costs.bindings
+        if not self._may_show_examples:
+            raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
+        if self.max_dollars:
+            require_prices(teacher.lms, task.costs.prices, "max_dollars")
+        if self.batch_api:
+            try:
+                check_batch(teacher, task.trainset[0], adapted(self.metric), has_run_dir=True)
+            except APSError as error:
+                raise APSError(f"The teacher would run in a batch too, and {error}") from None
+
+    def _store(
+        self, plan: Plan, runner: Runner, table: OutcomeTable, bindings: Bindings, unscored: list[int]
+    ) -> None:
         if self.run_dir is not None:
             StoredOutcomes.of(
                 table,
+                bindings,
                 unscored=unscored,
-                own=list(plan.proposals.given),
-                labelled_fields=plan.task.reader.labelled,
-                agreement=plan.task.reader.agreement,
-                view=bindings.view,
-                demos=dict(bindings.demos),
-                origin=Origin.of(bindings),
-                prompted=tuple(prompted(bindings.student)),
+                own=list(plan.given),
+                labelled_fields=runner.reader.labelled,
+                agreement=runner.reader.agreement,
                 metric=metric_name(self.metric),
             ).save_in(self.run_dir)
+
+
+def _left_out_notes(table: OutcomeTable, dropped: Collection[Variant] = ()) -> Iterator[str]:
+    """`dropped` have been named already."""
+    left_out = [table.variants[j] for j in seldom_run(table)]
+    if names := [variant.name for variant in left_out if variant not in dropped]:
+        yield f"Left out of selection, for having too few scores: {', '.join(names)}."
 
 
 def _texts(name: str, given: Any, kind: Any = str) -> tuple[Any, ...] | None:

@@ -1,10 +1,9 @@
 """The base of APS and every baseline: the shared settings, `estimate` and `compile`."""
 
-import random
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import dspy
 from dspy.teleprompt import Teleprompter
@@ -13,32 +12,29 @@ from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.storage import StrPath
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import inputs_of
-from aps_dspy.labelling.batch import check_batch
+from aps_dspy.inputs.duplicates import InputGroups
+from aps_dspy.inputs.view import inputs_of
+from aps_dspy.labelling.batch import BatchRunner, check_batch
 from aps_dspy.labelling.cell import Metric, adapted
-from aps_dspy.labelling.costs import Costs
 from aps_dspy.labelling.leniency import with_agreement
-from aps_dspy.labelling.opening import open_runner
+from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.caps import Caps
-from aps_dspy.optimizer.notes import example_notes
-from aps_dspy.optimizer.task import Examples, Task, checked, prepared_teacher, warn_of_flaws
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.program.state import Selection
+from aps_dspy.program.state import SelectorState
+from aps_dspy.proposers.task import Examples, Task, checked, prepared_teacher, warn_of_flaws
 from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
-from aps_dspy.selection.tuning import with_calibration
 from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.spending.journal import began_in_version_1
+from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, Tariff, price_of
 from aps_dspy.spending.spend import Spend
-from aps_dspy.student.signatures import output_names
-from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.origin import Origin
-from aps_dspy.variants.preparing import prepare
+from aps_dspy.variants.bindings import Bindings, Origin
+from aps_dspy.variants.predictor import prepare
+from aps_dspy.variants.student import output_names
 from aps_dspy.variants.variant import ORIGINAL, Variant
+
+Work = TypeVar("Work", bound=Task)
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Optimized:
 
 
 @dataclass(kw_only=True, eq=False)
-class Method(Teleprompter, ABC):
+class Method(Teleprompter, ABC, Generic[Work]):
     """An optimizer with caps, a run folder and a report. `APS` explains these settings.
 
     A subclass says what it will spend in `stages`, and does its work in `optimize`.
@@ -90,11 +86,11 @@ class Method(Teleprompter, ABC):
                 )
 
     @abstractmethod
-    def stages(self, task: Task) -> Sequence[Stage]:
+    def stages(self, task: Work) -> Sequence[Stage]:
         """The planned cost. It raises if the caps are too small, or the task does not suit the method."""
 
     @abstractmethod
-    def optimize(self, task: Task, runner: Runner) -> Optimized:
+    def optimize(self, task: Work, runner: Runner) -> Optimized:
         """The method itself. Every LM call goes through `runner`."""
 
     def estimate(
@@ -116,34 +112,32 @@ class Method(Teleprompter, ABC):
         """
         task = self.task(student, trainset, valset, teacher)
         self.stages(task)
-        task = replace(task, reader=with_agreement(task.reader, self.metric, task.student, task.trainset))
-        with open_runner(
+        reader = with_agreement(task.reader, self.metric, task.student, task.trainset)
+        with (BatchRunner if self.batch_api else Runner).open(
             self.metric,
-            task.reader,
-            groups=task.groups,
-            max_calls=self.max_calls,
-            max_dollars=self.max_dollars,
+            reader,
+            Ledger(self.max_calls, self.max_dollars),
             prices=task.costs.prices,
             run_dir=self.run_dir,
             num_threads=self.num_threads,
-            batch_api=self.batch_api,
+            groups=task.groups,
         ) as runner:
             found = self.optimize(task, runner)
             runner.leave_resumable(has_work_left=False)
         bindings = found.bindings or task.bindings
-        return self._selector(found, bindings, task.reader, Origin.of(bindings), runner.spend)
+        return self._selector(found, bindings, reader, Origin.of(bindings), runner.spend)
 
-    def answering(self, task: Task, inputs: int) -> Stage:
+    def answering(self, task: Work, inputs: int) -> Stage:
         """The most that the compiled program will spend on this many inputs."""
         return replace(task.costs, discount=1).runs("", inputs, self.dearest_variants(task))
 
-    def dearest_variants(self, task: Task) -> Sequence[Variant]:
+    def dearest_variants(self, task: Work) -> Sequence[Variant]:
         """Those that one input may get at most, as far as that is known before compiling."""
         return [ORIGINAL]
 
     def task(
         self, student: dspy.Module, trainset: Examples, valset: Examples | None = None, teacher: Any = None
-    ) -> Task:
+    ) -> Work:
         """Check and prepare all that a compile works on."""
         bindings = self._bind(prepare(student, self.predictors))
         train = checked(trainset, "trainset", student)
@@ -155,8 +149,8 @@ class Method(Teleprompter, ABC):
         bindings = replace(bindings, view=bindings.view.settled(list(map(inputs_of, train))))
         groups = InputGroups(train + validation, output_names(student))
         warn_of_flaws(train, groups)
-        train, validation = (self._shuffled(examples, groups) for examples in (train, validation))
-        costs = Costs(
+        train, validation = (groups.shuffled(examples, self.seed) for examples in (train, validation))
+        costs = RunCosts(
             bindings, train, self._prices(bindings), BATCH_DISCOUNT if self.batch_api else 1, self.metric
         )
         lm = (
@@ -170,23 +164,13 @@ class Method(Teleprompter, ABC):
         if self.batch_api:
             check_batch(bindings, train[0], adapted(self.metric), self.run_dir is not None)
         writer = Writer(lm, chosen=self.prompt_model is not None)
-        return Task(
-            bindings, train, validation, groups, reader, writer, costs, prepared_teacher(teacher, student)
-        )
+        teacher = prepared_teacher(teacher, student)
+        caps = self.max_calls, self.max_dollars
+        return self.plan(Task(bindings, train, validation, groups, reader, writer, costs, *caps, teacher))
 
-    @property
-    def caps(self) -> Caps:
-        return Caps(self.max_calls, self.max_dollars)
-
-    @property
-    def _continues_version_1(self) -> bool:
-        """Whether the run folder may hold this method's replies under the order of version 1."""
-        return began_in_version_1(self.run_dir)
-
-    def _shuffled(self, examples: list[dspy.Example], groups: InputGroups) -> list[dspy.Example]:
-        if self._continues_version_1:
-            return random.Random(self.seed).sample(examples, len(examples))
-        return groups.shuffled(examples, self.seed)
+    def plan(self, task: Task) -> Work:
+        """A method that settles more before its first call returns a subclass of `Task` that holds it."""
+        return cast(Work, task)
 
     def _bind(self, student: dspy.Module) -> Bindings:
         return Bindings(student, task_model=self.task_model)
@@ -209,14 +193,24 @@ class Method(Teleprompter, ABC):
         origin: Origin,
         spend: Spend,
     ) -> PromptSelector:
-        selection = Selection(replace(bindings, task_model=None), reader)
-        selection.policy, selection.origin, selection.prices = found.policy, origin, self._prices(bindings)
-        selection.deadlines = found.deadlines
+        policy = found.policy
         if found.assessment and found.assessment.unproven:
-            selection.policy = with_calibration(found.policy, None)
-        notes = [*found.notes, *example_notes(bindings, found.policy), *found.policy.notes]
-        selection.report = Report.of(spend, found.assessment, notes)
-        return PromptSelector.of(selection)
+            policy = policy.with_calibration(None)
+        notes = [*found.notes, *_examples_held(bindings, policy), *policy.notes]
+        state = SelectorState(replace(bindings, task_model=None), reader)
+        state.policy, state.origin, state.prices = policy, origin, self._prices(bindings)
+        state.report, state.deadlines = Report.of(spend, found.assessment, notes), found.deadlines
+        return PromptSelector.of(state)
+
+
+def _examples_held(bindings: Bindings, policy: Policy) -> Iterator[str]:
+    """Says how much training text the selector carries with it."""
+    pools = bindings.keeping_only(policy.shown_demos).demos.values()
+    if held := {demo.input_id for pool in pools for demo in pool.demos if demo.steps}:
+        yield (
+            f"The selector's file holds {len(held):,} training examples, and a variant that shows examples "
+            "sends some of them to the model with each input. demos=False keeps them out."
+        )
 
 
 def require_prices(lms: Iterable[dspy.BaseLM], prices: Prices | None, needed_by: str) -> None:

@@ -1,175 +1,322 @@
-"""How APS divides its caps between writing prompts, the teacher, labelling and validation."""
+"""What APS will propose, and how it divides its caps between that, labelling and validation.
 
+It is settled before any LM call. Both the estimate and the compile follow it.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 
 import dspy
 
-from aps_dspy.optimizer.caps import MIN_INPUTS, Caps
-from aps_dspy.optimizer.proposals import MIN_FIRST_ROUND_INPUTS, Proposals
-from aps_dspy.optimizer.task import Task
-from aps_dspy.optimizer.validation import variants_per_input
-from aps_dspy.proposers.database import FIRST_INPUTS_PER_CLUSTER
-from aps_dspy.proposers.meta_prompts import meta_prompt
+from aps_dspy.answers.records import FieldVote
+from aps_dspy.inputs.clusters import cluster_count
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.proposers.database import FIRST_INPUTS_PER_CLUSTER, Database, Sample, prompt_count
+from aps_dspy.proposers.examples import shows_working, why_no_labels, with_labels
+from aps_dspy.proposers.kinds import (
+    MATCHED,
+    GoldExamples,
+    LeaderOnModel,
+    OtherExamples,
+    OwnRuns,
+    Proposer,
+    RevisedPrompt,
+    TeachersRuns,
+    UsersOwn,
+    VariantKind,
+    WrittenPrompts,
+)
+from aps_dspy.proposers.meta_prompts import Approaches, approaches_for
+from aps_dspy.proposers.task import MIN_INPUTS, Task
+from aps_dspy.selection import Strategy
 from aps_dspy.spending.estimate import Stage
-from aps_dspy.variants.variant import ORIGINAL, Variant
+from aps_dspy.variants.student import output_names
+from aps_dspy.variants.variant import Demos, Variant
 
+INPUTS_PER_VARIANT = 3  # Each variant gets at least this many inputs for each variant that there is.
+RUNS_PER_CLUSTER = 50  # The caps allow one more kind of input its own prompt for each this many runs.
+TEACHER_SHARE, MAX_TEACHER_INPUTS = 0.1, 200
+MAX_REVISING_INPUTS = 20
 VALIDATION_SHARE = 0.25  # Of the cap, where labelling could use it all.
 # The first round takes about a quarter of the inputs. A kind too rare to show there can't be learned anyway.
-FIRST_ROUND_SHARE = 0.25
-MAX_REVISING_INPUTS = 20
-RUNS_PER_FIRST_INPUT = 40  # The same quarter of what the caps pay for, with about ten candidates.
+FIRST_ROUND_SHARE, MIN_FIRST_ROUND_INPUTS = 0.25, 12
+RUNS_PER_FIRST_INPUT = 40  # The same quarter of what the caps pay for, with about ten variants.
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What the proposals will cost. Both the estimate and the compile follow it.
+@dataclass(frozen=True, kw_only=True)
+class Plan(Task):
+    """A task, with how APS will go about it.
 
-    Writing and the teacher cost what they cost. Validation then takes its share, and labelling gets as many
-    inputs as the rest pays for.
+    Attributes:
+        database: How prompts are written.
+        strategy: How the policy is fitted.
+        given: The user's own variants, the original first.
+        proposal_set: The examples that variants are proposed from: all, or a run folder's earlier ones.
+        writes_prompts: Whether an LM writes prompts.
+        keeps_written_prompts: Whether `given` has the prompts that were written from this set before.
+        shows_examples: Whether training examples may be shown.
+        racing: Whether hopeless variants are dropped, and new ones proposed from the first outcomes.
     """
 
-    proposals: Proposals
-    caps: Caps
-    merges: bool = False  # Whether a vote for each field will be tried.
+    database: Database
+    strategy: Strategy
+    given: Sequence[Variant]
+    proposal_set: list[dspy.Example]
+    writes_prompts: bool
+    keeps_written_prompts: bool
+    shows_examples: bool
+    racing: bool
+
+    # The variants.
+
+    @cached_property
+    def kinds(self) -> list[VariantKind]:
+        """The kinds of variant in order of promise, cut where more would leave too few inputs to choose by."""
+        always: list[VariantKind] = [UsersOwn(self.given)]
+        if self.writes_prompts:
+            count = self.database.count_prompts(self.clusters, self._usual_prompts)
+            always.append(WrittenPrompts(count, self.database, self._approaches))
+        always += self._first_examples()
+        room = self._places - sum(len(kind.placeholders) for kind in always)
+        further = [kind for kind in self._further_kinds() if self._has_second_round or not kind.waits]
+        return always + further[: max(room, 0)]
+
+    def _first_examples(self) -> Iterator[VariantKind]:
+        if self._shows_gold:
+            yield GoldExamples()
+        if self._teacher_examples:
+            yield TeachersRuns(self._teacher_examples)
+        elif self.awaits_examples:
+            yield OwnRuns()
+
+    def _further_kinds(self) -> Iterator[VariantKind]:
+        """Examples and models differ by tens of points, where instructions differ by a few."""
+        likely = MATCHED if self.shows_examples else None
+        if self.shows_examples or self.writes_prompts:
+            yield from (LeaderOnModel(key, likely) for key in self.bindings.models)
+        if self.shows_examples:
+            yield OtherExamples(Demos(count=8, choice="matched"))
+        if self._shows_gold:
+            yield GoldExamples(Demos(count=6, choice="cluster"))  # A provider can cache a fixed set.
+        if self.shows_examples:
+            yield OtherExamples(Demos(count=2, choice="matched"))
+        if self.writes_prompts and self.description.answer_takes_prompt:
+            inputs = min(self.clusters * self.database.demonstrations, MAX_REVISING_INPUTS)
+            yield RevisedPrompt(inputs, self._approaches.choices[0].ending, likely)
+        if self._shows_gold:  # Their answers vary more than matched ones', which an able model can use.
+            yield OtherExamples(Demos(count=12))
+
+    @cached_property
+    def placeholders(self) -> list[Variant]:
+        """One for each variant, and about as dear. The real ones are not made yet."""
+        return [variant for kind in self.kinds for variant in kind.placeholders]
+
+    def dearest(self, count: int) -> list[Variant]:
+        """The `count` placeholders that cost the most to run."""
+
+        def cost(variant: Variant) -> tuple[int, float, int]:
+            stage = self.costs.runs("", 1, [variant])
+            return stage.calls, stage.dollars or 0, stage.input_tokens
+
+        return sorted(self.placeholders, key=cost, reverse=True)[:count]
 
     @property
-    def task(self) -> Task:
-        return self.proposals.task
+    def awaits_examples(self) -> bool:
+        """Whether the only examples will come from the first round's runs."""
+        has_others = self._shows_gold or self._teacher_examples
+        return self.shows_examples and self._has_second_round and not has_others
+
+    def notes_on_examples(self, has_examples: bool) -> Iterator[str]:
+        """For the report of a compile that was to show examples, and could not use all that it was given."""
+        if self.teacher and not self._teacher_examples:
+            yield "The teacher was not run: a model that reasons natively is shown no working."
+        if has_examples or not self.shows_examples:
+            return
+        if reason := why_no_labels(self.student, self.proposal_set):
+            runs = (
+                "The program's own successful runs could be, with a second round of labelling or a teacher."
+            )
+            if self._has_second_round or self.teacher:
+                runs = "Too few of the program's runs succeeded to be shown in their place."
+            yield f"No examples were shown. The gold answers can't be shown, since {reason}. {runs}"
+
+    @property
+    def _places(self) -> int:
+        return isqrt(self.runs // INPUTS_PER_VARIANT)
+
+    @property
+    def _usual_prompts(self) -> int:
+        """How many to write for inputs of one kind. The original and any examples take a place each."""
+        prompts = min(prompt_count(self.runs), self._places - self.shows_examples)
+        return max(prompts - 1, self.strategy.k - 1 - self.shows_examples, 1)
+
+    @cached_property
+    def _approaches(self) -> Approaches:
+        return approaches_for(
+            self.description, self.proposal_set, self.reader.extractor, bool(self.strategy.share)
+        )
+
+    @cached_property
+    def _shows_gold(self) -> bool:
+        """Worked examples are better for a program that reasons. Where none will come, the answers must do."""
+        if not self.shows_examples:
+            return False
+        has_worked = self._shows_working and (self._has_second_round or bool(self.teacher))
+        return bool(with_labels(self.student, self.proposal_set, partly=not has_worked))
+
+    @cached_property
+    def _shows_working(self) -> bool:
+        return shows_working(self.bindings, self.proposal_set)
+
+    @cached_property
+    def _teacher_examples(self) -> list[dspy.Example]:
+        """They come from the end, since labelling starts at the front."""
+        count = min(max(int(TEACHER_SHARE * self.runs), MIN_INPUTS), MAX_TEACHER_INPUTS)
+        return self.proposal_set[-count:] if self.teacher and self._shows_working else []
+
+    # The inputs.
+
+    @cached_property
+    def clusters(self) -> int:
+        """The inputs are grouped for the sake of prompts and examples, or where the user asks for it."""
+        database, proposes = self.database, self.writes_prompts or self.shows_examples
+        if not (proposes or database.clusters or database.inputs_per_cluster):
+            return 1
+        texts = database.texts(self.proposal_set, self.bindings.view)
+        count = database.count_clusters(texts, self._usual_prompts, self.runs // RUNS_PER_CLUSTER * proposes)
+        # Other wordings of an input don't make room for more clusters.
+        return count if database.clusters else cluster_count(count, self._group_ids)
+
+    @cached_property
+    def newer_examples(self) -> list[dspy.Example]:
+        """The training examples that are not in the proposal set."""
+        earlier = set(map(id, self.proposal_set))
+        return [example for example in self.trainset if id(example) not in earlier]
+
+    @property
+    def first_round_inputs(self) -> int:
+        """How many inputs every variant is run on before any is dropped."""
+        if not self.racing:
+            return len(self.trainset)
+        # It doesn't depend on the variants, so that adding one leaves the others' first round as it was.
+        share = min(int(FIRST_ROUND_SHARE * len(self.proposal_set)), self.runs // RUNS_PER_FIRST_INPUT)
+        return min(max(share, MIN_FIRST_ROUND_INPUTS, FIRST_INPUTS_PER_CLUSTER * self.clusters), self.inputs)
+
+    def proposer(self, runner: Runner) -> Proposer:
+        """Cluster the inputs, and get ready to make the variants."""
+        spare_calls = self._spare_calls - self.validation.calls - self.merging.calls
+        return Proposer(
+            task=self,
+            database=self.database,
+            examples=self.proposal_set,
+            sample=self._sample(),
+            clusters=self.clusters,
+            seed=self.strategy.seed,
+            spare_calls=spare_calls,
+            runner=runner,
+            bindings=self.bindings,
+        )
+
+    def _sample(self) -> Sample:
+        sample = self.database.sample(
+            self.proposal_set,
+            self.bindings.view,
+            self.description,
+            group_ids=self._group_ids,
+            clusters=self.clusters,
+            for_writer=self.writes_prompts or self.keeps_written_prompts,
+            seed=self.strategy.seed,
+        )
+        if not self.newer_examples or self.database.inputs_per_cluster:
+            return sample
+        # The first round stays as it was, so its replies are found. Then new and old inputs mix.
+        first = sample.to_label[: self.first_round_inputs] if self.racing else []
+        in_first, seen = set(map(id, first)), set(map(id, sample.seen_by_writer))
+        rest = [example for example in self.trainset if id(example) not in in_first]
+        return sample._replace(to_label=first + sorted(rest, key=lambda example: id(example) in seen))
+
+    @cached_property
+    def _group_ids(self) -> list[str]:
+        return [self.groups.group_id(example) for example in self.proposal_set]
+
+    @property
+    def _available_inputs(self) -> int:
+        """How many inputs could be labelled if the caps allowed."""
+        count, per_cluster = len(self.trainset), self.database.inputs_per_cluster
+        return min(count, self.clusters * per_cluster) if per_cluster else count
+
+    @property
+    def _has_second_round(self) -> bool:
+        return self.racing and self._available_inputs > MIN_FIRST_ROUND_INPUTS
+
+    # The caps. Proposing costs what it costs, validation takes its share, and labelling gets the rest.
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        return self.writing, self.revising, self.teaching, self.labelling, self.validation, self.merging
+        return *self.proposing, self.labelling, self.validation, self.merging
 
     @cached_property
-    def stand_ins(self) -> list[Variant]:
-        """One variant for each candidate, and about as dear. The real ones are not written yet."""
-        proposals = self.proposals
-        return [
-            *proposals.given,
-            *[ORIGINAL] * proposals.prompt_count,
-            *(Variant(demos=demos) for demos in proposals.first_round_demos),
-            *proposals.second_round_stand_ins,
-        ]
-
-    def dearest(self, count: int) -> list[Variant]:
-        """The `count` stand-ins that cost the most to run."""
-
-        def cost(variant: Variant) -> tuple[int, float, int]:
-            stage = self.task.costs.runs("", 1, [variant])
-            return stage.calls, stage.dollars or 0, stage.input_tokens
-
-        return sorted(self.stand_ins, key=cost, reverse=True)[:count]
-
-    # Writing prompts, and the teacher.
+    def proposing(self) -> list[Stage]:
+        return [stage for kind in self.kinds for stage in kind.cost(self)]
 
     @cached_property
-    def writing(self) -> Stage:
-        task, proposals, database = self.task, self.proposals, self.proposals.database
-        requests = proposals.prompt_count * database.requests_per_prompt(task.description)
-        if proposals.revises_prompt:
-            requests += 1
-        return task.writing(requests, meta_prompt(task.trainset[: database.demonstrations], task.description))
-
-    @property
-    def revising_inputs(self) -> int:
-        """How many of the writer's inputs the first round's leader is run on, to find its mistakes."""
-        proposals = self.proposals
-        seen = proposals.cluster_count * proposals.database.demonstrations
-        return min(seen, MAX_REVISING_INPUTS) if proposals.revises_prompt else 0
+    def inputs(self) -> int:
+        """How many are labelled if no variant is dropped. It raises if they are too few."""
+        others = Stage.total("", [*self.proposing, self.validation, self.merging])
+        return self.affordable_inputs(others, self.placeholders, self._available_inputs)
 
     @cached_property
-    def revising(self) -> Stage:
-        count = self.revising_inputs
-        return self.task.costs.runs(
-            f"look for mistakes on {count} inputs", count, self.stand_ins[-1:] if count else []
-        )
-
-    @property
-    def calls_to_ask_again(self) -> int:
-        """What may be spent on replacing unusable prompts: two more tries for each, if the cap has room."""
-        spare = self._spare_calls - self.validation.calls - self.merging.calls
-        return min(spare, 2 * self.proposals.prompt_count)
+    def labelling(self) -> Stage:
+        name = f"label {len(self.placeholders)} variants on {self.inputs} inputs"
+        return self.costs.runs(name, self.inputs, self.placeholders)
 
     @cached_property
-    def teaching(self) -> Stage:
-        count = len(self.proposals.teacher_examples)
-        return self.task.teacher_costs.runs(f"run the teacher on {count} inputs", count)
-
-    # Validation.
-
-    @cached_property
-    def valset(self) -> list[dspy.Example]:
+    def validated(self) -> list[dspy.Example]:
         """The validation examples that are not in the training set, as far as the cap pays for them."""
-        task = self.task
-        if not task.valset:
+        if not self.valset:
             return []
-        trained = {task.groups.group_id(example) for example in task.trainset}
-        unseen = [example for example in task.valset if task.groups.group_id(example) not in trained]
-        left_by_labelling = self._calls_left_after_labelling(self.proposals.available_inputs)
-        share = int(VALIDATION_SHARE * self.proposals.runs * task.costs.calls_per_run)
-        calls = min(max(left_by_labelling, share), self._spare_calls)
-        calls_per_input = max(task.costs.runs("", 1, self._validated).calls, 1)
-        return unseen[: max(calls, 0) // calls_per_input]
+        trained = {self.groups.group_id(example) for example in self.trainset}
+        unseen = [example for example in self.valset if self.groups.group_id(example) not in trained]
+        share = int(VALIDATION_SHARE * self.runs * self.costs.calls_per_run)
+        calls = min(max(self._calls_left_after(self._available_inputs), share), self._spare_calls)
+        return unseen[: max(calls, 0) // max(self.costs.runs("", 1, self._validated_variants).calls, 1)]
 
     @cached_property
     def validation(self) -> Stage:
-        count = len(self.valset)
-        return self.task.costs.runs(f"validate on {count} inputs", count, self._validated)
-
-    # The vote for each field.
+        count = len(self.validated)
+        return self.costs.runs(f"validate on {count} inputs", count, self._validated_variants)
 
     @cached_property
     def merged_answers(self) -> int:
-        """How many a metric that calls an LM may be asked to score: one for each input."""
-        if not (self.merges and (calls := len(self.task.costs.metric_calls))):
+        """How many answers that were merged field by field a judge may be asked to score: one for each input."""
+        if (
+            not (self.strategy.may_vote_by_field(self.reader) and self.costs.metric_calls)
+            or self.strategy.share
+        ):
             return 0
-        labelled = min(self.proposals.available_inputs, self.proposals.runs // len(self.stand_ins))
-        return min(labelled + len(self.valset), max(self._spare_calls - self.validation.calls, 0) // calls)
+        if not FieldVote.of(self.reader, self.student).is_declared(output_names(self.student)):
+            return 0
+        labelled = min(self._available_inputs, self.runs // len(self.placeholders))
+        affordable = max(self._spare_calls - self.validation.calls, 0) // len(self.costs.metric_calls)
+        return min(labelled + len(self.validated), affordable)
 
     @cached_property
     def merging(self) -> Stage:
         count = self.merged_answers
-        return Stage.total(f"score {count} merged answers", self.task.costs.scoring(count))
-
-    # Labelling.
+        return Stage.total(f"score {count} merged answers", self.costs.scoring(count))
 
     @cached_property
-    def input_count(self) -> int:
-        """How many inputs are labelled if no candidate is dropped. It raises if they are too few."""
-        others = Stage.total("", [self.writing, self.revising, self.teaching, self.validation, self.merging])
-        return self.caps.inputs(self.task.costs, others, self.stand_ins, self.proposals.available_inputs)
-
-    @cached_property
-    def labelling(self) -> Stage:
-        name = f"label {len(self.stand_ins)} candidates on {self.input_count} inputs"
-        return self.task.costs.runs(name, self.input_count, self.stand_ins)
-
-    @property
-    def first_round_inputs(self) -> int:
-        """How many inputs every candidate is run on before any is dropped."""
-        proposals = self.proposals
-        if not proposals.in_rounds:
-            return len(self.task.trainset)
-        # It doesn't depend on the candidates, so that adding one leaves the others' first round as it was.
-        share = min(int(FIRST_ROUND_SHARE * len(proposals.basis)), proposals.runs // RUNS_PER_FIRST_INPUT)
-        least = max(MIN_FIRST_ROUND_INPUTS, FIRST_INPUTS_PER_CLUSTER * proposals.cluster_count)
-        return min(max(share, least), self.input_count)
+    def _validated_variants(self) -> list[Variant]:
+        """The voters, the original, the best single variant, and what a budget is a share of."""
+        return self.dearest(self.strategy.k + (3 if self.strategy.share else 2))
 
     @property
     def _spare_calls(self) -> int:
         """What is left once the fewest inputs that can teach anything are labelled."""
-        return self._calls_left_after_labelling(min(MIN_INPUTS, self.proposals.available_inputs))
+        return self._calls_left_after(min(MIN_INPUTS, self._available_inputs))
 
-    def _calls_left_after_labelling(self, inputs: int) -> int:
-        labelling = self.task.costs.runs("", inputs, self.stand_ins)
-        return (
-            self.caps.calls - self.writing.calls - self.revising.calls - self.teaching.calls - labelling.calls
-        )
-
-    @cached_property
-    def _validated(self) -> list[Variant]:
-        """It is not yet known which variants validation will run, so the dearest stand in."""
-        return self.dearest(
-            variants_per_input(self.proposals.k, self.proposals.has_budget, len(self.stand_ins))
-        )
+    def _calls_left_after(self, inputs: int) -> int:
+        labelling = self.costs.runs("", inputs, self.placeholders)
+        return self.max_calls - sum(stage.calls for stage in self.proposing) - labelling.calls

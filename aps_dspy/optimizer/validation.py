@@ -1,15 +1,16 @@
 """Run a validation set under just the variants that the report compares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
 
 import dspy
 import numpy as np
 
-from aps_dspy.evaluators.fixed import best_fixed
 from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.plan import Plan
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection import Policy
+from aps_dspy.selection.estimates import best_fixed
 from aps_dspy.selection.replay import play_on
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL, Variant
@@ -17,32 +18,35 @@ from aps_dspy.variants.variant import ORIGINAL, Variant
 PARTS = 10  # Stand-ins cost more than was planned, so the cap should end the run between two parts.
 
 
-def variants_per_input(k: int, has_budget: bool, variants: int) -> int:
-    """The selector's voters, the original, the best single variant, and what a budget is a share of."""
-    return min(k + (3 if has_budget else 2), variants)
-
-
 def validate(
-    runner: Runner,
-    bindings: Bindings,
-    valset: Sequence[dspy.Example],
-    policy: Policy,
-    table: OutcomeTable,
-    reference: Variant | None,
+    plan: Plan, runner: Runner, bindings: Bindings, policy: Policy, table: OutcomeTable
 ) -> OutcomeTable | None:
-    """None if no input of `valset` fits the caps. `reference` is what a budget is a share of."""
-    rivals = {ORIGINAL, table.variants[best_fixed(table)], reference or ORIGINAL}
+    """The outcomes of the policy that was fitted to `table`, and of its rivals. None if no input fits the caps."""
+    if not (valset := plan.validated):
+        return None
+    rivals = {ORIGINAL, table.variants[best_fixed(table)]}
+    if plan.strategy.share:
+        rivals.add(table.variants[plan.strategy.reference(table)])
     has_stand_ins = any(cell.passed_over for row in table.rows for cell in row)
-    size = max(ceil(len(valset) / PARTS) if has_stand_ins else len(valset), 1)
+    size = ceil(len(valset) / PARTS) if has_stand_ins else len(valset)
     validation = OutcomeTable([], variants=table.variants)
     for start in range(0, len(valset), size):
-        examples = valset[start : start + size]
-        part, is_whole = _labelled(runner, bindings, examples, policy, rivals)
+        part, is_whole = _labelled(runner, bindings, valset[start : start + size], policy, rivals)
         if is_whole or not start:
             validation = validation.extended(part, start)
         if not is_whole:
             break
     return validation.floored(table) if validation.inputs else None
+
+
+def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[str]:
+    """Says so if only a part of the validation set was run."""
+    used, given = len(validation.inputs) if validation else 0, len(plan.valset)
+    if used < given:
+        yield (
+            f"{used} of the {given} validation inputs were run. "
+            "The others are also in the training set, or did not fit the cap."
+        )
 
 
 def _labelled(

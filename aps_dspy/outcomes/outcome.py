@@ -1,11 +1,38 @@
-"""What happened when one input was run under one variant."""
+"""What happened when one input was run under one variant, and what it cost."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from aps_dspy.outcomes.bill import Bill
+from pydantic import Field
+
+MILLION = 1e6
+
+
+class Bill(NamedTuple):
+    """One model's part of a run's dollars, in steady use.
+
+    Attributes:
+        dollars: None where the price is unknown.
+        price: The one that the user gave for the model, if any.
+        cache_reads, cache_writes: The input tokens that come from the provider's cache, and go into it.
+        cache_saving: How many input tokens' worth that takes off the bill.
+    """
+
+    dollars: float | None = None
+    price: tuple[float, float] | None = None
+    cache_reads: int = 0
+    cache_writes: int = 0
+    cache_saving: float = 0
+
+    def at(self, price: tuple[float, float] | None, input_tokens: int, output_tokens: int) -> "Bill":
+        """At this price. One that the run already had leaves the provider's own figure standing."""
+        if price is None or (price := (price[0], price[1])) == self.price:
+            return self
+        dollars = (price[0] * (input_tokens - self.cache_saving) + price[1] * output_tokens) / MILLION
+        return self._replace(dollars=dollars, price=price)
+
 
 # Who is passed over after a failure: that variant, those on its model, or those of its program.
 PassedOver = Literal["variant", "model", "program"]
@@ -46,6 +73,7 @@ class Outcome:
         bills: For each entry of `usage`, its dollars and its use of the provider's cache.
         answered: Whether the run gave a prediction. One that gave none has the lowest score.
         passed_over: The variants that a selector gives up on after this run, to ask a stand-in.
+        run: The example and the prediction, while a compile needs them. They are never stored.
     """
 
     score: float | None
@@ -60,6 +88,7 @@ class Outcome:
     bills: tuple[Bill, ...] = ()
     answered: bool = True
     passed_over: PassedOver | None = None
+    run: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.status == Status.BAD_FORMAT:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.base.values import Floats
-from aps_dspy.inputs.near_duplicates import duplicate_groups
+from aps_dspy.base.values import Floats, Indices, Mask
+from aps_dspy.inputs.duplicates import duplicate_groups, group_means
 from aps_dspy.outcomes.outcome import NOT_RUN, Outcome, Prices, Status, worst_score
 from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
 
@@ -22,7 +22,8 @@ class OutcomeTable:
         rows: For each input, one `Outcome` for each column.
         ids: Rows with one id count as one input. So do rows with nearly the same text.
         variants: The columns as `Variant` values, in place of `prompts`.
-        golds: Each input's right answer. Where they are a closed set, the report looks at each class.
+        gold_answers: Each input's right answer. Where they are a closed set, the report looks at each class.
+        grouped: `ids` already tell which rows are near duplicates, so the texts are not compared.
 
     Example:
         >>> table = OutcomeTable(["2 + 2"], ["", "Be brief."], [[Outcome(1.0), Outcome(None)]])
@@ -38,13 +39,15 @@ class OutcomeTable:
         ids: Sequence[str] = (),
         *,
         variants: Sequence[Variant] = (),
-        golds: Sequence[str] = (),
+        gold_answers: Sequence[str] = (),
+        grouped: bool = False,
     ) -> None:
-        self.inputs, self.rows, self.ids, self.golds = list(inputs), list(rows), list(ids), list(golds)
+        self.inputs, self.rows, self.ids = list(inputs), list(rows), list(ids)
+        self.gold_answers, self.grouped = list(gold_answers), grouped
         self.variants = (*map(as_variant, prompts), *map(as_variant, variants))
         if len(self.rows) != len(self.inputs) or any(len(row) != len(self.variants) for row in self.rows):
             raise APSError("An outcome table needs one row for each input and one outcome for each prompt.")
-        for name, given in (("ids", self.ids), ("golds", self.golds)):
+        for name, given in (("ids", self.ids), ("gold_answers", self.gold_answers)):
             if given and len(given) != len(self.inputs):
                 raise APSError(f"An outcome table has {len(given)} {name} for {len(self.inputs)} inputs.")
 
@@ -59,9 +62,21 @@ class OutcomeTable:
         return self.variants.index(ORIGINAL) if ORIGINAL in self.variants else None
 
     @cached_property
-    def groups(self) -> NDArray[np.intp]:
+    def groups(self) -> Indices:
         """A number for each row. Rows that share one are one input, asked again or in other words."""
-        return duplicate_groups(self.inputs, self.ids, () if self.ids else self.golds)
+        if self.grouped:
+            numbers: dict[str, int] = {}
+            return np.array([numbers.setdefault(name, len(numbers)) for name in self.ids], dtype=np.intp)
+        return duplicate_groups(self.inputs, self.ids, () if self.ids else self.gold_answers)
+
+    @cached_property
+    def distinct(self) -> Indices:
+        """The first row of each group. Fitted apart, twins would count twice and predict each other."""
+        return np.unique(self.groups, return_index=True)[1]
+
+    def by_input(self, values: Floats) -> Floats:
+        """Values for the rows as one for each group: their mean, without the gaps."""
+        return group_means(values, self.groups)
 
     @cached_property
     def scores(self) -> Floats:
@@ -104,12 +119,12 @@ class OutcomeTable:
         return self._grid("seconds")
 
     @property
-    def has_score(self) -> NDArray[np.bool_]:
+    def has_score(self) -> Mask:
         """For each row, whether any of its cells has one."""
         return (~np.isnan(self.scores)).sum(axis=1) > 0
 
     @cached_property
-    def was_run(self) -> NDArray[np.bool_]:
+    def was_run(self) -> Mask:
         """True for a failed request too."""
         return np.array([[cell.was_run for cell in row] for row in self.rows], bool).reshape(
             self.scores.shape
@@ -123,12 +138,12 @@ class OutcomeTable:
         """The numbers of the rows that have one of these ids."""
         return [row for row, name in enumerate(self.ids) if name in ids]
 
-    def take(self, rows: Sequence[int] | NDArray[np.int_]) -> "OutcomeTable":
+    def take(self, rows: Sequence[int] | Indices) -> "OutcomeTable":
         """The table of these rows. They keep their groups."""
-        ids = [self.ids[i] for i in rows] if self.ids else []
-        inputs, outcomes = [self.inputs[i] for i in rows], [self.rows[i] for i in rows]
-        golds = [self.golds[i] for i in rows] if self.golds else []
-        taken = OutcomeTable(inputs, rows=outcomes, ids=ids, variants=self.variants, golds=golds)
+        columns = {name: getattr(self, name) for name in ("inputs", "rows", "ids", "gold_answers")}
+        taken = self._changed(
+            **{name: [values[i] for i in rows] for name, values in columns.items() if values}
+        )
         # Two rows may be twins only through a third, which is now left out.
         taken.groups = np.unique(self.groups[np.asarray(rows, dtype=np.intp)], return_inverse=True)[1]
         return taken
@@ -137,11 +152,13 @@ class OutcomeTable:
         """The table of these columns. One that is new has not been run."""
         columns = [self.variants.index(v) if v in self.variants else None for v in variants]
         rows = [[NOT_RUN if j is None else row[j] for j in columns] for row in self.rows]
-        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=variants, golds=self.golds)
+        return self._changed(rows=rows, variants=variants)
 
     def with_rows(self, rows: Sequence[Sequence[Outcome]]) -> "OutcomeTable":
         """The same inputs and variants, with other outcomes."""
-        return OutcomeTable(self.inputs, rows=rows, ids=self.ids, variants=self.variants, golds=self.golds)
+        changed = self._changed(rows=rows)
+        changed.groups = self.groups
+        return changed
 
     def floored(self, *others: "OutcomeTable") -> "OutcomeTable":
         """The table in which a run with no prediction has the lowest score that it or `others` hold."""
@@ -164,12 +181,12 @@ class OutcomeTable:
             else:
                 rows.append(list(row))
         known = len(self.rows) - start
-        return OutcomeTable(
-            self.inputs + more.inputs[known:],
+        return more._changed(
+            inputs=self.inputs + more.inputs[known:],
             rows=rows,
             ids=self.ids + more.ids[known:],
             variants=variants,
-            golds=self.golds + more.golds[known:],
+            gold_answers=self.gold_answers + more.gold_answers[known:],
         ).floored()
 
     def priced(self, prices: Prices, usual: Prices | None = None) -> "OutcomeTable":
@@ -181,6 +198,10 @@ class OutcomeTable:
 
     def __repr__(self) -> str:
         return f"<OutcomeTable of {len(self.inputs)} inputs and {len(self.variants)} variants>"
+
+    def _changed(self, **changes: Any) -> "OutcomeTable":
+        names = "inputs", "rows", "ids", "variants", "gold_answers", "grouped"
+        return OutcomeTable(**{name: getattr(self, name) for name in names} | changes)
 
     def _grid(self, name: str) -> Floats:
         cells = [None if cell.score is None else getattr(cell, name) for row in self.rows for cell in row]

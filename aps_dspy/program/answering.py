@@ -6,16 +6,17 @@ import dspy
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.storage import StrPath
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.labelling.cell import Cell, Metric
-from aps_dspy.labelling.costs import Costs
-from aps_dspy.labelling.opening import open_runner
+from aps_dspy.labelling.run_costs import RunCosts
+from aps_dspy.labelling.runner import Runner
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.predictor import prepare_as_it_is
 from aps_dspy.variants.variant import ORIGINAL
 
 RANKED_SAMPLE = 100  # The inputs that an estimate ranks, to see which variants they would get.
@@ -44,15 +45,14 @@ def evaluate(
     reader = AnswerReader(extractor=getattr(metric, "extractor", None))
     if isinstance(program, PromptSelector):
         reader = program.selection.reader
-    with open_runner(
+    with Runner.open(
         metric or (lambda example, prediction: 0),
         reader,
-        max_dollars=max_dollars,
+        Ledger(None, max_dollars),
         prices=_with_saved_prices(program, prices),
         run_dir=run_dir,
-        num_threads=num_threads,
         afresh=afresh,
-        needs_scores=False,
+        num_threads=num_threads,
         serving=serving,
     ) as runner:
         bindings = Bindings(prepare_as_it_is(program))
@@ -67,8 +67,8 @@ def estimate(
     """What `evaluate` will spend if every vote is cast. It makes no LM call."""
     name, prices = f"answer {len(examples):,} inputs", _with_saved_prices(program, prices)
     if not isinstance(program, PromptSelector):
-        return Estimate((Costs(Bindings(program), examples, prices).runs(name, len(examples)),))
-    costs, k = Costs(program.bindings, examples, prices), program.selection.require_policy().k
+        return Estimate((RunCosts(Bindings(program), examples, prices).runs(name, len(examples)),))
+    costs, k = RunCosts(program.bindings, examples, prices), program.selection.require_policy().k
     sample = examples[:RANKED_SAMPLE]
     shares = [len(range(place, len(examples), len(sample))) for place in range(len(sample))]
     stages = [

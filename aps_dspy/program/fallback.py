@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import dspy
 import numpy as np
 
+from aps_dspy.base.values import Mask
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.votes import Mask
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import Variant
 

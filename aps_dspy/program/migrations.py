@@ -5,10 +5,11 @@ from typing import Any
 # Version 1 kept a learned vote's weights as lists, in these orders.
 ANSWER_TERMS = ("constant", "votes", "log votes", "log asked", "advantage", "form")
 STOPPING_TERMS = ("constant", "first", "first squared", "second", "second squared", "first by second")
+RENAMED_TERMS = {"ease": "mean expected", "later charge": "later penalty"}
 
 
 def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Its candidates were prompts, and selection read an input's fields joined whole."""
+    """Its variants were prompts, and selection read an input's fields joined whole."""
     policy = stored["policy"]
     policy["variants"] = _variants_of(policy)
     policy["ordering"] = {"overlap": policy.pop("overlap", None)}
@@ -18,6 +19,22 @@ def from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         zeros = [0] * len(policy["variants"])
         policy["costs"] = {"per_character": zeros, "rest": lengths, "least": zeros}
     return stored | {"view": {"characters": None}}
+
+
+def from_version_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """It had other names for the weight of cost and for some terms, and the order was a part of its own."""
+    policy = stored["policy"]
+    policy |= policy.pop("ordering", {})
+    policy["cost_weight"] = policy.pop("price", 0)
+    if expected := policy.get("expected"):
+        expected["mean"] = expected.pop("ease")
+    voting = policy.get("voting", {})
+    rule = voting.get("rule", {})
+    for weights in filter(None, [voting.get("calibration"), rule.get("weights"), *rule.get("stopping", ())]):
+        for old, new in RENAMED_TERMS.items():
+            if old in weights:
+                weights[new] = weights.pop(old)
+    return stored
 
 
 def _voting_of(rule: dict[str, Any]) -> dict[str, Any]:

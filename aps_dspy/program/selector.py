@@ -2,13 +2,16 @@
 
 import asyncio
 import contextvars
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import anyio.from_thread
 import dspy
@@ -17,26 +20,25 @@ from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath, write_text
 from aps_dspy.dspy_internals import dumps, get_dependency_versions
-from aps_dspy.evaluators.weights import bundle
-from aps_dspy.program.attempt import Attempt
-from aps_dspy.program.export import exported, fixed_variant
+from aps_dspy.evaluators.transformer import bundle
+from aps_dspy.program import old_pickles, pickling
+from aps_dspy.program.attempt import AskVariant, Attempt, trace_choice
+from aps_dspy.program.export import Messages, exported, first_messages, fixed_variant
 from aps_dspy.program.fallback import Rests
-from aps_dspy.program.file import SavedSelector
-from aps_dspy.program.messages import Messages, first_messages
-from aps_dspy.program.pickling import PickledWithoutKeys
-from aps_dspy.program.run import SelectorRun
-from aps_dspy.program.state import Selection
-from aps_dspy.program.tracing import AskVariant, trace_choice
+from aps_dspy.program.keys import lost_key_of
+from aps_dspy.program.selector_run import SelectorRun
+from aps_dspy.program.state import SavedSelector, SelectorState
 from aps_dspy.report import Report
 from aps_dspy.selection import Ranked
-from aps_dspy.student.function import acall, call
-from aps_dspy.student.signatures import forward_parameters
 from aps_dspy.variants.bindings import Bindings, Models, Programs
-from aps_dspy.variants.preparing import prepare
+from aps_dspy.variants.predictor import prepare
+from aps_dspy.variants.student import acall, call, forward_parameters
 from aps_dspy.variants.variant import Variant
 
+old_pickles.restore_names()
 
-class PromptSelector(PickledWithoutKeys):
+
+class PromptSelector(dspy.Module):
     """A program that picks, for each input, the way to run `student`.
 
     It is called as the student is, and its prediction also has `.aps`, which says how it was made. An
@@ -56,6 +58,8 @@ class PromptSelector(PickledWithoutKeys):
         'big'
     """
 
+    _doubts_configured_lm = False
+
     def __init__(
         self,
         student: dspy.Module,
@@ -66,11 +70,11 @@ class PromptSelector(PickledWithoutKeys):
     ) -> None:
         super().__init__()
         self._hold(
-            Selection(Bindings.of(prepare(student), models, programs), AnswerReader(extractor=extractor))
+            SelectorState(Bindings.of(prepare(student), models, programs), AnswerReader(extractor=extractor))
         )
 
     @classmethod
-    def of(cls, selection: Selection) -> Self:
+    def of(cls, selection: SelectorState) -> Self:
         """For optimizers, whose student is prepared already."""
         selector = cls.__new__(cls)
         dspy.Module.__init__(selector)
@@ -84,12 +88,12 @@ class PromptSelector(PickledWithoutKeys):
 
     @property
     def variants(self) -> tuple[Variant, ...]:
-        """Every candidate. Each has a short `name`."""
+        """Every way in which it can run the student. Each has a short `name`."""
         return self.selection.require_policy().variants
 
     @property
     def prompts(self) -> tuple[str, ...]:
-        """The candidates' distinct prompts. "" stands for the student's own instructions."""
+        """The variants' distinct prompts. "" stands for the student's own instructions."""
         return tuple(dict.fromkeys(variant.prompt for variant in self.variants))
 
     @property
@@ -201,7 +205,7 @@ class PromptSelector(PickledWithoutKeys):
             self._save_program(Path(path), modules_to_serialize)
             return
         state = self.dump_state()
-        bundle(state["selection"]["policy"]["scorer"], Path(path))
+        bundle(state["selection"]["policy"], Path(path))
         state["metadata"] = {"dependency_versions": get_dependency_versions()}
         write_text(path, dumps(state, indent=2) + "\n")
 
@@ -212,6 +216,49 @@ class PromptSelector(PickledWithoutKeys):
             self.load_state(state)
         except (KeyError, TypeError, AttributeError) as error:
             raise APSError(f"{path} is damaged: a predictor's state can't be read ({error!r}).") from None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._configured_lm():
+            return super().__call__(*args, **kwargs)
+
+    async def acall(self, *args: Any, **kwargs: Any) -> Any:
+        with self._configured_lm():
+            return await super().acall(*args, **kwargs)
+
+    # Its pickle holds no key, wherever in a larger program it is. Its copies keep theirs.
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        pickling.protect_configured_lm()
+        return pickling.reduced(self)
+
+    def pickled_state(self) -> dict[str, Any]:
+        """What `pickling` saves in place of the attributes."""
+        others = {name: v for name, v in self.__getstate__().items() if name not in ("selection", "student")}
+        return others | {"contents": pickling.contents(self.selection, self.bindings)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "contents" in state:
+            selection = pickling.restored(state.pop("contents"))
+        else:
+            selection, self._doubts_configured_lm = old_pickles.migrated(state), "mlflow.dspy" in sys.modules
+        super().__setstate__(state)
+        self._hold(selection)
+
+    def __copy__(self) -> Self:
+        clone = object.__new__(type(self))
+        dspy.Module.__setstate__(clone, self.__getstate__())
+        return clone
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        clone = memo[id(self)] = object.__new__(type(self))
+        dspy.Module.__setstate__(clone, deepcopy(self.__getstate__(), memo))
+        return clone
+
+    def _configured_lm(self) -> AbstractContextManager[None]:
+        """MLflow configures the LM that it saved beside an old pickle, and that doesn't say if it had a key."""
+        if self._doubts_configured_lm and (lm := dspy.settings.lm) and old_pickles.may_have_lost_key(lm):
+            return dspy.context(lm=lm.copy(api_key=lost_key_of(lm)))
+        return nullcontext()
 
     def _save_program(self, folder: Path, modules_to_serialize: Any) -> None:
         """DSPy empties the old pickle before it writes, so it writes elsewhere until it has succeeded."""
@@ -228,7 +275,7 @@ class PromptSelector(PickledWithoutKeys):
         names = "; ".join(variant.name for variant in self.variants)
         raise APSError(f"This selector has no variant {wanted!r}. It has: {names}.")
 
-    def _hold(self, selection: Selection) -> None:
+    def _hold(self, selection: SelectorState) -> None:
         # The selection comes first, so that it checks the student before any predictor is loaded.
         self.selection = selection
         self.student = selection.bindings.student

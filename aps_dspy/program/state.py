@@ -1,33 +1,95 @@
-"""What a selector has learned, as a DSPy parameter, so that a parent module saves and loads it too."""
+"""What a selector has learned, in memory and in its file. The file holds no key, address or code."""
 
 import pkgutil
 import warnings
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 import dspy
+from pydantic import PositiveFloat
 
 from aps_dspy.answers import EXTRACTORS
+from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.storage import StrPath, Versioned, read_json
+from aps_dspy.base.values import Frozen
 from aps_dspy.dspy_internals import Parameter
+from aps_dspy.evaluators.transformer import unbundle
+from aps_dspy.inputs.view import InputView
 from aps_dspy.program.fallback import Rests
-from aps_dspy.program.file import SavedPredictor, SavedSelector
+from aps_dspy.program.migrations import from_version_1, from_version_2
 from aps_dspy.report import Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.prices import Prices
-from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.origin import Origin
-from aps_dspy.variants.preparing import prompted, set_prompted
+from aps_dspy.variants.bindings import Bindings, Origin
+from aps_dspy.variants.demo_pool import DemoPool
+from aps_dspy.variants.predictor import prompted, set_prompted
+from aps_dspy.variants.variant import DemoSource
 
 ON_DEMAND = {
     "named_answer": "aps_dspy.data.synthetic:named_answer"
 }  # Imported only for a file that names it.
 
 
-class Selection(Parameter):
-    """A selector's state. `policy` is None until an optimizer or `load_state` has set it."""
+class SavedPredictor(Frozen):
+    """A predictor's fields, as in "question -> answer", and whether it takes the prompt."""
+
+    fields: str
+    prompted: bool
+
+
+class SavedSelector(Versioned):
+    """The entry "selection" in the file. DSPy's state for each predictor stands beside it."""
+
+    FORMAT: ClassVar[str] = "aps-selector"
+    MIGRATIONS = (from_version_1, from_version_2)
+
+    predictors: dict[str, SavedPredictor]
+    policy: Policy
+    view: InputView = InputView()
+    origin: Origin = Origin()
+    prices: dict[str, tuple[float, float]] = {}  # Those that the user gave, by model name.
+    vote_field: str | None = None
+    labelled_fields: tuple[str, ...] = ()
+    agreement: Agreement | None = None
+    extractor: str | None = None  # Only a name: a file never holds code.
+    report: Report | None = None
+    recipe: dict[str, Any] | None = None  # How the command line built the student.
+    demos: dict[DemoSource, DemoPool] = {}  # Only those that the policy may show.
+    deadlines: dict[str, PositiveFloat] = {}  # Seconds, by the name of a model or program.
+
+    @property
+    def models(self) -> list[str]:
+        """The keys that loading needs in `models`."""
+        return list(dict.fromkeys(v.model for v in self.policy.variants if v.model))
+
+    @property
+    def programs(self) -> list[str]:
+        """The keys that loading needs in `programs`."""
+        return list(dict.fromkeys(v.program for v in self.policy.variants if v.program))
+
+    @classmethod
+    def in_file(cls, path: StrPath) -> "SavedSelector":
+        return cls.read(path)["selection"]
+
+    @classmethod
+    def read(cls, path: StrPath) -> dict[str, Any]:
+        """The whole file, for `load_state`. Its "selection" is parsed, with any weights found beside it."""
+        state = read_json(path)
+        stored = state.get("selection") if isinstance(state, dict) else None
+        unbundle(stored.get("policy") if isinstance(stored, dict) else None, Path(path))
+        saved = cls.from_json(stored, path)
+        return state | {"selection": saved}
+
+
+class SelectorState(Parameter):
+    """It is a DSPy parameter, because a parent module saves and loads nothing else.
+
+    `policy` is None until an optimizer or `load_state` has set it.
+    """
 
     def __init__(self, bindings: Bindings, reader: AnswerReader) -> None:
         self.bindings = bindings
@@ -45,20 +107,21 @@ class Selection(Parameter):
             raise APSError("This selector has no variants yet. Get one from APS.compile, or call load.")
         return self.policy
 
+    @property
+    def own_extractor(self) -> Extractor | None:
+        """The user's extractor, if the file can't name it."""
+        extractor = self.reader.extractor
+        return extractor if extractor and not _extractor_named(_name_of(extractor)) else None
+
     def reset(self) -> None:
         """Other optimizers reset every parameter before they start. The selector stays."""
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
-        student = self.bindings.student
-        takes_prompt = set(prompted(student))
         return SavedSelector(
-            predictors={
-                name: SavedPredictor(fields=predictor.signature.signature, prompted=name in takes_prompt)
-                for name, predictor in student.named_predictors()
-            },
+            predictors=saved_predictors(self.bindings.student),
             policy=self.require_policy(),
             view=self.bindings.view,
-            demos=dict(self._bindings_to_save.demos),
+            demos=dict(self.bindings.keeping_only(self.require_policy().shown_demos).demos),
             origin=self.origin,
             prices=dict(self.prices),
             vote_field=self.reader.field,
@@ -87,23 +150,6 @@ class Selection(Parameter):
         clone.prices, clone.recipe = dict(self.prices), deepcopy(self.recipe)
         return clone
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no more training text than the file does."""
-        report = self.report and self.report.model_copy(update={"sample": ""})
-        return vars(self) | {"bindings": self._bindings_to_save, "report": report, "rests": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Out of a pickle, as out of a file, a missing or changed encoder is named at once."""
-        self.__dict__.update({"deadlines": {}} | state, rests=Rests())
-        if self.policy:
-            self.policy.check()
-        for pool in self.bindings.demos.values():
-            pool.check()
-
-    @property
-    def _bindings_to_save(self) -> Bindings:
-        return self.bindings.keeping_only(self.policy.shown_demos) if self.policy else self.bindings
-
     def _check(self, saved: SavedSelector, extractor: Extractor | None) -> None:
         """Whatever the first request would need is loaded now."""
         _check_same(saved.predictors, dict(self.bindings.student.named_predictors()))
@@ -119,6 +165,14 @@ class Selection(Parameter):
             pool.check()
         for difference in saved.origin.other_programs(self.bindings):
             warnings.warn(f"{difference} What the selector learned may not hold.", stacklevel=2)
+
+
+def saved_predictors(student: dspy.Module) -> dict[str, SavedPredictor]:
+    takes_prompt = set(prompted(student))
+    return {
+        name: SavedPredictor(fields=predictor.signature.signature, prompted=name in takes_prompt)
+        for name, predictor in student.named_predictors()
+    }
 
 
 def _name_of(extractor: Extractor) -> str:

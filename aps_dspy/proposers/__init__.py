@@ -1,1 +1,1 @@
-"""Step 1, the prompt database: cluster the inputs, then have an LM write prompts for each cluster."""
+"""Step 1: propose variants. An LM writes the paper's prompt database, and training examples become demos."""

@@ -12,18 +12,28 @@ import dspy
 from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.inputs.clusters import MAX_CLUSTERED, cluster, cluster_count, count_kinds
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
-from aps_dspy.inputs.text import as_text, inputs_of
-from aps_dspy.inputs.view import InputView
-from aps_dspy.proposers.description import TaskDescription, spread_over_labels
-from aps_dspy.proposers.generate import PromptRequest
-from aps_dspy.proposers.meta_prompts import detailed_meta_prompt, meta_prompt, step_meta_prompt
-from aps_dspy.proposers.styles import Style
+from aps_dspy.inputs.view import InputView, as_text, inputs_of
+from aps_dspy.proposers.meta_prompts import Approach, detailed_meta_prompt, meta_prompt, step_meta_prompt
+from aps_dspy.proposers.task import TaskDescription, spread_over_labels
+from aps_dspy.proposers.writer import PromptRequest
 
+PROMPT_GROWTH = 1.2  # The number of prompts is this times the fourth root of the runs.
+MIN_RUNS_PER_PROMPT = 12
+MAX_PROMPTS = 16
 MAX_CLUSTERS = 10
 FIRST_INPUTS_PER_CLUSTER = 2  # They are labelled before the rest, so that a specialist shows early.
 
 
-class Layout(NamedTuple):
+def prompt_count(runs: int) -> int:
+    """How many prompts to try, the user's own included: 5 for 300 runs, 7 for 1,000 and 9 for 3,000.
+
+    On recorded tables a few prompts find most of the gain, and choosing among them needs many inputs.
+    """
+    count = round(PROMPT_GROWTH * runs**0.25)
+    return max(min(count, runs // MIN_RUNS_PER_PROMPT, MAX_PROMPTS), 2)
+
+
+class Sample(NamedTuple):
     """Which examples the writer sees, and the order in which examples are labelled."""
 
     demonstrations: list[list[dspy.Example]]  # For each cluster.
@@ -89,7 +99,7 @@ class Database:
         """Each predictor that only prepares the answer gets a text of its own."""
         return 1 if self.meta_prompt == "paper" else len(task.earlier_steps) + int(task.answer_takes_prompt)
 
-    def lay_out(
+    def sample(
         self,
         examples: Sequence[dspy.Example],
         view: InputView,
@@ -99,42 +109,47 @@ class Database:
         clusters: int,
         for_writer: bool,
         seed: int,
-    ) -> Layout:
+    ) -> Sample:
         """Cluster the examples. They come shuffled, so the first of them are a random sample.
 
         Examples with the same entry in `group_ids` are near duplicates.
         """
         if not for_writer and not self.inputs_per_cluster:
-            return Layout([], list(examples))
+            return Sample([], list(examples))
         groups = cluster(self.texts(examples, view), clusters, self.encoder, seed)
-        golds = [task.gold(example) for example in examples[:MAX_CLUSTERED]]
+        answers = [task.gold(example) for example in examples[:MAX_CLUSTERED]]
         shown = (
-            [self._demonstrations(group, golds, group_ids, seed) for group in groups] if for_writer else []
+            [self._demonstrations(group, answers, group_ids, seed) for group in groups] if for_writer else []
         )
         order = self._labelling_order(groups, {i for group in shown for i in group}, len(examples))
-        return Layout([[examples[i] for i in group] for group in shown], [examples[i] for i in order])
+        return Sample([[examples[i] for i in group] for group in shown], [examples[i] for i in order])
 
-    def requests(self, layout: Layout, task: TaskDescription, styles: Iterable[Style]) -> list[PromptRequest]:
-        """One for each of `styles`. The clusters take turns."""
+    def requests(
+        self, sample: Sample, task: TaskDescription, approaches: Iterable[Approach]
+    ) -> list[PromptRequest]:
+        """One for each of `approaches`. The clusters take turns."""
         return [
-            self._request(shown, task, style) for shown, style in zip(cycle(layout.demonstrations), styles)
+            self._request(shown, task, approach)
+            for shown, approach in zip(cycle(sample.demonstrations), approaches)
         ]
 
-    def _request(self, shown: Sequence[dspy.Example], task: TaskDescription, style: Style) -> PromptRequest:
+    def _request(
+        self, shown: Sequence[dspy.Example], task: TaskDescription, approach: Approach
+    ) -> PromptRequest:
         if self.meta_prompt == "paper":
             return PromptRequest(meta_prompt(shown, task))
         steps = {name: step_meta_prompt(shown, task, step) for name, step in task.earlier_steps.items()}
         if not task.answer_takes_prompt:  # The last step's text takes the place of the answer's.
             return PromptRequest(steps.popitem()[1], steps=steps)
-        return PromptRequest(detailed_meta_prompt(shown, task, style.wish), style.ending, steps)
+        return PromptRequest(detailed_meta_prompt(shown, task, approach.wish), approach.ending, steps)
 
     def _demonstrations(
-        self, group: list[int], golds: Sequence[str], group_ids: Sequence[str], seed: int
+        self, group: list[int], answers: Sequence[str], group_ids: Sequence[str], seed: int
     ) -> list[int]:
         """Random members, sparing the inputs that the report will need."""
         members = random.Random(seed).sample(group, len(group))
         if self.meta_prompt == "varied":
-            members = spread_over_labels(members, [golds[i] for i in members])
+            members = spread_over_labels(members, [answers[i] for i in members])
         if self.inputs_per_cluster:
             central = set(group[: self.inputs_per_cluster])
             return sorted(members, key=central.__contains__)[: self.demonstrations]

@@ -10,26 +10,26 @@ from pydantic import BaseModel, JsonValue
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from aps_dspy.inputs.clusters import cluster, cluster_count
-from aps_dspy.inputs.text import input_id, inputs_of, labels_of, outputs_of
-from aps_dspy.inputs.view import InputView
+from aps_dspy.inputs.view import InputView, input_id, inputs_of, labels_of, outputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.outcomes.outcome import Status, worst_score
-from aps_dspy.proposers.description import one_answer, spread_over_labels
-from aps_dspy.proposers.native_reasoning import reasoning_fields
+from aps_dspy.proposers.task import one_answer, spread_over_labels
+from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.context_window import MAX_DEMO_CHARACTERS
 from aps_dspy.variants.demo_pool import Demo, DemoPool
-from aps_dspy.variants.preparing import prompted
-from aps_dspy.variants.variant import Demos
+from aps_dspy.variants.predictor import prompted
+from aps_dspy.variants.variant import Demos, Variant
 
 MAX_DEMOS = 10_000
 MAX_POOL_CHARACTERS = 10_000_000
 MIN_DEMOS = 2  # With one, the input that it came from would be scored with none.
 SUCCESS = 0.9  # A run is shown only if it scored this share of the way from the worst run to the best.
 
+
 Steps = dict[str, dict[str, Any]]
 
 
-class Showable(NamedTuple):
+class Demonstration(NamedTuple):
     """An example, and the fields that each predictor would be shown for it."""
 
     example: dspy.Example
@@ -42,7 +42,7 @@ def with_labels(
     examples: Sequence[dspy.Example],
     partly: bool = False,
     unshown: Collection[str] = (),
-) -> list[Showable]:
+) -> list[Demonstration]:
     """The examples as they are, for a student of one predictor whose outputs they all give.
 
     `partly` accepts examples that lack some outputs, such as the reasoning. `unshown` ones may always lack.
@@ -77,12 +77,19 @@ def why_no_labels(student: dspy.Module, examples: Sequence[dspy.Example]) -> str
     return "too few examples can be stored: they must be text or JSON, and fit in a request"
 
 
+def shows_working(bindings: Bindings, examples: Sequence[dspy.Example], model: str | None = None) -> bool:
+    """False if a run would show the model just what a gold example does, since it reasons natively."""
+    student, lms = bindings.student, bindings.lms_of(Variant(model=model))
+    unshown = _native_fields(student.predictors()[0], lms[0]) if len(lms) == 1 else []
+    return not (unshown and with_labels(student, examples, unshown=unshown))
+
+
 def from_runs(
     student: dspy.Module,
     program: dspy.Module,
     examples: Sequence[dspy.Example],
     cells: Sequence[Sequence[Cell]],
-) -> list[Showable]:
+) -> list[Demonstration]:
     """Each example's best run of `program`, where it succeeded. That is the student or its teacher."""
     scores = [cell.outcome.score for row in cells for cell in row if cell.outcome.score is not None]
     worst = worst_score(cell.outcome for row in cells for cell in row)
@@ -100,34 +107,42 @@ def from_runs(
 
 
 def pool_of(
-    showable: Sequence[Showable], view: InputView, encoder: str, clusters: int, seed: int
+    demonstrations: Sequence[Demonstration], view: InputView, encoder: str, clusters: int, seed: int
 ) -> DemoPool:
     """Each cluster's demos come most central first, spread over the labels, so its first are a fair set."""
-    texts = [view.text(inputs_of(shown.example)) for shown in showable]
+    texts = [view.text(inputs_of(shown.example)) for shown in demonstrations]
     demos, ordered_texts = [], []
     for number, members in enumerate(cluster(texts, cluster_count(clusters, texts), encoder, seed)):
-        for i in spread_over_labels(members, [str(showable[i].example.labels()) for i in members]):
+        for i in spread_over_labels(members, [str(demonstrations[i].example.labels()) for i in members]):
             demos.append(
-                Demo(input_id=input_id(showable[i].example), steps=showable[i].steps, cluster=number)
+                Demo(
+                    input_id=input_id(demonstrations[i].example),
+                    steps=demonstrations[i].steps,
+                    cluster=number,
+                )
             )
             ordered_texts.append(texts[i])
-    first = showable[0]
+    first = demonstrations[0]
     return DemoPool.of(demos, ordered_texts, encoder).with_matching(
         inputs_of(first.example), view, first.renamed
     )
 
 
-def extended_pool(pool: DemoPool, showable: Sequence[Showable], view: InputView) -> DemoPool:
-    """Each new demo joins the end of its nearest demo's cluster, so the fixed sets stay as they are."""
-    added = showable[: MAX_DEMOS - len(pool.demos)]
-    if not added:
-        return pool
-    texts = [view.text(inputs_of(shown.example)) for shown in added]
+def with_more_labels(bindings: Bindings, examples: Sequence[dspy.Example]) -> Bindings:
+    """With `examples` in the pool of gold examples, if there is one.
+
+    Each joins the end of its nearest demo's cluster, so the fixed sets stay as they are.
+    """
+    if not ((pool := bindings.demos.get("labels")) and examples):
+        return bindings
+    if not (added := with_labels(bindings.student, examples, partly=True)[: MAX_DEMOS - len(pool.demos)]):
+        return bindings
+    texts = [bindings.view.text(inputs_of(shown.example)) for shown in added]
     demos = [
         Demo(input_id=input_id(example), steps=steps, cluster=pool.choose(Demos(count=1), text)[0].cluster)
         for (example, steps, _), text in zip(added, texts, strict=True)
     ]
-    return pool + DemoPool.of(demos, texts, pool.encoder)
+    return bindings.with_demos("labels", pool + DemoPool.of(demos, texts, pool.encoder))
 
 
 def _renamed(example: dspy.Example, signature: Any) -> dict[str, str]:
@@ -162,12 +177,14 @@ def _gold_outputs(example: dspy.Example, signature: Any) -> dict[str, Any]:
         signature.output_fields,
     )
     labels = {names.get(name, name): value for name, value in labels_of(example).items()}
-    golds = {n: one_answer(labels[n], field.annotation) for n, field in fields.items() if n in labels}
+    answers = {n: one_answer(labels[n], field.annotation) for n, field in fields.items() if n in labels}
     # None is an answer where the type allows it, and so is an empty field beside one that is filled.
-    golds = {
-        n: gold for n, gold in golds.items() if gold is not None or NoneType in get_args(fields[n].annotation)
+    answers = {
+        n: gold
+        for n, gold in answers.items()
+        if gold is not None or NoneType in get_args(fields[n].annotation)
     }
-    return golds if any(str(gold).strip() for gold in golds.values()) else {}
+    return answers if any(str(gold).strip() for gold in answers.values()) else {}
 
 
 def _traced_steps(
@@ -178,7 +195,7 @@ def _traced_steps(
     for predictor, inputs, outputs in trace:
         role = getattr(predictor, "aps_roles", {}).get(program_id)
         if role and role.name in names:
-            thoughts = reasoning_fields(predictor.signature)
+            thoughts = _reasoning_fields(predictor.signature)
             # An agent's tools are in every request, and its history is still empty at the first step.
             shown = {n: value for n, value in inputs.items() if n in given or not _is_agent_state(value)}
             # Native reasoning may come back with no text.
@@ -191,11 +208,11 @@ def _lacks_working(steps: Steps, student: dspy.Module, example: dspy.Example) ->
     """Whether a program that reasons wrote only what the gold example has, as when it reasoned natively."""
     (name, predictor), *others = student.named_predictors()
     signature = predictor.signature
-    if others or not reasoning_fields(signature) or not _given_inputs(example, signature):
+    if others or not _reasoning_fields(signature) or not _given_inputs(example, signature):
         return False
     written = steps.get(name, {}).keys() & signature.output_fields.keys()
     return (
-        written.isdisjoint(reasoning_fields(signature))
+        written.isdisjoint(_reasoning_fields(signature))
         and written <= _gold_outputs(example, signature).keys()
     )
 
@@ -206,19 +223,19 @@ def _is_agent_state(value: Any) -> bool:
 
 
 def _within_limits(
-    student: dspy.Module, candidates: Iterable[tuple[dspy.Example, Steps | None]]
-) -> list[Showable]:
+    student: dspy.Module, found: Iterable[tuple[dspy.Example, Steps | None]]
+) -> list[Demonstration]:
     """The first examples that can be stored, as many as a selector's file may hold."""
-    kept: list[Showable] = []
+    kept: list[Demonstration] = []
     characters, predictors = 0, student.predictors()
-    for example, steps in candidates:
+    for example, steps in found:
         plain = dict(_plain_steps(steps or {}))
         if plain:
             characters += len(json.dumps(plain, ensure_ascii=False))
             if len(kept) == MAX_DEMOS or characters > MAX_POOL_CHARACTERS:
                 break
             renamed = _renamed(example, predictors[0].signature) if len(predictors) == 1 else {}
-            kept.append(Showable(example, plain, renamed))
+            kept.append(Demonstration(example, plain, renamed))
     return kept if len(kept) >= MIN_DEMOS else []
 
 
@@ -246,3 +263,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping | BaseModel):
         return {str(name): _plain(item) for name, item in dict(value).items()}
     return list(map(_plain, value)) if isinstance(value, list | tuple) else to_jsonable_python(value)
+
+
+def _reasoning_fields(signature: Any) -> list[str]:
+    return [name for name, field in signature.output_fields.items() if field.annotation is dspy.Reasoning]
+
+
+def _native_fields(predictor: dspy.Predict, lm: dspy.BaseLM | None) -> list[str]:
+    """The outputs that no demo shows to `lm`. Where it reasons natively, DSPy takes the reasoning out."""
+    adapter, signature = dspy.settings.adapter or dspy.XMLAdapter(), predictor.signature
+    if lm is None or dspy.Reasoning not in getattr(adapter, "native_response_types", ()):
+        return []
+    for name in _reasoning_fields(signature):
+        signature = dspy.Reasoning.adapt_to_native_lm_feature(signature, name, lm, dict(predictor.config))
+    return [name for name in predictor.signature.output_fields if name not in signature.output_fields]

@@ -2,8 +2,7 @@
 
 from aps_dspy.base.statistics import Interval, mean_interval, paired_gain
 from aps_dspy.report.assess import assess
-from aps_dspy.report.assessment import Assessment
+from aps_dspy.report.assessment import Assessment, Result
 from aps_dspy.report.report import Report
-from aps_dspy.report.results import Result
 
 __all__ = ["Assessment", "Interval", "Report", "Result", "assess", "mean_interval", "paired_gain"]

@@ -1,115 +1,48 @@
-"""Score a strategy on inputs that it did not learn from. All tuning is done inside each fold."""
+"""Work out a report's figures: the selector against the original, the best variant and other settings."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Collection, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from aps_dspy.evaluators import Distinct, best_fixed, informative, variants_differ
-from aps_dspy.evaluators.gaps import unpaired
+from aps_dspy.base.statistics import mean_interval, unpaired
+from aps_dspy.evaluators import informative, variants_differ
+from aps_dspy.evaluators.gaps import known_mean
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.report.assessment import VALIDATION, Assessment
-from aps_dspy.report.folds import MIN_SCORED, Split, splits
-from aps_dspy.report.memory import unproven
-from aps_dspy.report.results import Alternative, FallenClass, Result, Single, Trade
-from aps_dspy.report.runs import Runs
-from aps_dspy.report.scale import Scale, saving
-from aps_dspy.selection import Policy, Strategy
-from aps_dspy.selection.best_score import is_prompt
-from aps_dspy.selection.budget import TOLERANCE
-from aps_dspy.selection.classes import UNKNOWN, classes_of
-from aps_dspy.selection.costs import Unit, costs_in, unit_of
-from aps_dspy.selection.forecast import Forecast
-from aps_dspy.selection.training import Training
+from aps_dspy.report.assessment import (
+    VALIDATION,
+    Alternative,
+    Assessment,
+    ConfidenceBand,
+    CostBenefit,
+    FallenClass,
+    Result,
+    Saving,
+    VariantResult,
+)
+from aps_dspy.report.cross_validation import (
+    MIN_SCORED,
+    CrossValidation,
+    Fold,
+    HeldOut,
+    are_paired,
+    beside,
+    gain,
+    result,
+    sample,
+    saving,
+)
+from aps_dspy.selection import Policy, Replay, Strategy, Training, replay
+from aps_dspy.selection.cost_model import costs_in, unit_of
+from aps_dspy.selection.estimates import best_fixed
+from aps_dspy.selection.fitter import TOLERANCE
+from aps_dspy.selection.left_out import UNKNOWN, classes_of
+from aps_dspy.selection.replay import play_on
+from aps_dspy.selection.voting import ScoreRange
 
-# Each fold trains the others, so one variant's luck is counted twice. That can up to double the variance.
-FOLD_INFLATION = 1.5
 OTHER_VOTERS = (1, 3, 5)
 OTHER_BUDGETS = (0.25, 0.5, 0.75, 1.0)
-
-
-class Merger(Protocol):
-    """Fits and scores a selector that merges answers, which the outcomes alone can't score."""
-
-    def policy(self, training: Training) -> Policy: ...
-
-    def runs(self, policy: Policy, table: OutcomeTable) -> Runs: ...
-
-
-class Contest(NamedTuple):
-    """The selector and its rivals on the same held-out inputs. A rival may lack some of them.
-
-    A fold's policy may differ from the final one, as when two variants all but tie. It scores much the same,
-    but may cost far more or less. So the scores are the folds', and the costs those of `served`.
-    """
-
-    selector: Runs
-    served: Runs
-    best_fixed: Runs
-    singles: list[Runs]  # For each variant.
-    held_out: str  # How the inputs were kept from training.
-    inflation: float  # Of the variance of the selector's score, and of its gains.
-    rows: NDArray[np.intp]  # Each input's first row in the table that it was held out from.
-
-    @classmethod
-    def of(
-        cls, parts: Sequence[Split], policies: Sequence[Policy], held_out: str, merger: Merger | None = None
-    ) -> Self:
-        """Each policy was fitted to the training rows of its part."""
-        selector = _replayed(policies, parts, merger)
-        fixed = Runs.joined([Runs.of_variant(best_fixed(part.train), part.test) for part in parts])
-        singles = [
-            Runs.joined([Runs.of_variant(column, part.test) for part in parts]).beside(selector)
-            for column in range(len(parts[0].train.variants))
-        ]
-        rows = np.concatenate([part.rows[Distinct.of(part.test).rows] for part in parts])
-        inflation = FOLD_INFLATION if len(parts) > 1 else 1
-        return cls(selector, selector, fixed.beside(selector), singles, held_out, inflation, rows)
-
-    def serving(self, policy: Policy, table: OutcomeTable, forecast: Forecast | None) -> Self:
-        """With the costs of the final policy, which was fitted to all of `table`."""
-        served = Runs.of_policy(policy, table, forecast).take(Distinct.of(table).row_of[self.rows])
-        return self._replace(served=served) if served.known.sum() >= MIN_SCORED else self
-
-    def result(self, scale: Scale) -> Result | None:
-        """The selector's."""
-        scored, spent = scale.result(self.selector, self.inflation), scale.result(self.served)
-        return scored and spent and spent.model_copy(update={"score": scored.score, "inputs": scored.inputs})
-
-    @property
-    def scored(self) -> int:
-        return int(self.selector.known.sum())
-
-
-class CrossValidation:
-    """The folds of a table, each trained once for all the settings that are tried on it."""
-
-    def __init__(self, strategy: Strategy, table: OutcomeTable, unscored: Collection[int]) -> None:
-        self.parts = splits(table, strategy.evaluator.folds, unscored, strategy.seed)
-        self.trainings = [strategy.train(part.train, table) for part in self.parts]
-        self.reference = strategy.reference(table)  # A budget is the same amount in every fold.
-
-    def contest(self, strategy: Strategy, merger: Merger | None = None) -> Contest | None:
-        """None if too few inputs can be scored."""
-        if not self.parts:
-            return None
-        count = len(self.parts)
-        held_out = f"by {count}-fold cross-validation" if count > 1 else "held out from a second fit"
-        policies = [
-            merger.policy(one) if merger else strategy.policy(one, reference=self.reference)
-            for one in self.trainings
-        ]
-        contest = Contest.of(self.parts, policies, held_out, merger)
-        return contest if contest.scored >= MIN_SCORED else None
-
-    def runs(self, strategy: Strategy) -> Runs:
-        """Without a confidence, which takes time."""
-        policies = [
-            strategy.policy(one, reference=self.reference, confidence=False) for one in self.trainings
-        ]
-        return _replayed(policies, self.parts)
+SUREST_SHARES = (0.5, 0.8)
+ALL_BUT_PERFECT = 0.97  # Of the way from the lowest score to the highest.
 
 
 def assess(
@@ -119,163 +52,219 @@ def assess(
     *,
     unscored: Collection[int] = (),
     validation: OutcomeTable | None = None,
-    merger: Merger | None = None,
-    forecast: Forecast | None = None,
+    training: Training | None = None,
 ) -> Assessment:
     """Compare `policy`, which `strategy` fitted to `table`, with the original and the best single variant.
 
     The figures come from `validation` if enough of it can be scored, and otherwise from cross-validation on
-    `table`. The rows `unscored` helped to write the candidates, so they are never scored. A policy that
-    merges answers needs a `merger`. `forecast` is the one that `strategy` gave with `policy`.
+    `table`. The rows `unscored` helped to write the variants, so they are never scored. With the policy's
+    `training`, its costs rest on held-out forecasts.
     """
-    unit = "output tokens" if strategy.output_budget else unit_of(table)
-    folds = CrossValidation(strategy, table, unscored)
-    trained = folds.contest(strategy, merger)
-    if trained and not merger:
-        trained = trained.serving(policy, table, forecast)
-    contest = trained
-    if validation:
-        whole = Split(table, validation, np.arange(len(validation.inputs)))
-        validated = Contest.of([whole], [policy], VALIDATION, merger)
-        contest = validated if validated.scored >= MIN_SCORED else contest
-    selector_runs = [one.selector for one in (trained, contest) if one and merger]
-    scale = Scale.of([table, validation] if validation else [table], selector_runs)
-    found = _described(table, policy, scale).model_copy(
-        update={"unproven": unproven(policy, table, validation)}
-    )
-    if trained:
-        alternatives = tuple(_alternatives(strategy, folds, trained, table, scale, unit))
-        found = found.model_copy(
-            update={"alternatives": alternatives, "alternatives_held_out": trained.held_out}
+    return _Assessor(strategy, policy, table, unscored, validation, training).assessment()
+
+
+class _Assessor:
+    def __init__(
+        self,
+        strategy: Strategy,
+        policy: Policy,
+        table: OutcomeTable,
+        unscored: Collection[int],
+        validation: OutcomeTable | None,
+        training: Training | None,
+    ) -> None:
+        self.strategy, self.policy, self.table, self.validation = strategy, policy, table, validation
+        self.unit = "output tokens" if strategy.output_budget else unit_of(table)
+        # A row with no score was not trained on, and can't be replayed whatever its forecast is.
+        self.forecast = training and training.forecast(policy).take((table.has_score.cumsum() - 1).clip(0))
+
+        self.validated = None
+        if validation:  # It gives the verdict, so it comes first where a judge's calls may run out.
+            whole = Fold(table, validation, np.arange(len(validation.inputs)))
+            self.validated = HeldOut.of(strategy, [policy], [whole], VALIDATION)
+        self.folds = CrossValidation(strategy, table, unscored)
+        self.cross_validated = self._with_served_costs(self.folds.held_out(strategy))
+
+        # A merged answer may score outside the range of the tables.
+        scores = [one.selector.scores for one in (self.validated, self.cross_validated) if one]
+        scores += [one.scores.ravel() for one in (table, validation) if one]
+        self.limits = ScoreRange.of(np.concatenate([[0, 1], *scores]))
+
+    def assessment(self) -> Assessment:
+        found, limits = self._described(), self.limits
+        if self.cross_validated:
+            alternatives = tuple(self._alternatives(self.cross_validated))
+            found = found.changed(alternatives=alternatives, alternatives_held_out=self.cross_validated.how)
+        if not (held_out := self.validated or self.cross_validated):
+            return found
+        selector, original, scored = (
+            held_out.selector,
+            self._original(held_out),
+            held_out.selector.known.sum(),
         )
-    if contest is None:
-        return found
-    original = None if table.original is None else contest.singles[table.original]
-    trade = _trade(strategy, contest, trained or contest, table, scale, unit)
-    if trade and table.original is not None and np.isnan(table.scores[table.was_run]).any():
-        failing = table.with_failures_as_refusals()
-        runs = Runs.of_policy(policy, failing, forecast), Runs.of_variant(table.original, failing)
-        trade = trade.model_copy(update={"if_failures_recur": saving(*runs, unit)})
-    return found.model_copy(
-        update={
-            "selector": contest.result(scale),
-            "original": scale.result(original),
-            "best_fixed": scale.result(contest.best_fixed),
-            "gain_over_original": scale.gain(contest.selector, original, contest.inflation),
-            "gain_over_best_fixed": scale.gain(contest.selector, contest.best_fixed, contest.inflation),
-            "scored_inputs": contest.scored,
-            "left_out_inputs": len(contest.selector.scores) - contest.scored,
-            "held_out": contest.held_out,
-            "fallen": _fallen(contest, table if contest is trained or not validation else validation),
-            "trade": trade,
-        }
-    )
+        return found.changed(
+            selector=self._selector(held_out),
+            original=result(original, limits),
+            best_fixed=result(held_out.best_fixed, limits),
+            gain_over_original=gain(selector, original, limits, held_out.inflation),
+            gain_over_best_fixed=gain(selector, held_out.best_fixed, limits, held_out.inflation),
+            scored_inputs=int(scored),
+            left_out_inputs=int(len(selector.scores) - scored),
+            held_out=held_out.how,
+            fallen=self._fallen(held_out),
+            trade=self._cost_benefit(held_out),
+        )
 
+    def _described(self) -> Assessment:
+        """What can be said without scoring anything."""
+        table, differ = self.table, variants_differ(self.table.scores)
+        # Where nothing separates the variants, all inputs go the same way.
+        first = None if differ else self.policy.cascade(table.inputs[0]).order[0]
+        return Assessment(
+            inputs=len(table.distinct),
+            repeats=len(table.inputs) - len(table.distinct),
+            prompts=len(table.variants),
+            only_prompts=all(variant.is_prompt for variant in table.variants),
+            best_fixed_name=table.variants[best_fixed(table)].name,
+            informative_inputs=len(set(table.groups[informative(table.scores)])),
+            percent=self.limits == (0, 1),
+            span=self.limits.span,
+            cheapest_used=not differ and table.original not in (None, first),
+            by_field=self.policy.by_field,
+            unpaired=differ and unpaired(table.by_input(table.scores)),
+            unproven=self._unproven(),
+        )
 
-def _described(table: OutcomeTable, policy: Policy, scale: Scale) -> Assessment:
-    """What can be said without scoring anything."""
-    distinct = Distinct.of(table)
-    separated = len(set(distinct.row_of[informative(table.scores)]))
-    differ = variants_differ(table.scores)
-    # Where nothing separates the variants, all inputs go the same way.
-    cheapest_used = not differ and table.original not in (None, policy.cascade(table.inputs[0]).order[0])
-    return Assessment(
-        inputs=len(distinct.texts),
-        repeats=len(table.inputs) - len(distinct.texts),
-        prompts=len(table.variants),
-        only_prompts=all(map(is_prompt, table.variants)),
-        best_fixed_name=table.variants[best_fixed(table)].name,
-        informative_inputs=separated,
-        percent=scale == (0, 1),
-        span=scale.high - scale.low,
-        cheapest_used=cheapest_used,
-        by_field=policy.by_field,
-        unpaired=differ and unpaired(distinct.mean(table.scores)),
-    )
+    def _with_served_costs(self, held_out: HeldOut | None) -> HeldOut | None:
+        """With the costs of the final policy, which was fitted to the whole table."""
+        if held_out is None or self.policy.by_field:
+            return held_out
+        runs = replay(self.policy, self.table, self.forecast).by_input(self.table)
+        served = runs.take(self.table.groups[held_out.rows])
+        return held_out._replace(served=served) if served.known.sum() >= MIN_SCORED else held_out
 
+    def _selector(self, held_out: HeldOut) -> Result | None:
+        scored = result(held_out.selector, self.limits, held_out.inflation)
+        spent = result(held_out.served, self.limits)
+        return scored and spent and spent.changed(score=scored.score, inputs=scored.inputs)
 
-def _fallen(contest: Contest, table: OutcomeTable) -> tuple[FallenClass, ...]:
-    """Where the answers are a closed set, the classes on which the original did better, the worst first."""
-    if table.original is None or (classes := classes_of(table)) is None:
-        return ()
-    held_out, ours, theirs = classes[contest.rows], contest.selector, contest.singles[table.original]
-    found = []
-    for name in sorted(set(held_out.tolist()) - {UNKNOWN}):
-        own, rival = (runs.known & (held_out == name) for runs in (ours, theirs))
-        if ours.is_paired_with(theirs):
-            own = rival = own & rival
-        if own.any() and rival.any():
-            selector, original = ours.scores[own].mean(), theirs.scores[rival].mean()
-            found.append(FallenClass(name=name, inputs=own.sum(), original=original, selector=selector))
-    fallen = [one for one in found if one.selector < one.original]
-    return tuple(sorted(fallen, key=lambda one: one.selector - one.original))
+    def _original(self, held_out: HeldOut) -> Replay | None:
+        return None if self.table.original is None else held_out.singles[self.table.original]
 
-
-def _trade(
-    strategy: Strategy,
-    contest: Contest,
-    trained: Contest,
-    table: OutcomeTable,
-    scale: Scale,
-    unit: Unit | None,
-) -> Trade | None:
-    """A validation set lacks most variants, so each one's score alone is taken from `trained`."""
-    if (own := trained.result(scale)) is None:
-        return None
-    asked = [trained.served.sample(column).mean() for column in trained.served.asked.T]
-    best, reference = best_fixed(table), strategy.reference(table)
-    original = None if table.original is None else contest.singles[table.original]
-    return Trade(
-        unit=unit,
-        own=_at(strategy, own),
-        singles=tuple(
-            Single(name=variant.name, alone=scale.result(runs), asked=share)
-            for variant, runs, share in zip(table.variants, trained.singles, asked, strict=True)
-        ),
-        surest=scale.surest(contest.selector),
-        over_original=saving(contest.served, original, unit),
-        over_best=saving(contest.served, contest.singles[best], unit),
-        reference=None if reference == best else table.variants[reference].title,
-        over_reference=saving(contest.served, contest.singles[reference], unit),
-        labelling_cost=np.nansum(costs_in(table, unit)) if unit else 0,
-    )
-
-
-def _alternatives(
-    strategy: Strategy,
-    folds: CrossValidation,
-    contest: Contest,
-    table: OutcomeTable,
-    scale: Scale,
-    unit: Unit | None,
-) -> Iterator[Alternative]:
-    """Other numbers of voters, and the other budgets that can be met."""
-    if not variants_differ(table.scores):
-        return
-    unbudgeted = replace(strategy, budget=None, output_budget=None)
-    most_voters = len(table.variants) if any(any(row) for row in table.answers) else 1
-    others = [replace(unbudgeted, k=k) for k in sorted({*OTHER_VOTERS, strategy.k}) if k <= most_voters]
-    if unit and np.nansum(costs := costs_in(table, unit)) > 0:
-        means = np.ma.masked_invalid(costs).mean(axis=0)
-        for share in OTHER_BUDGETS:
-            if 0 < share * means[folds.reference] * TOLERANCE >= means.min():
-                by_output = unit == "output tokens"
-                others.append(
-                    replace(unbudgeted, output_budget=share)
-                    if by_output
-                    else replace(unbudgeted, budget=share)
+    def _cost_benefit(self, held_out: HeldOut) -> CostBenefit | None:
+        """A validation set lacks most variants, so each one's score alone is taken from cross-validation."""
+        table, unit, served, trained = (
+            self.table,
+            self.unit,
+            held_out.served,
+            self.cross_validated or held_out,
+        )
+        if (own := self._selector(trained)) is None:
+            return None
+        best, reference = best_fixed(table), self.folds.reference
+        singles = zip(table.variants, trained.singles, trained.served.asked.T, strict=True)
+        return CostBenefit(
+            unit=unit,
+            own=_alternative(self.strategy, own),
+            singles=tuple(
+                VariantResult(
+                    name=variant.name,
+                    alone=result(runs, self.limits),
+                    asked=sample(trained.served, asked).mean(),
                 )
-    for other in others:
-        if other != strategy and (result := scale.result(folds.runs(other).beside(contest.selector))):
-            yield _at(other, result)
+                for variant, runs, asked in singles
+            ),
+            surest=tuple(self._confidence_bands(held_out.selector)),
+            over_original=saving(served, self._original(held_out), unit),
+            over_best=saving(served, held_out.singles[best], unit),
+            reference=None if reference == best else table.variants[reference].title,
+            over_reference=saving(served, held_out.singles[reference], unit),
+            labelling_cost=np.nansum(costs_in(table, unit)) if unit else 0,
+            if_failures_recur=self._saving_if_failures_recur(),
+        )
+
+    def _saving_if_failures_recur(self) -> Saving | None:
+        table = self.table
+        if table.original is None or not np.isnan(table.scores[table.was_run]).any():
+            return None
+        failing = table.with_failures_as_refusals()
+        ours, theirs = replay(self.policy, failing, self.forecast), Replay.of_variant(table.original, failing)
+        return saving(ours.by_input(table), theirs.by_input(table), self.unit)
+
+    def _confidence_bands(self, runs: Replay) -> Iterator[ConfidenceBand]:
+        """The score on the inputs with the highest confidence, for each share that holds enough of them."""
+        rated = np.flatnonzero(runs.known & ~np.isnan(runs.confidence))
+        by_confidence = rated[np.argsort(-runs.confidence[rated], kind="stable")]
+        for share in SUREST_SHARES:
+            if len(inputs := by_confidence[: round(share * len(rated))]) >= MIN_SCORED:
+                score = mean_interval(runs.scores[inputs], *self.limits)
+                yield ConfidenceBand(share=share, score=score, confidence=runs.confidence[inputs[-1]])
+
+    def _alternatives(self, held_out: HeldOut) -> Iterator[Alternative]:
+        """Other numbers of voters, and the other budgets that can be met."""
+        strategy, table = self.strategy, self.table
+        if not variants_differ(table.scores):
+            return
+        most_voters = len(table.variants) if any(any(row) for row in table.answers) else 1
+        others = [strategy.at(k) for k in sorted({*OTHER_VOTERS, strategy.k}) if k <= most_voters]
+        setting = "output_budget" if strategy.output_budget else "budget"
+        others += [strategy.at(strategy.k, **{setting: share}) for share in self._possible_budgets()]
+        for other in others:
+            if (other.k, other.share) == (strategy.k, strategy.share):
+                continue
+            if found := result(beside(self.folds.replay(other), held_out.selector), self.limits):
+                yield _alternative(other, found)
+
+    def _possible_budgets(self) -> list[float]:
+        if self.unit is None:
+            return []
+        means = np.ma.masked_invalid(costs_in(self.table, self.unit)).mean(axis=0)
+        full = means[self.folds.reference]
+        return [share for share in OTHER_BUDGETS if full > 0 and TOLERANCE * share * full >= means.min()]
+
+    def _fallen(self, held_out: HeldOut) -> tuple[FallenClass, ...]:
+        """Where the answers are a closed set, the classes on which the original did better, the worst first."""
+        table = self.validation if self.validation and self.validated else self.table
+        ours, theirs = held_out.selector, self._original(held_out)
+        if theirs is None or (classes := classes_of(table)) is None:
+            return ()
+        classes, fallen = classes[held_out.rows], []
+        for name in sorted(set(classes.tolist()) - {UNKNOWN}):
+            own, rival = (runs.known & (classes == name) for runs in (ours, theirs))
+            if are_paired(ours, theirs):
+                own = rival = own & rival
+            if not (own.any() and rival.any()):
+                continue
+            selector, original = ours.scores[own].mean(), theirs.scores[rival].mean()
+            if selector < original:
+                fallen.append(FallenClass(name=name, inputs=own.sum(), original=original, selector=selector))
+        return tuple(sorted(fallen, key=lambda one: one.selector - one.original))
+
+    def _unproven(self) -> tuple[str, ...]:
+        """The programs that the policy asks, and that may have learned from the inputs that they are scored on.
+
+        Nothing can hide an input from the user's own classifier, so cross-validation can't see that. Its score
+        can: a program that is all but perfect on the training inputs is not believed until other inputs agree.
+        """
+        table, validation = self.table, self.validation
+        low, high = np.nanmin(table.scores, initial=0), np.nanmax(table.scores)
+        means, enough = known_mean(table.scores, axis=0), low + ALL_BUT_PERFECT * (high - low)
+        suspects = [
+            j for j, v in enumerate(table.variants) if v.program and high > low and means[j] >= enough
+        ]
+        if not suspects:
+            return ()
+
+        def is_borne_out(column: int) -> bool:
+            scores = validation.scores[:, column] if validation else np.array([])
+            scores = scores[~np.isnan(scores)]
+            return len(scores) >= MIN_SCORED and bool(mean_interval(scores, low, high).high >= enough)
+
+        asked = play_on(self.policy, table).asked.sum(axis=0)
+        return tuple(table.variants[j].name for j in suspects if asked[j] and not is_borne_out(j))
 
 
-def _at(strategy: Strategy, result: Result) -> Alternative:
+def _alternative(strategy: Strategy, found: Result) -> Alternative:
     return Alternative(
-        k=strategy.k, budget=strategy.budget, output_budget=strategy.output_budget, **dict(result)
+        k=strategy.k, budget=strategy.budget, output_budget=strategy.output_budget, **dict(found)
     )
-
-
-def _replayed(policies: Sequence[Policy], parts: Sequence[Split], merger: Merger | None = None) -> Runs:
-    runs = merger.runs if merger else Runs.of_policy
-    return Runs.joined([runs(policy, part.test) for policy, part in zip(policies, parts, strict=True)])

@@ -1,13 +1,105 @@
-"""Out-of-sample results, and what may be said about them."""
+"""Out-of-sample results, and what may be said about them. Costs are means for one input."""
 
 from aps_dspy.base.statistics import Interval, score_text
 from aps_dspy.base.values import Frozen
-from aps_dspy.report.results import Alternative, FallenClass, Result, Trade
+from aps_dspy.selection.cost_model import Unit
 
 UNCLEAR = "shows no significant difference from"
 VALIDATION = "from the validation set"
 EQUAL_WITHIN = 0.01  # Of the range of scores: a smaller loss still counts as "as good".
 SAME_COST = 0.02  # A smaller difference is lost in the tables' rounding.
+
+
+class Result(Frozen):
+    """A score, with what it took for each input."""
+
+    score: Interval
+    calls: float
+    output_tokens: float
+    input_tokens: float | None = None  # None in files of version 1.
+    dollars: float | None = None  # None where a price is unknown.
+    inputs: int | None = None  # How many it rests on. In files of version 1, all that were scored.
+
+    def cost(self, unit: Unit) -> float:
+        """For one input."""
+        if unit == "dollars":
+            return self.dollars or 0
+        return self.output_tokens + ((self.input_tokens or 0) if unit == "tokens" else 0)
+
+
+class Alternative(Result):
+    """What to expect of a selector that is fitted to the same outcomes with these settings of `APS`."""
+
+    k: int
+    budget: float | None = None
+    output_budget: float | None = None
+
+    @property
+    def setting(self) -> str:
+        """As one would type it: `k=4, budget=0.5`."""
+        shares = {"budget": self.budget, "output_budget": self.output_budget}
+        return ", ".join([f"k={self.k}", *(f"{name}={share:g}" for name, share in shares.items() if share)])
+
+
+class VariantResult(Frozen):
+    """One variant: how it does alone, and how much the selector uses it."""
+
+    name: str
+    alone: Result | None  # None if it has a score on too few inputs.
+    asked: float  # The share of inputs on which the selector asks it.
+
+
+class ConfidenceBand(Frozen):
+    """The selector's score on the inputs where it has most confidence."""
+
+    share: float  # Of the inputs.
+    score: Interval
+    confidence: float  # The lowest among them.
+
+
+class Saving(Frozen):
+    """What the selector saves on one input against a rival. Below zero, it costs more."""
+
+    amount: Interval
+    rival_cost: float
+
+    @property
+    def share(self) -> float:
+        """The selector's cost as a share of the rival's."""
+        return 1 - self.amount.mean / self.rival_cost
+
+
+class FallenClass(Frozen):
+    """One of a closed set of answers, on whose held-out inputs the selector scores less than the original."""
+
+    name: str
+    inputs: int
+    original: float
+    selector: float
+
+
+class CostBenefit(Frozen):
+    """What the selector gives for what it costs.
+
+    Attributes:
+        unit: Of the savings and of `labelling_cost`. None if the variants' costs can't be compared.
+        own: The selector at its own settings. It is from the training inputs, as `singles`' scores are.
+        over_original, over_best: The savings against the original, and against the best single variant.
+        reference, over_reference: What a budget is a share of, if not that best one, and the saving.
+        if_failures_recur: The saving against the original, should the failed requests fail in use too.
+        labelling_cost: What the outcomes cost that the selector learned from.
+    """
+
+    unit: Unit | None
+    own: Alternative
+    singles: tuple[VariantResult, ...]
+    surest: tuple[ConfidenceBand, ...] = ()
+    over_original: Saving | None = None
+    over_best: Saving | None = None
+    reference: str | None = None
+    over_reference: Saving | None = None
+    labelling_cost: float = 0
+    if_failures_recur: Saving | None = None
 
 
 class Assessment(Frozen):
@@ -40,10 +132,10 @@ class Assessment(Frozen):
     gain_over_best_fixed: Interval | None = None
     alternatives: tuple[Alternative, ...] = ()  # Always from the training inputs.
     alternatives_held_out: str = "held out in turn"
-    trade: Trade | None = None  # None in files of version 1.
+    trade: CostBenefit | None = None  # None in files of version 1.
 
     @property
-    def candidates(self) -> str:
+    def noun(self) -> str:
         """What the report calls the variants."""
         return "prompts" if self.only_prompts else "variants"
 
@@ -92,7 +184,7 @@ class Assessment(Frozen):
             kept = "the original program is kept" if self.original else "there is nothing to select"
             kept = "the cheapest is used" if self.cheapest_used else kept
             has_budget = self.trade and (self.trade.own.budget or self.trade.own.output_budget)
-            return f"No input separates the {self.candidates}, so {kept}{self._cost if has_budget else ''}."
+            return f"No input separates the {self.noun}, so {kept}{self._cost if has_budget else ''}."
         gains = {
             "the original": self.gain_over_original,
             f"the {self.best_fixed_title}": self.gain_over_best_fixed,

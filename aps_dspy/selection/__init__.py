@@ -1,7 +1,7 @@
 """From an outcome table to a decision: which variants to ask for an input, and which answer to return.
 
-`Strategy` holds the settings and fits a `Policy`. The policy gives each live input a `Cascade`, and `replay`
-runs it on recorded outcomes. docs/selection.md explains the method.
+`Strategy` holds the settings. It learns what to expect of each variant (`Training`), and fits a `Policy` to
+that (`Fitter`). The policy gives each live input a `Cascade`, and `replay` runs it on recorded outcomes.
 """
 
 from aps_dspy.selection.cascade import Cascade

@@ -1,12 +1,17 @@
-"""One live input's way through a policy."""
+"""One live input's way through a policy, and who answers in place of a variant that failed.
+
+A replayed table shares the rules for stand-ins.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from aps_dspy.selection.stand_ins import in_line
-from aps_dspy.selection.votes import ABSTAINED, Decisions, Mask, Votes, numbered
+from aps_dspy.base.values import Indices, Mask
+from aps_dspy.outcomes.outcome import PassedOver
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered
 from aps_dspy.selection.voting import Voting
+from aps_dspy.variants.variant import Variant
 
 NEW_ANSWER = "\0"  # Stands for any answer of an unlisted form that has not been given yet.
 MOST_TOGETHER = 2  # A weighted vote is only sure of the next two: a mix of replies might end it after those.
@@ -86,3 +91,27 @@ class Cascade:
         votes.answers[:, :given], votes.answers[:, given:] = numbered(cases), ABSTAINED
         votes.form_odds[:, :given] = self.voting.form_odds.of(cases)
         return votes, self.voting.rule.decide(votes)
+
+
+def failing_with(failed: int, scope: PassedOver, variants: Sequence[Variant]) -> Mask:
+    """For each variant, whether it is passed over with the one that failed."""
+    one = variants[failed]
+    if scope == "variant":
+        return np.arange(len(variants)) == failed
+    return np.array(
+        [v.program == one.program and (scope == "program" or v.model == one.model) for v in variants]
+    )
+
+
+def passing_over(passed: Mask, more: Mask) -> Mask:
+    """Who is passed over once `more` have failed. With no stand-in left, those only abstain."""
+    return passed if (passed | more).all() else passed | more
+
+
+def in_line(ranking: Indices, passed: Mask, k: int) -> Indices:
+    """Inputs by places. The next best move up, so that a failure uses up none of the `k` votes.
+
+    Where too few are left, variants that were passed over fill the last places, and are not asked.
+    """
+    moved = np.argsort(np.take_along_axis(passed, ranking, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(ranking, moved[:, :k], axis=1)

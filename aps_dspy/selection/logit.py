@@ -11,8 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logit
 
-from aps_dspy.base.values import Floats
-from aps_dspy.selection.votes import Indices
+from aps_dspy.base.values import Floats, Indices
 
 MAX_LOG_ODDS = 50  # Keeps the exponential finite.
 LEAST_CHANCE = 0.03  # A linear estimate nearer to 0 or 1 than this says no more than "very sure".

@@ -1,27 +1,31 @@
 """A fitted rule for answering an input: which variants to ask, in what order, and when to stop."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from aps_dspy.base.values import Floats, Frozen
+from aps_dspy.base.values import Floats, Frozen, Indices, Mask, Matrix
 from aps_dspy.evaluators import AnyScorer, FixedScorer, Scorer
 from aps_dspy.selection.cascade import Cascade
-from aps_dspy.selection.costs import CostModel
-from aps_dspy.selection.forecast import ExpectedScore, Forecast
-from aps_dspy.selection.ordering import Ordering, Ranking
-from aps_dspy.selection.votes import ABSTAINED, Mask, Votes
+from aps_dspy.selection.cost_model import CostModel
+from aps_dspy.selection.estimates import CalibratedScorer, ExpectedScore, centred
+from aps_dspy.selection.logit import Weights
+from aps_dspy.selection.votes import ABSTAINED, Votes
 from aps_dspy.selection.voting import Voting
 from aps_dspy.selection.weighted_vote import WeightedVote
 from aps_dspy.variants.variant import Demos, Variant, as_variant
 
 EVEN_CHANCE = 0.5
+LEAST_EXPECTED = 0.01  # No variant is sure to fail, or to succeed.
 
 
 class Ranked(NamedTuple):
-    """A variant and its worth on one input: the evaluator's score, less the charge for its cost."""
+    """A variant and the score that it is expected to get on one input, in the metric's units.
+
+    Where an evaluator sets the order, as in the paper, it is the evaluator's score less any penalty for cost.
+    """
 
     variant: Variant
     score: float
@@ -32,34 +36,52 @@ class Ranked(NamedTuple):
         return self.variant.prompt
 
 
-class Policy(Frozen):
-    """Routes, votes and stops with one price.
+class Forecast(NamedTuple):
+    """What is predicted of some inputs before any variant is asked. Every field is inputs by variants."""
 
-    A variant's charge on an input is its predicted cost times `price`. Variants are asked in order of score
-    less charge, and asking stops when the next is not expected to gain more than its charge.
+    scores: Floats  # They set the order. Only differences within an input have a meaning.
+    expected: Floats  # The score itself, from 0 for the lowest to 1 for the highest.
+    costs: Floats
+
+    def take(self, inputs: Indices) -> Self:
+        """The forecast of some of the inputs."""
+        return type(self)._make(field[inputs] for field in self)
+
+
+class Policy(Frozen):
+    """Routes, votes and stops with one weight on cost.
+
+    A variant's penalty on an input is its predicted cost times `cost_weight`. Variants are asked in order of
+    score less penalty, and asking stops when the next is not expected to gain more than its penalty.
 
     Attributes:
-        variants: The candidates. Everything else knows them by their index here.
-        scorer: The fitted evaluator.
+        variants: Everything else knows them by their index here.
         k: The most variants that answer one input.
+        expected: Predicts each variant's score. With None, every variant has an even chance.
+        scorer: If given, its scores set the order in place of the expected ones.
+        blend: The share of that order that still comes from `expected`.
         costs: Predicts what each variant costs. With None, all are free.
-        price: What one unit of cost is worth, as a share of the range of scores.
-        expected: Predicts the score itself. With None, every variant has an even chance.
-        blend: The share of a variant's score that comes from `expected`, and not from `scorer`.
-        ordering: Puts the variants in order, given their scores and charges.
-        voting: Judges their answers.
+        cost_weight: What one unit of cost is worth, as a share of the range of scores.
+        markups: Multiply the penalties in the first few places. Above 1, cheap variants open, and dear ones
+            are kept for the inputs that those leave in doubt.
+        overlap: Variants by variants: the score that two lose by giving the same wrong answer. Such
+            agreement tells nothing, so a variant is marked down by its mean overlap with those before it.
+        left_out: Variants that are never chosen, as for having been run too seldom. They rank last.
+        voting: Judges the answers.
         by_field: The answers that were asked for are merged field by field. `replay` can't score a merge.
         notes: What the report should say about how the policy was chosen.
     """
 
     variants: tuple[Variant, ...] = Field(min_length=1)
-    scorer: AnyScorer
     k: PositiveInt = 1
-    costs: CostModel | None = None
-    price: NonNegativeFloat = 0
     expected: ExpectedScore | None = None
+    scorer: AnyScorer | None = None
     blend: float = Field(default=0, ge=0, le=1)
-    ordering: Ordering = Ordering()
+    costs: CostModel | None = None
+    cost_weight: NonNegativeFloat = 0
+    markups: tuple[float, ...] = ()
+    overlap: Matrix | None = None
+    left_out: tuple[NonNegativeInt, ...] = ()
     voting: Voting = Voting()
     by_field: bool = False
     notes: tuple[str, ...] = ()
@@ -71,109 +93,116 @@ class Policy(Frozen):
         return cls(variants=tuple(map(as_variant, variants)), scorer=scorer, k=min(k, len(variants)))
 
     @property
-    def left_out(self) -> Mask:
+    def is_left_out(self) -> Mask:
         """For each variant, whether the policy never chooses it."""
-        mask = np.zeros(len(self.variants), dtype=bool)
-        mask[list(self.ordering.left_out)] = True
-        return mask
+        return np.isin(np.arange(len(self.variants)), self.left_out)
+
+    @property
+    def has_one_ranking(self) -> bool:
+        """Whether every input gets the variants in the same order."""
+        scorer = self.scorer or (self.expected and self.expected.advantages)
+        has_fixed_penalties = not (self.cost_weight and self.costs) or self.costs.is_constant
+        return isinstance(scorer, FixedScorer) and has_fixed_penalties
 
     @property
     def shown_demos(self) -> set[Demos]:
         """The examples that it may send. A variant that is left out never sends its own."""
-        chosen = (variant for j, variant in enumerate(self.variants) if j not in self.ordering.left_out)
+        chosen = (variant for j, variant in enumerate(self.variants) if j not in self.left_out)
         return {variant.demos for variant in chosen if variant.demos}
+
+    @property
+    def scorers(self) -> list[Scorer]:
+        """All that it holds."""
+        parts = [self.scorer, self.costs.rest if self.costs else None]
+        if self.expected:
+            parts += [self.expected.mean, self.expected.advantages]
+        parts += [part.scorer for part in parts if isinstance(part, CalibratedScorer)]
+        return [part for part in parts if part]
 
     def rank(self, text: str) -> list[Ranked]:
         """Every variant, in the order in which they would be asked."""
-        order, values = self.ranking(self.forecast([text]), len(self.variants))
-        return [
-            Ranked(self.variants[j], value) for j, value in zip(order[0], values[0].tolist(), strict=True)
-        ]
+        forecast, limits = self.forecast([text]), self.voting.score_range
+        (order,), (worth,) = self.ranking(forecast, len(self.variants))
+        scores = worth if self.scorer else (limits.low + forecast.scores[0, order]).clip(*limits)
+        return [Ranked(self.variants[j], score) for j, score in zip(order, scores.tolist(), strict=True)]
 
     def cascade(self, text: str) -> Cascade:
         """Start on one input."""
-        return self.cascades([text])[0]
-
-    def cascades(self, texts: Sequence[str]) -> list[Cascade]:
-        """Start on each of several inputs."""
-        forecast = self.forecast(texts)
-        rankings = self.ranking(forecast, len(self.variants)).order.tolist()
-        blank, left_out = self.blank_votes(forecast), self.left_out
-        return [
-            Cascade(ranking, self.k, self.voting, Votes._make(field[i : i + 1] for field in blank), left_out)
-            for i, ranking in enumerate(rankings)
-        ]
+        forecast = self.forecast([text])
+        (order,), _ = self.ranking(forecast, len(self.variants))
+        return Cascade(order.tolist(), self.k, self.voting, self.blank_votes(forecast), self.is_left_out)
 
     def forecast(self, texts: Sequence[str]) -> Forecast:
         """Each variant's predicted score and cost on each input."""
-        scores = np.asarray(self.scorer.score(texts), dtype=float)
-        predicted = Forecast(
-            scores=scores,
-            expected=self.expected.predict(texts) if self.expected else np.full_like(scores, EVEN_CHANCE),
-            costs=self.costs.predict(texts) if self.costs else np.zeros_like(scores),
+        shape = len(texts), len(self.variants)
+        return self.forecast_from(
+            expected=self.expected.predict(texts) if self.expected else np.full(shape, EVEN_CHANCE),
+            scores=self.scorer.score(texts) if self.scorer else None,
+            costs=self.costs.predict(texts) if self.costs else np.zeros(shape),
         )
-        return self.blended(predicted)
 
-    def blended(self, forecast: Forecast) -> Forecast:
-        """The forecast with this policy's share of the expected score in its scores."""
-        expected = self.voting.score_range.span * forecast.expected
-        return forecast._replace(scores=(1 - self.blend) * forecast.scores + self.blend * expected)
+    def forecast_from(self, expected: Floats, scores: Floats | None, costs: Floats) -> Forecast:
+        """From what `expected`, `scorer` and `costs` predict."""
+        span, chances = self.voting.score_range.span, expected.clip(LEAST_EXPECTED, 1 - LEAST_EXPECTED)
+        if scores is None:
+            return Forecast(span * expected, chances, costs)
+        return Forecast((1 - self.blend) * np.asarray(scores) + self.blend * span * chances, chances, costs)
 
-    def ranking(self, forecast: Forecast, places: int) -> Ranking:
-        """The first `places` variants for each input."""
-        charges = self.price * self.voting.score_range.span * forecast.costs
-        return self.ordering.rank(forecast.scores, charges, places)
+    def ranking(self, forecast: Forecast, places: int) -> tuple[Indices, Floats]:
+        """Inputs by places: the variant with the highest score less penalty, and what it was worth there."""
+        penalties = self.cost_weight * self.voting.score_range.span * forecast.costs
+        inputs, shared = np.arange(len(penalties)), np.zeros(penalties.shape)
+        available = np.tile(~self.is_left_out, (len(inputs), 1))
+        order, values = [], []
+        for place in range(places):
+            if place == len(self.variants) - len(self.left_out):
+                available[:, self.left_out] = True
+            markup = self.markups[place] if place < len(self.markups) else 1
+            worth = np.where(
+                available, forecast.scores - markup * penalties - shared / max(place, 1), -np.inf
+            )
+            picks = worth.argmax(axis=1)
+            order.append(picks)
+            values.append(worth[inputs, picks])
+            available[inputs, picks] = False
+            if self.overlap is not None:
+                shared += self.overlap.array[picks]
+        return np.column_stack(order), np.minimum.accumulate(np.column_stack(values), axis=1)
 
     def blank_votes(self, forecast: Forecast) -> Votes:
         """What is known of each variant's vote before it answers."""
-        scores, shape = forecast.scores, forecast.scores.shape
+        shape = forecast.scores.shape
         return Votes(
             answers=np.full(shape, ABSTAINED),
             form_odds=np.zeros(shape),
-            advantages=(scores - _row_means(scores)) / self.voting.score_range.span,
+            advantages=centred(forecast.scores) / self.voting.score_range.span,
             expected=forecast.expected,
-            ease=np.broadcast_to(_row_means(forecast.expected), shape),
-            charges=self.price * forecast.costs,
+            mean_expected=np.broadcast_to(forecast.expected.mean(axis=1, keepdims=True), shape),
+            penalties=self.cost_weight * forecast.costs,
         )
 
-    def changed(self, **changes: Any) -> Self:
-        """A copy with some fields replaced."""
-        return self.model_copy(update=changes)
-
-    def noted(self, note: str) -> Self:
-        """A copy with one more note for the report."""
-        return self.changed(notes=(*self.notes, note))
+    def with_calibration(self, weights: Weights | None) -> Self:
+        """A copy with these weights for its confidence. With None it gives none."""
+        return self.changed(voting=self.voting.changed(calibration=weights))
 
     def check(self) -> None:
         """Load the encoder and weights that it needs. Raise `APSError` if one is missing or has changed."""
-        for scorer in self._scorers:
+        for scorer in self.scorers:
             scorer.check()
-        if self.expected:
-            self.expected.ease.check()
-
-    @property
-    def _scorers(self) -> list[Scorer]:
-        """Those with a column for each variant."""
-        others = [self.costs and self.costs.rest, self.expected and self.expected.advantages]
-        return [self.scorer, *(scorer for scorer in others if isinstance(scorer, Scorer))]
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        count, overlap, left_out = len(self.variants), self.ordering.overlap, self.ordering.left_out
-        widths = {scorer.width for scorer in self._scorers} | set(overlap.shape if overlap else ())
+        count, mean = len(self.variants), self.expected and self.expected.mean
+        widths = {scorer.width for scorer in self.scorers if scorer is not mean}
+        widths |= set(self.overlap.shape if self.overlap else ())
         if self.costs:
             widths |= {len(self.costs.per_character), len(self.costs.least)}
-        left_out_fits = len(set(left_out)) == len(left_out) and all(j < count for j in left_out)
-        if widths != {count} or self.k > count or not left_out_fits:
+        if widths != {count} or self.k > count or self.is_left_out.sum() != len(self.left_out):
             raise ValueError("its parts disagree on the number of variants")
-        if self.expected and self.expected.ease.width != 1:
+        if mean and mean.width != 1:
             raise ValueError("its model of how easy an input is must have one column")
         if isinstance(self.voting.rule, WeightedVote) and len(self.voting.rule.stopping) != self.k - 1:
             raise ValueError("its voting rule is for another k")
         if not self.voting.score_range.span > 0:
             raise ValueError("its range of scores is empty")
         return self
-
-
-def _row_means(values: Floats) -> Floats:
-    return values.mean(axis=1, keepdims=True)

@@ -1,20 +1,22 @@
 """Run a policy on recorded outcomes, with no LM."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from aps_dspy.base.values import Floats
+from aps_dspy.base.values import Floats, Indices, Mask
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.forecast import Forecast
-from aps_dspy.selection.policy import Policy
-from aps_dspy.selection.stand_ins import failing_with, in_line, passing_over
-from aps_dspy.selection.votes import ABSTAINED, Decisions, Indices, Mask, Votes, at, numbered
+from aps_dspy.selection.cascade import failing_with, in_line, passing_over
+from aps_dspy.selection.logit import Weights
+from aps_dspy.selection.policy import Forecast, Policy
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, at, numbered
+from aps_dspy.selection.voting import confidence_terms, learn_confidence
 
 
 class Replay(NamedTuple):
-    """One value for each row of the table. All are NaN where the table can't say what would have happened."""
+    """What one way of answering scores and spends on each row. All is NaN where the table can't say."""
 
     scores: Floats
     calls: Floats
@@ -24,6 +26,34 @@ class Replay(NamedTuple):
     confidence: Floats  # Also NaN if the policy gives none.
     asked: Floats  # Rows by variants: 1 if the variant was asked, else 0.
     weights: Floats  # How many rows it stands for. Above 1 where others like it are lost to gaps.
+
+    @classmethod
+    def of_variant(cls, column: int, table: OutcomeTable) -> Self:
+        """One variant answers every row."""
+        grids = table.scores, table.calls, table.input_tokens, table.output_tokens, table.dollars
+        asked, count = np.zeros(table.scores.shape), len(table.inputs)
+        asked[:, column] = 1
+        return cls._make(
+            [*(grid[:, column] for grid in grids), np.full(count, np.nan), asked, np.ones(count)]
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of several, one after another."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    @property
+    def known(self) -> Mask:
+        """Which rows have a score."""
+        return ~np.isnan(self.scores)
+
+    def take(self, rows: Indices) -> Self:
+        """Some of the rows."""
+        return type(self)._make(field[rows] for field in self)
+
+    def by_input(self, table: OutcomeTable) -> Self:
+        """With one row for each distinct input of `table`: the mean over its repeats and near duplicates."""
+        return type(self)._make(map(table.by_input, self))
 
 
 class Replies(NamedTuple):
@@ -60,6 +90,12 @@ class Played(NamedTuple):
         """For each input, the sum of a grid over the variants that were asked."""
         return np.where(self.asked, grid, 0).sum(axis=1)
 
+    def calibration(self, quality: Floats) -> Weights:
+        """The weights of a confidence. `quality` is each returned answer's, from 0 to 1, or NaN if unknown."""
+        return learn_confidence(
+            confidence_terms(self.votes, self.decisions, self.decisions.last_steps), quality
+        )
+
     def known(self, scores: Floats) -> Mask:
         """The inputs on which every variant that might have been asked has a score.
 
@@ -80,9 +116,9 @@ class Played(NamedTuple):
 def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     """Do on every input at once what a `Cascade` does on one."""
     fails = replies.passed_over != ""
-    ranking = policy.ranking(forecast, len(policy.variants) if fails.any() else policy.k).order
+    ranking, _ = policy.ranking(forecast, len(policy.variants) if fails.any() else policy.k)
     places, inputs = np.arange(policy.k), np.arange(len(ranking))[:, None]
-    passed, failed = np.tile(policy.left_out, (len(ranking), 1)), np.zeros_like(fails)
+    passed, failed = np.tile(policy.is_left_out, (len(ranking), 1)), np.zeros_like(fails)
     reached = np.zeros(len(ranking), dtype=np.intp)  # The place of each input's latest failure.
     every_vote = policy.blank_votes(forecast)._replace(form_odds=replies.form_odds)
 

@@ -1,25 +1,31 @@
 """Settings that turn an outcome table into a policy."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Literal
 
 import numpy as np
 
+from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
-from aps_dspy.evaluators import Evaluator, FixedEvaluator, best_fixed, informative, variants_differ
+from aps_dspy.evaluators import Evaluator, FixedEvaluator, informative, variants_differ
 from aps_dspy.outcomes.outcome import nothing_scores
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.best_score import ONE_RANKING, as_in_the_paper, one_call, with_learned_vote
-from aps_dspy.selection.budget import Budget, within_budget
-from aps_dspy.selection.classes import guessers
-from aps_dspy.selection.costs import Unit
-from aps_dspy.selection.forecast import Forecast
+from aps_dspy.selection.cost_model import Unit
+from aps_dspy.selection.estimates import best_fixed
+from aps_dspy.selection.fitter import Budget, Fitter
+from aps_dspy.selection.left_out import guessers
 from aps_dspy.selection.policy import Policy
+from aps_dspy.selection.replay import Replay, play, replay
 from aps_dspy.selection.training import Training
-from aps_dspy.selection.tuning import Tuned, calibrated, without_unused_examples
 from aps_dspy.variants.variant import Variant
 
+LEAST_FIELD_VOTERS = 3  # With two, every disagreement is a tie.
+
+ONE_RANKING = "Choosing for each input did not beat the best fixed choice, so all inputs get one ranking."
+SMALL_LEAD = "The lead of {leader} may be luck, or is not worth its cost, so {first} comes first."
+VOTES_HURT = "Voting did worse than the best-ranked variant alone, so each input gets one call."
 FREE_TEXT = "The candidates' answers almost never agree, as with free text, so each input gets one call."
 NO_COMPLETE_ROWS = (
     "No input was run under all the candidates, so no vote could be learned: each gets one call."
@@ -69,19 +75,11 @@ class Strategy:
 
     def fit(self, table: OutcomeTable) -> Policy:
         """The policy for new inputs."""
-        return self.fit_with_forecast(table)[0]
-
-    def fit_with_forecast(self, table: OutcomeTable) -> tuple[Policy, Forecast]:
-        """The policy, and what it would forecast for each row of the table had it not seen that row."""
-        training = self.train(table)
-        tuned = self._tuned(training, self.reference(table))
-        # A row with no score was not trained on, and can't be replayed whatever its forecast is.
-        rows = (table.has_score.cumsum() - 1).clip(0)
-        return calibrated(tuned, training), tuned.trial.forecast.take(rows)
+        return self.policy(self.train(table))
 
     def train(self, table: OutcomeTable, whole: OutcomeTable | None = None) -> Training:
         """The slow first half of `fit`. If `table` is a fold of a `whole`, it bars the same variants."""
-        return Training(table, self.evaluator, self.seed, self._barred(whole or table))
+        return Training(table, self.evaluator, self.seed, self._barred(whole or table), not self._is_papers)
 
     def policy(self, training: Training, *, reference: int | None = None, confidence: bool = True) -> Policy:
         """The quick second half of `fit`.
@@ -90,8 +88,31 @@ class Strategy:
             reference: The variant whose cost the budget is a share of. By default, that of `training`.
             confidence: False skips the calibration, for a policy that will only be scored.
         """
-        tuned = self._tuned(training, self.reference(training.table) if reference is None else reference)
-        return calibrated(tuned, training) if confidence else tuned.policy
+        k, notes = self._voters(training)
+        budget, notes_on_budget = self._budget(training, reference)
+        if self._is_papers:
+            policy = training.policy.changed(scorer=training.fitted.scorer, k=k)
+        elif _nothing_scored(training):  # So what a cheaper variant would lose is unknown.
+            policy = training.policy
+        else:
+            fitter = Fitter(training, k, budget, learned=self.voting == "learned")
+            policy = fitter.fit()
+            notes_on_budget += _shortfall(fitter, policy)
+        if not budget:
+            notes += self._ranking_notes(policy, training)
+        if names := [training.table.variants[j].name for j in training.barred]:
+            notes.append(GUESSERS.format(names=", ".join(names)))
+        policy = _without_unused_examples(policy.changed(notes=(*notes, *notes_on_budget)), training)
+        return training.calibrated(policy) if confidence else policy
+
+    def replay(self, policy: Policy, table: OutcomeTable) -> Replay:
+        """What one of its policies would have scored and spent on each row."""
+        return replay(policy, table)
+
+    def at(self, k: int, budget: float | None = None, output_budget: float | None = None) -> "Strategy":
+        """A plain strategy with another `k` and budget."""
+        shares = {"budget": budget, "output_budget": output_budget}
+        return Strategy(self.evaluator, k, **shares, voting=self.voting, seed=self.seed, own=self.own)
 
     def reference(self, table: OutcomeTable) -> int:
         """The column whose cost a budget is a share of: the best of the user's own that costs anything."""
@@ -100,48 +121,89 @@ class Strategy:
         proposed = [j for j, variant in enumerate(table.variants) if self.own and variant not in self.own]
         return best_fixed(table, {*free, *barred, *proposed})
 
+    def may_vote_by_field(self, reader: AnswerReader) -> bool:
+        """The paper's count is of whole answers, and an extractor makes one vote out of an answer."""
+        return self.k >= LEAST_FIELD_VOTERS and self.voting == "learned" and not reader.extractor
+
+    @property
+    def share(self) -> float | None:
+        """The budget, of either kind."""
+        return self.budget or self.output_budget
+
+    @property
+    def _is_papers(self) -> bool:
+        """The paper takes the evaluator's ranking as it is: with no prior, and whatever it costs."""
+        return self.voting == "majority" and not self.share
+
     def _barred(self, table: OutcomeTable) -> list[int]:
         return guessers(table) if self.voting == "learned" else []
-
-    def _tuned(self, training: Training, reference: int) -> Tuned:
-        learned = self.voting == "learned"
-        tuned = one_call(training) if learned else as_in_the_paper(training)
-        k, notes = self._voters(training)
-        unit: Unit | None = "output tokens" if self.output_budget else training.unit
-        share, setting = self.budget or self.output_budget, "budget" if self.budget else "output_budget"
-        if share and unit is None:
-            raise APSError(NEEDS_PRICES)
-        if share and nothing_scores(training.table.scores[~np.isnan(training.table.scores)]):
-            notes.append(f"Nothing scored, so {setting} is not applied: what a saving would lose is unknown.")
-        elif share and unit and training.costs(unit).any():
-            tuned = within_budget(Budget(setting, unit, share, reference), k, learned, tuned, training)
-        else:
-            if share:
-                notes.append(f"The outcomes record no {unit}, so {setting} is not applied.")
-            if k > 1 and learned:
-                tuned = with_learned_vote(tuned, k, training)
-            else:
-                tuned = tuned._replace(policy=tuned.policy.changed(k=k))
-            if self._fell_back_to_one_ranking(tuned.policy, training):
-                notes.insert(0, ONE_RANKING)
-        if names := [training.table.variants[j].name for j in training.barred]:
-            notes.append(GUESSERS.format(names=", ".join(names)))
-        noted = tuned.policy.changed(notes=(*notes, *tuned.policy.notes))
-        return without_unused_examples(tuned._replace(policy=noted))
 
     def _voters(self, training: Training) -> tuple[int, list[str]]:
         """How many variants can vote, and why not if none can."""
         k = min(self.k, len(training.selectable))
         if k == 1 or not variants_differ(training.quality):
             return 1, []
-        if not training.can_vote:
-            return 1, [FREE_TEXT if len(training.complete_rows) else NO_COMPLETE_ROWS]
-        if not len(training.complete_rows) and (
-            self.voting == "learned" or self.budget or self.output_budget
-        ):
+        if not len(training.complete_rows) and not (self._is_papers and training.can_vote):
             return 1, [NO_COMPLETE_ROWS]
-        return k, []
+        return (k, []) if training.can_vote else (1, [FREE_TEXT])
 
-    def _fell_back_to_one_ranking(self, policy: Policy, training: Training) -> bool:
-        tried = informative(training.quality).any() and not isinstance(self.evaluator, FixedEvaluator)
-        return bool(tried) and policy.scorer.kind == "fixed"
+    def _budget(self, training: Training, reference: int | None) -> tuple[Budget | None, list[str]]:
+        """The budget if it can be applied, and why not if it can't."""
+        if not self.share:
+            return None, []
+        setting = "budget" if self.budget else "output_budget"
+        unit: Unit | None = training.unit if self.budget else "output tokens"
+        if unit is None:
+            raise APSError(NEEDS_PRICES)
+        if _nothing_scored(training):
+            return None, [
+                f"Nothing scored, so {setting} is not applied: what a saving would lose is unknown."
+            ]
+        if not training.costs(unit).any():
+            return None, [f"The outcomes record no {unit}, so {setting} is not applied."]
+        reference = self.reference(training.table) if reference is None else reference
+        return Budget(setting, unit, self.share, reference), []
+
+    def _ranking_notes(self, policy: Policy, training: Training) -> Iterator[str]:
+        if not (policy.has_one_ranking and variants_differ(training.quality)):
+            return
+        if informative(training.quality).any() and not isinstance(self.evaluator, FixedEvaluator):
+            yield ONE_RANKING
+        leader, first = (
+            policy.variants[best_fixed(training.table, policy.left_out)],
+            policy.rank("")[0].variant,
+        )
+        means = dict(zip(policy.variants, training.filled.mean(axis=0), strict=True))
+        if means[leader] > means[first]:
+            yield SMALL_LEAD.format(leader=leader.title, first=first.title)
+
+
+def _nothing_scored(training: Training) -> bool:
+    scores = training.table.scores
+    return nothing_scores(scores[~np.isnan(scores)])
+
+
+def _shortfall(fitter: Fitter, policy: Policy) -> Iterator[str]:
+    """Says where the policy is not all that was asked for."""
+    if (budget := fitter.budget) and (least := fitter.least_share(budget)) > budget.share:
+        yield f"{budget} can't be met: the cheapest variant costs {least:.0%} of the best of your own."
+    elif policy.k < fitter.k:
+        yield f"{budget} is best spent at k={policy.k}." if budget else VOTES_HURT
+
+
+def _without_unused_examples(policy: Policy, training: Training) -> Policy:
+    """Leaves out the variants whose examples no training input gets, so that a file need not hold those."""
+    if not policy.shown_demos:
+        return policy
+    forecast = training.forecast(policy)
+    placed = {
+        *policy.ranking(forecast, policy.k)[0].ravel(),
+        *play(policy, forecast, training.replies).returned,
+    }
+    shown = [demos for j in placed if (demos := policy.variants[j].demos)]
+    unused = [
+        j
+        for j, variant in enumerate(policy.variants)
+        if variant.demos and not any(demos.covers(variant.demos) for demos in shown)
+    ]
+    return policy.changed(left_out=tuple(sorted({*policy.left_out, *unused})))

@@ -8,18 +8,18 @@ The axes have these names throughout the package:
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveInt
 
-from aps_dspy.base.values import Floats
+from aps_dspy.base.values import Floats, Frozen, Indices, Mask
 
 ABSTAINED = -1
 
+
 Answers = Sequence[Sequence[str | None]]  # Inputs by variants. None abstains.
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 
 class Votes(NamedTuple):
@@ -32,8 +32,8 @@ class Votes(NamedTuple):
     form_odds: Floats  # The log odds that an answer of this form is right, against the average answer's.
     advantages: Floats  # The evaluator's score, less its mean over the input's variants.
     expected: Floats  # The score to expect of the variant, before its answer is seen.
-    ease: Floats  # The mean of `expected` over the input's variants.
-    charges: Floats  # The expected cost times its price: what asking must gain to be worthwhile.
+    mean_expected: Floats  # The mean of `expected` over the input's variants: how easy the input is.
+    penalties: Floats  # The expected cost times its weight: what asking must gain to be worthwhile.
 
     def in_order(self, order: Indices) -> Self:
         """The votes of the variants in `order`, which is inputs by places."""
@@ -72,3 +72,28 @@ def at(values: NDArray, columns: Indices) -> NDArray:
 def numbered(answers: Answers) -> Indices:
     """Each answer as the first column of its row that gave it."""
     return np.array([[ABSTAINED if one is None else row.index(one) for one in row] for row in answers])
+
+
+class Majority(Frozen):
+    """The paper's vote: the most common answer wins, and a tie goes to the variant that was asked first.
+
+    It stops once the result can't change, or sooner when an answer leads by `lead`.
+    """
+
+    kind: Literal["majority"] = "majority"
+    lead: PositiveInt | None = None
+
+    def decide(self, votes: Votes) -> Decisions:
+        """The leader after each step, and whether to stop there."""
+        places = np.arange(votes.answers.shape[1])
+        counts = votes.agreement().cumsum(axis=2) * votes.standing()  # Inputs by places by steps.
+        leaders = counts.argmax(axis=1)
+        ahead = counts.max(axis=1)
+
+        others = np.where(places[:, None] == leaders[:, None, :], 0, counts)
+        wins_ties = (others > 0) & (places[:, None] < leaders[:, None, :])
+        votes_left = places[::-1]
+        stops = (others + wins_ties).max(axis=1) + votes_left <= ahead
+        if self.lead:
+            stops |= ahead - others.max(axis=1) >= self.lead
+        return Decisions(leaders, np.full(leaders.shape, np.nan), stops)

@@ -1,26 +1,23 @@
-"""A vote that weighs its answers, and stops when another is not worth its cost."""
+"""A vote that weighs its answers and stops when another is not worth its cost, and how it is learned."""
 
 from typing import Literal
 
 import numpy as np
 
-from aps_dspy.base.values import Floats, Frozen
-from aps_dspy.selection.logit import Terms, Weights, log_odds, odds, weighted_sum
-from aps_dspy.selection.votes import Decisions, Mask, Votes
+from aps_dspy.base.values import Floats, Frozen, Mask
+from aps_dspy.selection.logit import Options, Terms, Weights, fit_logit, log_odds, odds, weighted_sum
+from aps_dspy.selection.votes import Decisions, Votes, at
 
 ADVANTAGE_SCALE = 10  # Advantages are about a tenth, and the prior suits terms of about 1.
-# The terms that rest on the variants' expected scores, and not on their answers.
-FROM_EXPECTED = frozenset(
-    {
-        "expected of voters",
-        "expected of others",
-        "ease",
-        "next",
-        "next by first",
-        "best to come",
-        "best to come by first",
-    }
-)
+# The terms of stopping that rest on the variants' expected scores, and not on their answers.
+FROM_EXPECTED = frozenset({"next", "next by first", "best to come", "best to come by first"})
+
+# With little data the weights stay near these, which amount to a plain count. Any other term starts at 0.
+PRIOR = {"votes": 0.5, "log votes": 1.0, "log asked": -1.0, "form": 0.5}
+PRIOR_STRENGTH = 3  # In inputs.
+STOPPING_SHRINKAGE = 1e-3  # Just enough to solve for terms that don't vary.
+# A held-out prediction moves a little against its own row's score. Unshrunk, the regression would read that.
+EXPECTED_SHRINKAGE = 0.3
 
 
 class WeightedVote(Frozen):
@@ -60,7 +57,7 @@ def answer_terms(votes: Votes) -> Terms:
         "form": votes.form_odds[:, :, None],
         "expected of voters": (agrees * expected).cumsum(axis=2) / voters,
         "expected of others": (~agrees * expected).cumsum(axis=2) / asked,
-        "ease": log_odds(votes.ease)[:, :, None],
+        "mean expected": log_odds(votes.mean_expected)[:, :, None],
     }
 
 
@@ -87,12 +84,58 @@ def stopping_terms(votes: Votes, chances: Floats, step: int) -> Terms:
         "next by first": following * first,
         "best to come": best,
         "best to come by first": best * first,
-        "later charge": votes.charges[:, step + 2 : step + 3].sum(axis=1).clip(max=1),
+        "later penalty": votes.penalties[:, step + 2 : step + 3].sum(axis=1).clip(max=1),
     }
 
 
 def stops_at(votes: Votes, step: int, terms: Terms, weights: Weights) -> Mask:
-    """Whether going on would gain no more than the next variant is charged."""
+    """Whether going on would gain no more than the next variant's penalty."""
     # With no answer yet, all that the next variant is expected to score is gain.
     gains = np.where(terms["first"] > 0, weighted_sum(terms, weights), votes.expected[:, step + 1])
-    return gains <= votes.charges[:, step + 1]
+    return gains <= votes.penalties[:, step + 1]
+
+
+def learn_weights(votes: Votes, quality: Floats, copies: int = 1) -> Weights:
+    """Learn which answers are right. Each step of each input is one case.
+
+    `quality` is inputs by places, from 0 for wrong to 1 for right. `copies` is how many times each input
+    appears, in different orders.
+    """
+    standing, terms = votes.standing(), answer_terms(votes)
+    inputs, places, steps = np.nonzero(standing)
+    k = quality.shape[1]
+    cases, right = inputs * k + steps, quality[inputs, places]
+    options = Options(
+        terms=np.column_stack([np.broadcast_to(term, standing.shape)[standing] for term in terms.values()]),
+        cases=cases,
+        right=right / np.bincount(cases, right)[cases].clip(1),  # Different answers may both be right.
+    )
+    prior = {name: PRIOR.get(name, 0.0) for name in terms}
+    return fit_logit(options, prior, PRIOR_STRENGTH * k * copies)
+
+
+def learn_stopping(votes: Votes, weights: Weights, call_penalty: float = 0) -> WeightedVote:
+    """Optimal stopping by least-squares backward induction (Longstaff and Schwartz, 2001).
+
+    From the last step to the first, regress what going on gained, less the penalties after the next one, on
+    what was known at that step. Gains are in the model's own chances, which are far less noisy than right
+    and wrong. `call_penalty` is added for every further variant, whatever it costs.
+    """
+    chances = answer_chances(votes, weights)
+    inputs, k = votes.answers.shape
+    paid = votes.penalties.cumsum(axis=1)
+    last_steps, stopping = np.full(inputs, k - 1), []
+    for step in reversed(range(k - 1)):
+        final = chances[np.arange(inputs), :, last_steps]
+        leaders = chances[:, :, step].argmax(axis=1)
+        later_penalties = at(paid, last_steps) - paid[:, step + 1] + call_penalty * (last_steps - step)
+        gains = final.max(axis=1) - at(final, leaders) - later_penalties
+
+        terms = stopping_terms(votes, chances, step)
+        answered = terms["first"] > 0
+        x = np.column_stack(list(terms.values()))[answered]
+        shrinkage = [EXPECTED_SHRINKAGE if name in FROM_EXPECTED else STOPPING_SHRINKAGE for name in terms]
+        solved = np.linalg.solve(x.T @ x + np.diag(shrinkage), x.T @ gains[answered])
+        stopping.append(dict(zip(terms, solved.tolist(), strict=True)))
+        last_steps = np.where(stops_at(votes, step, terms, stopping[-1]), step, last_steps)
+    return WeightedVote(weights=weights, stopping=tuple(reversed(stopping)))

@@ -22,7 +22,7 @@ from aps_dspy.spending.reuse import KeptReplies, KeptReply, Keys
 from aps_dspy.spending.run import Run
 from aps_dspy.spending.sender import Reply, Sender
 from aps_dspy.spending.stopping import Halt, SharedCapReached, Stop
-from aps_dspy.variants.call import current_call
+from aps_dspy.variants.predictor import current_call
 
 Defer = Callable[[PreparedCall, str], NoReturn]  # Takes a call and its key in the journal.
 

@@ -10,7 +10,7 @@ from aps_dspy.base.storage import digest
 from aps_dspy.spending.faults import is_refusal
 from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.stopping import Stop
-from aps_dspy.variants.call import current_call
+from aps_dspy.variants.predictor import current_call
 
 NOT_BILLED = Charge(0, 0, 0.0, seconds=0.0)
 

@@ -1,4 +1,4 @@
-"""What a variant's names stand for, and applying a variant to one call."""
+"""What a variant's names stand for, and what they stood for when its outcomes were measured."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -10,13 +10,11 @@ from typing import Any, Self
 import dspy
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.values import Frozen
 from aps_dspy.inputs.view import InputView
-from aps_dspy.student.copying import HoldsPrograms, holds_tools
-from aps_dspy.student.function import Function
-from aps_dspy.student.signatures import output_names
-from aps_dspy.variants.call import CONTEXT_KEY, Call, Scoring, current_call
 from aps_dspy.variants.demo_pool import DemoPool
-from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.predictor import CONTEXT_KEY, Call, Scoring, current_call, prepare_as_it_is
+from aps_dspy.variants.student import Function, HoldsPrograms, holds_tools, output_names, program_digest
 from aps_dspy.variants.variant import ORIGINAL, Demos, DemoSource, Variant
 
 Models = Mapping[str, dspy.BaseLM]
@@ -177,3 +175,44 @@ def check_bound(models: Any, programs: Any) -> None:
 
 def _is_program(value: Any) -> bool:
     return callable(value) and not isinstance(value, type | dspy.BaseLM)
+
+
+class Origin(Frozen):
+    """What some outcomes were measured on, so that a later difference can be named.
+
+    It holds names and hashes only. Whatever is empty is unknown, and differs from nothing.
+    """
+
+    student: str = ""  # A hash of its predictors.
+    programs: dict[str, str] = {}  # The same, by the user's key.
+    models: dict[str, tuple[str, ...]] = {}  # The LMs' names, by the name of a variant that calls them.
+
+    @classmethod
+    def of(cls, bindings: Bindings) -> Self:
+        return cls(
+            student=program_digest(bindings.student),
+            programs={key: program_digest(program) for key, program in bindings.programs.items()},
+            models=model_names(bindings),
+        )
+
+    def other_models(self, bindings: Bindings) -> Iterator[str]:
+        """A sentence for each place where another model would answer now."""
+        for name, now in model_names(bindings).items():
+            if now and (then := self.models.get(name)) and then != now:
+                which = "The student" if name == ORIGINAL.name else repr(name)
+                yield f"{which} was compiled on {', '.join(then)}, and now has {', '.join(now)}."
+
+    def other_student(self, bindings: Bindings) -> Iterator[str]:
+        """A sentence if the student has changed."""
+        if self.student and self.student != program_digest(bindings.student):
+            yield "The student has other predictors, instructions or demos than in compile."
+
+    def other_programs(self, bindings: Bindings) -> Iterator[str]:
+        """A sentence for each of the user's other programs that has changed."""
+        for key, program in bindings.programs.items():
+            if self.programs.get(key, now := program_digest(program)) != now:
+                yield f"The program {key!r} has other predictors, instructions or demos than in compile."
+
+
+def model_names(bindings: Bindings) -> dict[str, tuple[str, ...]]:
+    return {v.name: tuple(sorted({lm.model for lm in bindings.lms_of(v) if lm})) for v in bindings.as_given}

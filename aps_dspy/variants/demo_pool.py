@@ -14,7 +14,7 @@ from pydantic import Base64Bytes, Field, JsonValue, model_validator
 from aps_dspy.base.values import Frozen
 from aps_dspy.inputs.encoder import Fingerprint, check_encoder, embed, fingerprint
 from aps_dspy.inputs.view import InputView
-from aps_dspy.variants.matching import NEIGHBOURS, Matcher, Weights
+from aps_dspy.variants.matching import NEIGHBOURS, Likeness, Matcher
 from aps_dspy.variants.variant import Demos
 
 LEVELS = 127  # Each number of an embedding is stored in one signed byte.
@@ -120,7 +120,7 @@ class DemoPool(Frozen):
         """The places of the demos that may be shown, the most similar first."""
         return (i for i in np.argsort(-similarity, kind="stable") if self.demos[i].input_id not in hidden)
 
-    def _similarity(self, text: str, weights: Weights) -> NDArray[np.floating]:
+    def _similarity(self, text: str, weights: Likeness) -> NDArray[np.floating]:
         meaning = embed([text], self.encoder)[0]
         return (
             self._matcher.similarity(meaning, text, weights) if any(weights) else self._unit_vectors @ meaning
@@ -143,9 +143,9 @@ class DemoPool(Frozen):
         return Matcher(self._unit_vectors, texts, answers)
 
     @property
-    def _weights(self) -> Weights:
+    def _weights(self) -> Likeness:
         matching = self.matching
-        return Weights(matching.form_weight, matching.character_weight) if matching else Weights()
+        return Likeness(matching.form_weight, matching.character_weight) if matching else Likeness()
 
     @cached_property
     def _matcher(self) -> Matcher:

@@ -5,26 +5,34 @@ of the answer is first predicted from the input's neighbours, and neighbours wit
 This calls no LM.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aps_dspy.base.statistics import paired_gain
 from aps_dspy.base.values import Floats
-from aps_dspy.inputs.patterns import Patterns, characters_of, form_of
+from aps_dspy.inputs.encoder import clip
+from aps_dspy.inputs.features import TOKEN
+from aps_dspy.inputs.view import as_text
 
 NEIGHBOURS = 50
 RIDGE = 0.2
 FORM_WEIGHTS, CHARACTER_WEIGHTS = (0.2, 0.4), (0.5, 0.8)  # Each is tried against none.
 TRIAL_INPUTS, TRIAL_NEIGHBOURS = 1000, 8
-CLEAR_GAIN = 2  # In standard errors.
+
+FORM_CHARACTERS = 300  # Its two ends show an input's form.
+COPIED, OTHER, EMPTY = "<copied>", "<other>", "<empty>"
+
 
 Vectors = NDArray[np.float32]
 
 
-class Weights(NamedTuple):
+class Likeness(NamedTuple):
     """What counts beside meaning, from 0 to 1. Form takes its share first, and characters a share of both."""
 
     form: float = 0
@@ -49,7 +57,7 @@ class Matcher:
         self.pattern_reader = TfidfVectorizer(analyzer=list, binary=True)
         self.pattern_vectors = self.pattern_reader.fit_transform(self.patterns.of(range(len(texts))))
 
-    def best_weights(self) -> Weights:
+    def best_weights(self) -> Likeness:
         """Neither characters nor form count, unless they find clearly more fitting answers.
 
         Form tells a sum from a date, and says nothing of a ticket's topic. Characters serve a script that
@@ -67,7 +75,7 @@ class Matcher:
         def best(weights: Sequence[float], so_far: NDArray[np.floating], shared: Floats) -> float:
             plain, *fits = (fit((1 - weight) * so_far + weight * shared) for weight in (0, *weights))
             gains = {weight: (found - plain).round(6) for weight, found in zip(weights, fits, strict=True)}
-            clear = [w for w, gain in gains.items() if gain.sum() > CLEAR_GAIN * np.linalg.norm(gain)]
+            clear = [w for w, gain in gains.items() if paired_gain(gain).low > 0]
             return max(clear, key=lambda weight: gains[weight].sum(), default=0.0)
 
         def shared(terms: _Terms) -> Floats:
@@ -75,10 +83,10 @@ class Matcher:
 
         meaning = self.meanings[tried] @ self.meanings.T
         form = best(FORM_WEIGHTS, meaning, shared(self.forms))
-        with_form = self._mixed(meaning, shared, Weights(form))
-        return Weights(form, best(CHARACTER_WEIGHTS, with_form, shared(self.characters)))
+        with_form = self._mixed(meaning, shared, Likeness(form))
+        return Likeness(form, best(CHARACTER_WEIGHTS, with_form, shared(self.characters)))
 
-    def similarity(self, meaning: Vectors, text: str, weights: Weights) -> Floats:
+    def similarity(self, meaning: Vectors, text: str, weights: Likeness) -> Floats:
         """How like one input each example's input is."""
         return self._mixed(self.meanings @ meaning, lambda terms: terms.similarity(text), weights)
 
@@ -87,7 +95,7 @@ class Matcher:
         neighbours: Sequence[int],
         similarity: NDArray[np.floating],
         hidden: Sequence[int],
-        weights: Weights,
+        weights: Likeness,
     ) -> list[int]:
         """`neighbours` by their similarity to the input, plus their answers' to the predicted pattern.
 
@@ -103,7 +111,7 @@ class Matcher:
         match = similarity[rows] + _cosines(patterns) @ mix
         return [rows[i] for i in np.argsort(-match.round(6), kind="stable")]
 
-    def _mixed(self, by_meaning: Any, by_terms: Callable[["_Terms"], Floats], weights: Weights) -> Floats:
+    def _mixed(self, by_meaning: Any, by_terms: Callable[["_Terms"], Floats], weights: Likeness) -> Floats:
         mixed = by_meaning
         for terms, weight in ((self.forms, weights.form), (self.characters, weights.characters)):
             if weight:
@@ -136,3 +144,73 @@ class _Terms:
 def _cosines(vectors: Any, rows: Any = slice(None)) -> Floats:
     """Between some rows of a sparse matrix of unit vectors, and all of them."""
     return (vectors[rows] @ vectors.T).toarray()
+
+
+def form_of(text: str) -> list[str]:
+    """Runs of one to three word shapes. "Ann, 42" and "Bo, 7" have the same form: `Aa , 0`."""
+    shapes = ["<start>", *map(_shape, TOKEN.findall(clip(text, FORM_CHARACTERS))), "<end>"]
+    return [" ".join(shapes[i : i + size]) for size in (1, 2, 3) for i in range(len(shapes) - size + 1)]
+
+
+def characters_of(text: str) -> list[str]:
+    """Its characters and their pairs, which stand for words in any script, with spaces or without."""
+    padded = f" {clip(text, FORM_CHARACTERS).casefold()} "
+    return [*padded, *map("".join, pairwise(padded))]
+
+
+class Word(NamedTuple):
+    """One word of an answer."""
+
+    field: str
+    text: str
+    is_in_input: bool
+
+
+class Patterns:
+    """The patterns of some inputs' answers: the words that are the task's own, and a mark for each other one.
+
+    A word is the task's own if two answers have it where their inputs don't, as with a label or a slot's
+    name. So "time=9ish" and "time=noon" have the same pattern: `time = <copied>`.
+    """
+
+    def __init__(self, texts: Sequence[str], answers: Sequence[Mapping[str, Any]]) -> None:
+        self.answers = [_answer_words(text, answer) for text, answer in zip(texts, answers, strict=True)]
+        self.counts = self._new_words(range(len(texts)))
+
+    def of(self, rows: Iterable[int], hidden: Iterable[int] = ()) -> list[list[str]]:
+        """The patterns of these rows, as they would be without the `hidden` ones."""
+        uncounted = self._new_words(hidden)
+
+        def mark(word: Word) -> str:
+            if self.counts[word.text] - uncounted[word.text] > 1:
+                return word.text
+            return COPIED if word.is_in_input else OTHER
+
+        return [[f"{word.field} {mark(word)}" for word in self.answers[row]] or [EMPTY] for row in rows]
+
+    def _new_words(self, rows: Iterable[int]) -> Counter[str]:
+        """For each word, how many of these answers have it where their input doesn't."""
+        return Counter(
+            text for row in rows for text in {w.text for w in self.answers[row] if not w.is_in_input}
+        )
+
+
+def _answer_words(text: str, answer: Mapping[str, Any]) -> set[Word]:
+    given = set(_words(text))
+    return {
+        Word(field, word, word in given) for field, value in answer.items() for word in _words(as_text(value))
+    }
+
+
+def _words(text: str) -> list[str]:
+    return TOKEN.findall(text.casefold())
+
+
+def _shape(word: str) -> str:
+    return "".join(kind for kind, _ in groupby(map(_kind, word)))
+
+
+def _kind(character: str) -> str:
+    if character.isalpha():
+        return "A" if character.isupper() else "a"
+    return "0" if character.isdigit() else character

@@ -1,24 +1,67 @@
-"""A predictor that applies the current call's variant.
+"""How a variant reaches the predictors of a prepared copy of the user's program.
 
 Assigning a signature or demos for each call would race, and copying the program for each call would lose its
-traces and callbacks. So the variant is read from the context and passed to DSPy as arguments.
+traces and callbacks. So the variant travels in `dspy.context`, where other threads and tasks never see it, and
+each predictor passes it to DSPy as arguments.
 """
 
 import asyncio
+import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, suppress
 from copy import copy
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import dspy
 from dspy.utils.exceptions import ContextWindowExceededError
 
-from aps_dspy.inputs.text import id_of
-from aps_dspy.variants.call import Call, Scoring, current_calls
+from aps_dspy.base.errors import APSError
+from aps_dspy.inputs.view import id_of
+from aps_dspy.variants.student import parts_of
 from aps_dspy.variants.context_window import fitting_demos
+from aps_dspy.variants.demo_pool import Demo
+from aps_dspy.variants.student import copy_program
 from aps_dspy.variants.variant import Variant
+
+CONTEXT_KEY = "aps_call"
+ATTRIBUTES = ("aps_id", "aps_roles", "aps_results", "aps_lm")  # Those that preparing adds.
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Marks a call whose answer will be scored, so that it is never shown its own answer."""
+
+    input_names: tuple[str, ...]
+    twins: frozenset[str]  # The ids of the input and of its near duplicates.
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of a prepared program under a variant, with all that the variant refers to looked up."""
+
+    program_id: str
+    variant: Variant
+    demos: Sequence[Demo] = ()
+    lm: dspy.BaseLM | None = None  # Answers in place of the predictors' own.
+    scoring: Scoring | None = None
+    outer: "Call | None" = None  # A selector may be the student of another.
+
+
+def current_call() -> Call | None:
+    """The innermost call in progress."""
+    return dspy.settings.get(CONTEXT_KEY)
+
+
+def current_calls() -> list[Call]:
+    """The calls in progress, innermost first."""
+    calls, call = [], current_call()
+    while call:
+        calls.append(call)
+        call = call.outer
+    return calls
 
 
 class Role(NamedTuple):
@@ -140,3 +183,88 @@ def _is_scored_input(demo: Any, scoring: Scoring) -> bool:
 def _appended(signature: Any, instructions: str, prompt: str) -> Any:
     """`instructions` is part of the cache key because optimizers change it in place."""
     return signature.append_instructions(prompt)
+
+
+def prepare(student: dspy.Module, predictors: Collection[str] | None = None) -> dspy.Module:
+    """A copy of `student` in which the named predictors, or all of them, take a prompt."""
+    program = prepare_as_it_is(student)
+    names = [name for name, _ in program.named_predictors()]
+    set_prompted(program, _resolve([predictors] if isinstance(predictors, str) else predictors, names))
+    return program
+
+
+def prepare_as_it_is(module: dspy.Module) -> dspy.Module:
+    """A copy whose calls can be metered, and in which no predictor takes a prompt."""
+    if not isinstance(module, dspy.Module):
+        raise APSError(f"The student must be a dspy.Module, not {type(module).__name__}.")
+    program = copy_program(module)
+    program.aps_id = uuid.uuid4().hex
+    originals = {id(part) for _, part in module.named_sub_modules()}
+    written_later: set[str] = set()
+    for name, predictor in reversed(_predictors(program)):
+        if id(predictor) in originals:
+            raise APSError(f"The predictor {name!r} can't be copied. Keep it in a plain list or dict.")
+        predictor.__class__ = _mixed(predictor.__class__)
+        predictor.aps_roles = {**vars(predictor).get("aps_roles", {}), program.aps_id: Role(name, False)}
+        predictor.aps_results = frozenset(predictor.signature.output_fields.keys() - written_later)
+        written_later |= predictor.signature.output_fields.keys()
+    return program
+
+
+def unprepare(program: dspy.Module) -> None:
+    """Turn a prepared program, in place, back into one of DSPy's and the user's classes alone."""
+    for part in list(parts_of(program)):
+        if isinstance(part, Prompted):
+            part.__class__ = own_class(part)
+        if isinstance(part, dspy.Module):
+            for name in ATTRIBUTES:
+                vars(part).pop(name, None)
+
+
+def own_class(predictor: Prompted) -> type:
+    """The class that it had before it was prepared."""
+    own = type(predictor).__bases__[0]
+    return dspy.Predict if own is Prompted else own
+
+
+def set_prompted(program: dspy.Module, names: Collection[str]) -> None:
+    for name, predictor in _predictors(program):
+        predictor.aps_roles[program.aps_id] = Role(name, name in names)
+
+
+def prompted(program: dspy.Module) -> list[str]:
+    """The names of the predictors that take the prompt."""
+    return [name for name, p in program.named_predictors() if p.aps_roles[program.aps_id].prompted]
+
+
+def _predictors(program: dspy.Module) -> list[tuple[str, Any]]:
+    """Those that DSPy lists, after any copies of them that a method keeps, as `dspy.KNNFewShot`'s does."""
+    listed = program.named_predictors()
+    # `stage` is a random tag that a predictor shares with its copies.
+    names = {predictor.stage: name for name, predictor in listed}
+    known = {id(predictor) for _, predictor in listed}
+    unlisted = [
+        part for part in parts_of(program) if isinstance(part, dspy.Predict) and id(part) not in known
+    ]
+    return [(names[part.stage], part) for part in unlisted if part.stage in names] + listed
+
+
+def _resolve(wanted: Collection[str] | None, names: Collection[str]) -> set[str]:
+    """A module's name stands for the predictors inside it."""
+    if wanted is None:
+        return set(names)
+    matches = {
+        want: {n for n in names if n == want or n.startswith((f"{want}.", f"{want}["))} for want in wanted
+    }
+    if not matches or not all(matches.values()):
+        unknown = [want for want, found in matches.items() if not found]
+        raise APSError(f"The student has no predictor named {unknown}. It has: {', '.join(names)}.")
+    return set().union(*matches.values())
+
+
+@cache
+def _mixed(kind: type) -> type:
+    if issubclass(kind, Prompted):
+        return kind
+    # The user's subclass comes first, so that a signature it passes on gets the prompt too.
+    return type(kind.__name__, (Prompted,) if kind is dspy.Predict else (kind, Prompted), {})

@@ -1,4 +1,4 @@
-"""The value that stands for one candidate."""
+"""The value that stands for one way to run the program."""
 
 from typing import Literal
 
@@ -94,6 +94,11 @@ class Variant(Frozen):
         return self.program or self.model or "original"
 
     @property
+    def is_prompt(self) -> bool:
+        """Whether it differs from the original by its prompt at most."""
+        return not (self.demos or self.model or self.program)
+
+    @property
     def key(self) -> str:
         """Keeps the variants' entries apart in a run folder. A draw is part of the request already."""
         others = self.step_prompts, self.demos, self.model, self.program
@@ -120,6 +125,6 @@ class Variant(Frozen):
 ORIGINAL = Variant()
 
 
-def as_variant(candidate: Variant | str) -> Variant:
+def as_variant(given: Variant | str) -> Variant:
     """Text stands for the variant that adds it as a prompt."""
-    return Variant(prompt=candidate) if isinstance(candidate, str) else candidate
+    return Variant(prompt=given) if isinstance(given, str) else given

@@ -6,8 +6,8 @@ from scipy.optimize import approx_fprime
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
-from aps_dspy.evaluators.bradley_terry import PreferenceLoss
 from aps_dspy.evaluators.gaps import fill
+from aps_dspy.evaluators.preferences import PreferenceLoss
 from aps_dspy.evaluators.ridge import Basis, constant_error, ridge
 
 

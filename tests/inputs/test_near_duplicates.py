@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from aps_dspy.inputs.near_duplicates import duplicate_groups
+from aps_dspy.inputs.duplicates import duplicate_groups
 
 QUESTION = "Ann has 12 apples and gives 5 to Bob. How many are left?"
 PASSAGE = "The match was played in heavy rain before a small crowd, and it went to extra time. " * 20

@@ -15,7 +15,7 @@ from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.probe import metric_calls
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.preparing import prepare
+from aps_dspy.variants.predictor import prepare
 from aps_dspy.variants.variant import ORIGINAL, Variant
 from tests.fakes import ADD, Engine, aps, exact, examples, formatted, lm_of, student
 

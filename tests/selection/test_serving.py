@@ -17,7 +17,7 @@ from aps_dspy.baselines import NearestExamples
 from aps_dspy.cli import main
 from aps_dspy.evaluators import FixedEvaluator
 from aps_dspy.inputs import encoder
-from aps_dspy.outcomes.stored import StoredOutcomes
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from aps_dspy.selection import replay
 from tests.fakes import Engine, exact, formatted, lm_of, student
 from tests.provider_errors import Sent, chat

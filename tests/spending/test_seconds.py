@@ -5,7 +5,7 @@ import time
 import dspy
 import numpy as np
 
-from aps_dspy.outcomes.stored import StoredOutcomes
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from tests.fakes import aps, exact, examples, student
 
 SLOW = 0.5

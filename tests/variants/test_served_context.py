@@ -9,7 +9,7 @@ import dspy
 import pytest
 
 from aps_dspy import Variant
-from aps_dspy.variants import served_context
+from aps_dspy.variants.context_window import served_context
 from aps_dspy.variants.variant import Demos
 from tests.fakes import student
 from tests.fixed_selector import selector_of

@@ -1,0 +1,304 @@
+"""The kinds of variant that APS proposes. Each says what it will cost, and later makes its variants.
+
+To add one, subclass `VariantKind` and give it a place in `Plan.kinds`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import dspy
+
+from aps_dspy.labelling.cell import Cell
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.outcomes.outcome import Status
+from aps_dspy.proposers.database import Database, Sample
+from aps_dspy.proposers.examples import Demonstration, from_runs, pool_of, shows_working, with_labels
+from aps_dspy.proposers.meta_prompts import Approaches, Mistake, meta_prompt, revising_meta_prompt
+from aps_dspy.proposers.task import Task
+from aps_dspy.proposers.writer import REVISING_DRAW, generate, instruction_in
+from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.variant import ORIGINAL, Demos, DemoSource, Variant
+
+MATCHED = Demos(count=4, choice="matched")
+WORKED = Demos(count=3, source="runs")
+MISTAKES_SHOWN = 3
+
+
+@dataclass
+class Proposer:
+    """What the kinds make their variants from, and what they leave for each other and for the report.
+
+    Attributes:
+        examples: The training examples that variants are proposed from.
+        sample: Those of them that the writer sees, and the order in which all are labelled.
+        spare_calls: What may be spent on replacing unusable prompts.
+        bindings: The task's at first. It gains the pools of examples that the variants show.
+        made: The variants so far.
+        leader: After the first round, the best variant of the student on its own model.
+        runs: After the first round, the runs of each input that it labelled.
+    """
+
+    task: Task
+    database: Database
+    examples: Sequence[dspy.Example]
+    sample: Sample
+    clusters: int
+    seed: int
+    spare_calls: int
+    runner: Runner
+    bindings: Bindings
+    made: list[Variant] = field(default_factory=list)
+    leader: Variant = ORIGINAL
+    runs: Sequence[Sequence[Cell]] = ()
+    notes: list[str] = field(default_factory=list)
+
+    def make(self, kinds: Iterable["VariantKind"]) -> list[Variant]:
+        """The variants of these kinds that have not been made before."""
+        before = len(self.made)
+        for kind in kinds:
+            self.made = list(dict.fromkeys([*self.made, *kind.make(self)]))
+        return self.made[before:]
+
+    def add_pool(self, source: DemoSource, demonstrations: Sequence[Demonstration]) -> bool:
+        """False if there is nothing to show."""
+        if demonstrations:
+            pool = pool_of(
+                demonstrations, self.bindings.view, self.database.encoder, self.clusters, self.seed
+            )
+            self.bindings = self.bindings.with_demos(source, pool)
+        return bool(demonstrations)
+
+    def with_gold(self, demos: Demos = MATCHED, variant: Variant = ORIGINAL) -> list[Variant]:
+        """The variant with gold examples, if there are any. They may lack some outputs, such as the reasoning."""
+        has_pool = "labels" in self.bindings.demos or self.add_pool(
+            "labels", with_labels(self.task.student, self.examples, partly=True)
+        )
+        return [variant.changed(demos=demos)] if has_pool else []
+
+
+class VariantKind(ABC):
+    """One way to propose variants.
+
+    Attributes:
+        waits: Whether it builds on the first round's outcomes, and so joins in the second.
+    """
+
+    waits: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def placeholders(self) -> list[Variant]:
+        """One for each variant that it will make, and about as dear to run."""
+
+    def cost(self, task: Task) -> list[Stage]:
+        """What it spends on making them."""
+        return []
+
+    @abstractmethod
+    def make(self, proposer: Proposer) -> list[Variant]:
+        """No more than it has placeholders. Every LM call goes through the proposer's runner."""
+
+
+@dataclass(frozen=True)
+class UsersOwn(VariantKind):
+    """The user's own: the original, and their models, programs and prompts."""
+
+    variants: Sequence[Variant]
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return list(self.variants)
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        return list(self.variants)
+
+
+@dataclass(frozen=True)
+class WrittenPrompts(VariantKind):
+    """The paper's prompt database: an LM writes instructions from each cluster's examples."""
+
+    count: int
+    database: Database
+    approaches: Approaches
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [ORIGINAL] * self.count
+
+    def cost(self, task: Task) -> list[Stage]:
+        request = meta_prompt(task.trainset[: self.database.demonstrations], task.description)
+        return [task.writing(self.count * self.database.requests_per_prompt(task.description), request)]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        task, database, sample = proposer.task, self.database, proposer.sample
+        in_turn = self.approaches.in_turn(self.count, len(sample.demonstrations))
+        requests = database.requests(sample, task.description, in_turn)
+        # An ending can stand alone where the writer gives too few prompts.
+        stock = [approach.ending for approach in self.approaches.choices if database.meta_prompt == "varied"]
+        spare_calls = min(proposer.spare_calls, 2 * self.count)
+        written = generate(
+            task.writer.asking(proposer.runner), requests, database.encoder, spare_calls, stock
+        )
+        proposer.notes += written.notes
+        return written.variants
+
+
+@dataclass(frozen=True)
+class GoldExamples(VariantKind):
+    """Training examples with their gold outputs."""
+
+    demos: Demos = MATCHED
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [Variant(demos=self.demos)]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        return proposer.with_gold(self.demos)
+
+
+@dataclass(frozen=True)
+class TeachersRuns(VariantKind):
+    """The teacher's successful runs on `examples`, as worked examples."""
+
+    examples: Sequence[dspy.Example]
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [Variant(demos=WORKED)]
+
+    def cost(self, task: Task) -> list[Stage]:
+        return [
+            task.teacher_costs.runs(f"run the teacher on {len(self.examples)} inputs", len(self.examples))
+        ]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        task, asked = proposer.task, [[ORIGINAL]] * len(self.examples)
+        assert task.teacher
+        cells = proposer.runner.run(Bindings(task.teacher), self.examples, asked, title="Teaching")
+        if proposer.add_pool("runs", from_runs(task.student, task.teacher, self.examples, cells)):
+            return [Variant(demos=WORKED)]
+        proposer.notes.append(
+            f"The teacher succeeded on too few of {len(cells)} inputs to give examples. "
+            "Where the program reasons, a run must also show its reasoning."
+        )
+        return proposer.with_gold()
+
+
+class OwnRuns(VariantKind):
+    """The program's own successful runs, as worked examples. With none, gold answers at least show the form."""
+
+    waits = True
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [Variant(demos=WORKED)]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        student = proposer.task.student
+        if proposer.add_pool("runs", from_runs(student, student, proposer.sample.to_label, proposer.runs)):
+            return [Variant(demos=WORKED)]
+        return proposer.with_gold()
+
+
+@dataclass(frozen=True)
+class OtherExamples(VariantKind):
+    """The leader with another number of examples: worked ones if those are in use, and else these."""
+
+    waits = True
+    demos: Demos
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [Variant(demos=self.demos)]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        leader = proposer.leader
+        if "runs" in proposer.bindings.demos and not (leader.demos and leader.demos.source == "labels"):
+            return [leader.changed(demos=WORKED.changed(count=self.demos.count))]
+        return proposer.with_gold(self.demos, leader)
+
+
+@dataclass(frozen=True)
+class LeaderOnModel(VariantKind):
+    """What has worked on the student's model, on one of the others."""
+
+    waits = True
+    model: str
+    demos: Demos | None  # What it is likely to show.
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [Variant(model=self.model, demos=self.demos)]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        # The model has already run as the original does, so it gets something new.
+        others = [proposer.leader, *(v for v in proposer.made if v.demos), *proposer.made]
+        new = [v.changed(model=self.model) for v in others if v != ORIGINAL and not (v.model or v.program)]
+        if not (new and new[0].demos and new[0].demos.source == "runs"):
+            return new[:1]
+        if shows_working(proposer.bindings, proposer.examples, self.model):
+            return new[:1]
+        return proposer.with_gold(variant=new[0]) or new[:1]
+
+
+@dataclass(frozen=True)
+class RevisedPrompt(VariantKind):
+    """The leader with a prompt that is written from its mistakes, if it makes any.
+
+    They are sought on up to `inputs` that the writer has seen already. The report can't score an input that a
+    prompt was written from, and to leave out just the leader's mistakes would flatter it.
+    """
+
+    waits = True
+    inputs: int
+    ending: str
+    demos: Demos | None  # What it is likely to show.
+
+    @property
+    def placeholders(self) -> list[Variant]:
+        return [Variant(demos=self.demos)]
+
+    def cost(self, task: Task) -> list[Stage]:
+        writing = task.writing(1, meta_prompt(task.trainset[:MISTAKES_SHOWN], task.description))
+        looking = task.costs.runs("", self.inputs, self.placeholders)
+        return [Stage.total(f"revise a prompt from its mistakes on {self.inputs} inputs", [looking, writing])]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        task, leader = proposer.task, proposer.leader
+        if not (mistakes := self._mistakes(proposer)):
+            return []
+        request = revising_meta_prompt(mistakes, task.description, leader.prompt)
+        replies = task.writer.asking(proposer.runner)([request], REVISING_DRAW)
+        if not replies or not (instruction := instruction_in(replies[0])):
+            return []
+        steps = leader.step_prompts or tuple((name, "") for name in task.description.earlier_steps)
+        return [leader.changed(prompt=f"{instruction} {self.ending}".strip(), step_prompts=steps)]
+
+    def _mistakes(self, proposer: Proposer) -> list[Mistake]:
+        """The leader is run on a few inputs at a time, until it has made enough."""
+        examples = proposer.sample.seen_by_writer[: self.inputs]
+        cells: list[Cell] = []
+        for start in range(0, len(examples), MISTAKES_SHOWN):
+            if len(_below_full_marks(examples, cells)) >= MISTAKES_SHOWN or len(cells) < start:
+                break
+            more = examples[start : start + MISTAKES_SHOWN]
+            cells += [
+                cell
+                for (cell,) in proposer.runner.run(proposer.bindings, more, [[proposer.leader]] * len(more))
+            ]
+        return _below_full_marks(examples, cells)[:MISTAKES_SHOWN]
+
+
+def _below_full_marks(examples: Sequence[dspy.Example], cells: Sequence[Cell]) -> list[Mistake]:
+    """Full marks are 1, or the best score seen where the metric goes higher."""
+    full_marks = max([1, *(cell.outcome.score or 0 for cell in cells)])
+    return [
+        Mistake(example, cell.reply, cell.feedback)
+        for example, cell in zip(examples, cells, strict=False)
+        if cell.outcome.status not in (Status.FAILED, Status.REFUSED)
+        and (cell.outcome.score or 0) < full_marks
+    ]

@@ -1,1 +1,0 @@
-"""The user's program: copying it, and reading its signatures."""

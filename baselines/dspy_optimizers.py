@@ -1,0 +1,117 @@
+"""DSPy's GEPA and MIPROv2 as peers, each sized so that it finishes within the cap."""
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import dspy
+
+from aps_dspy.base.errors import APSError
+from aps_dspy.baselines.peer import MAX_VALIDATION, TRIALS, Peer, ProposerAdapter
+from aps_dspy.dspy_internals import InstructionProposer
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.models.adapter import PlainAdapter
+from aps_dspy.proposers.task import MIN_INPUTS
+from aps_dspy.proposers.task import Task
+from aps_dspy.spending.estimate import Stage
+from aps_dspy.variants.variant import ORIGINAL
+
+SCALE_SAMPLE = 5  # Runs that show the metric's scale.
+REFLECTION_RUNS = 10  # An iteration runs a few examples before and after it reflects, with room to spare.
+
+SUMMARY_CALLS = 12  # The most that MIPROv2 spends on summarising the data.
+INSTRUCTION_CALLS = 3  # For one instruction: it describes the program, then the predictor, then writes.
+MIN_DEMO_RUNS = 9  # The fewest runs from which one candidate's demos are drawn.
+SETUP_SHARE = 0.25  # Of the cap. The rest scores the candidates.
+PROGRAM_AWARE_CALLS = 1000  # A smaller cap needs the calls that describe the program for trials.
+
+
+@dataclass(kw_only=True, eq=False)
+class GEPA(Peer):
+    """It reflects on the metric's feedback, or else on the right output."""
+
+    takes_teacher: ClassVar[bool] = False
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        self.require_trials(task, setup_calls=0)
+        return super().stages(task)
+
+    def run_optimizer(
+        self, student: dspy.Module, teacher: dspy.Module | None, task: Task, runner: Runner
+    ) -> dspy.Module:
+        trainset, valset = self.split(
+            task, min(self.max_calls // task.costs.calls_per_run // (2 * TRIALS), MAX_VALIDATION)
+        )
+        step = (len(valset) + REFLECTION_RUNS) * task.costs.calls_per_run  # The most that an iteration takes.
+
+        def metric(
+            gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
+        ) -> Any:
+            result = runner.metric(gold, pred, trace, pred_name, pred_trace)
+            feedback = getattr(result, "feedback", None) or f"The right output is {gold.labels().toDict()}."
+            return dspy.Prediction(score=float(result), feedback=feedback)
+
+        # GEPA takes 1 for a perfect score, so on a longer scale it would find nothing to reflect on.
+        sample = runner.label(task.bindings, valset[:SCALE_SAMPLE], [ORIGINAL]).scores
+        # Its proposer asks for JSON, which a model that needs the plain adapter can't write.
+        plain = isinstance(dspy.settings.adapter, PlainAdapter)
+        optimizer = dspy.GEPA(
+            instruction_proposer=InstructionProposer(adapter=ProposerAdapter()) if plain else None,
+            metric=metric,
+            max_metric_calls=self.max_calls,
+            reflection_lm=runner.metered(self.writer(task)),
+            num_threads=runner.threads,
+            seed=self.seed,
+            skip_perfect_score=not (sample > 1).any(),
+            gepa_kwargs={"stop_callbacks": [lambda state: not runner.affords(step)]},
+        )
+        return optimizer.compile(student, trainset=trainset, valset=valset, **self.options)
+
+
+@dataclass(kw_only=True, eq=False)
+class MIPROv2(Peer):
+    """Its validation set is as large as the cap allows, up to 200.
+
+    `options` go to its `compile`, as in `{"max_labeled_demos": 8}`.
+    """
+
+    candidates: int = 4
+
+    def stages(self, task: Task) -> Sequence[Stage]:
+        if not importlib.util.find_spec("optuna"):
+            raise APSError("MIPROv2 needs optuna. Install aps-dspy[compare].")
+        self.require_trials(task, self._setup_calls(task))
+        return super().stages(task)
+
+    def run_optimizer(
+        self, student: dspy.Module, teacher: dspy.Module | None, task: Task, runner: Runner
+    ) -> dspy.Module:
+        runs = (self.max_calls - self._setup_calls(task)) // task.costs.calls_per_run
+        trainset, valset = self.split(task, max(min(runs // (TRIALS + 1), MAX_VALIDATION), MIN_INPUTS))
+        # Each candidate's demos may take a run of every training example.
+        setup_runs = self._setup_calls(task) // task.costs.calls_per_run
+        each_candidate = (setup_runs - SUMMARY_CALLS) // self.candidates
+        trainset = trainset[: each_candidate - INSTRUCTION_CALLS]
+        optimizer = dspy.MIPROv2(
+            metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction, trace)),
+            prompt_model=runner.metered(self.writer(task)),
+            task_model=runner.metered(task.bindings.lms_of(ORIGINAL)[-1]),
+            auto=None,
+            num_candidates=self.candidates,
+            num_threads=runner.threads,
+            max_errors=self.max_calls,
+            seed=self.seed,
+        )
+        sized = {
+            "num_trials": runs // len(valset) - 1,
+            "minibatch": False,
+            "program_aware_proposer": self.max_calls >= PROGRAM_AWARE_CALLS,
+        }
+        options = {**sized, **self.options}
+        return optimizer.compile(student, teacher=teacher, trainset=trainset, valset=valset, **options)
+
+    def _setup_calls(self, task: Task) -> int:
+        """An allowance for bootstrapping demos and proposing instructions."""
+        least = SUMMARY_CALLS + self.candidates * (INSTRUCTION_CALLS + MIN_DEMO_RUNS)
+        return max(int(SETUP_SHARE * self.max_calls), least * task.costs.calls_per_run)
