@@ -261,12 +261,6 @@ class APS(Method):
         return [Variant(prompt=v.prompt, step_prompts=v.step_prompts) for v in map(as_variant, self.prompts)]
 
     @property
-    def _continues_version_1(self) -> bool:
-        """Examples and today's written prompts make new requests anyway, and those are cheaper to update."""
-        writes_anew = self.prompts is None and self.database.meta_prompt == "varied"
-        return not (writes_anew or self._may_show_examples) and super()._continues_version_1
-
-    @property
     def _may_show_examples(self) -> bool:
         return self.prompts is None if self.demos is None else self.demos
 
@@ -287,8 +281,8 @@ class APS(Method):
             raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
         earlier = earlier_basis(self.run_dir, task.trainset)
         has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
-        # Each round of a batch may take a day. A folder of version 1 has paid for whole rows already.
-        in_rounds = self.racing and not self.batch_api and not self._continues_version_1
+        # Each round of a batch may take a day.
+        in_rounds = self.racing and not self.batch_api
         proposals = Proposals(
             task,
             self.database,

@@ -1,6 +1,5 @@
 """The base of APS and every baseline: the shared settings, `estimate` and `compile`."""
 
-import random
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,7 +30,6 @@ from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.selection.tuning import with_calibration
 from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.spending.journal import began_in_version_1
 from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, Tariff, price_of
 from aps_dspy.spending.spend import Spend
 from aps_dspy.student.signatures import output_names
@@ -178,14 +176,7 @@ class Method(Teleprompter, ABC):
     def caps(self) -> Caps:
         return Caps(self.max_calls, self.max_dollars)
 
-    @property
-    def _continues_version_1(self) -> bool:
-        """Whether the run folder may hold this method's replies under the order of version 1."""
-        return began_in_version_1(self.run_dir)
-
     def _shuffled(self, examples: list[dspy.Example], groups: InputGroups) -> list[dspy.Example]:
-        if self._continues_version_1:
-            return random.Random(self.seed).sample(examples, len(examples))
         return groups.shuffled(examples, self.seed)
 
     def _bind(self, student: dspy.Module) -> Bindings:

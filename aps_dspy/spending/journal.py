@@ -147,25 +147,16 @@ def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def began_in_version_1(run_dir: StrPath | None) -> bool:
-    """Whether the folder's first replies were kept by a release that drew other samples of the inputs."""
-    if run_dir is None or not (path := Path(run_dir) / FILE_NAME).is_file():
-        return False
-    with path.open("rb") as file:
-        header = _parsed(file.readline())
-    return isinstance(header, dict) and header.get("first_version", header.get("version")) == 1
-
-
 def _read(path: Path) -> list[list[Any]]:
-    header = {"format": FORMAT, "version": VERSION}
+    header = json.dumps({"format": FORMAT, "version": VERSION})
     if not path.exists() or not path.stat().st_size:
-        write_text(path, json.dumps(header))
+        write_text(path, header)
     with path.open("rb") as file:
         check_format(stored := _parsed(file.readline()), FORMAT, VERSION, path)
         pairs = [pair for pair in map(_parsed, file) if _is_pair(pair)]
     if stored["version"] == 1:
         pairs = _from_version_1(pairs, path)
-        write_text(path, json.dumps(header | {"first_version": 1}) + "".join(_line(*pair) for pair in pairs))
+        write_text(path, header + "".join(_line(*pair) for pair in pairs))
     return pairs
 
 

@@ -178,6 +178,13 @@ def test_a_journal_of_each_version_is_found(engine, folder):
     assert json.loads(Path("run/journal.jsonl").read_text().splitlines()[0])["version"] == 2
 
 
+def test_a_journal_whose_header_names_its_first_version_opens(server):
+    ask(server)
+    journal = Path("run/journal.jsonl")
+    journal.write_text(journal.read_text().replace('"version": 2', '"version": 2, "first_version": 1', 1))
+    assert "first_version" in journal.read_text() and ask(server)[1] == 0
+
+
 def test_a_server_that_restarts_with_another_context_size_has_the_same_model(server):
     for n_params, n_ctx, requests in [(360, 2048, 20), (360, 4096, 1), (1700, 4096, 20)]:
         server.listing = [{"id": "mine", "meta": {"n_params": n_params, "n_ctx": n_ctx}}]
