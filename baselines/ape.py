@@ -14,7 +14,7 @@ from aps_dspy.proposers.generate import PromptRequest, generate
 from aps_dspy.proposers.meta_prompts import meta_prompt
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL, Variant
 
 VOTERS = 5

@@ -21,7 +21,7 @@ from aps_dspy.optimizer.task import Task
 from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.proposers.writer import longer_replies
 from aps_dspy.selection import Policy
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL
 
 CUE = "Let's think step by step."

@@ -12,7 +12,7 @@ from aps_dspy.dspy_internals import InstructionProposer
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.task import Task
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL
 
 SCALE_SAMPLE = 5  # Runs that show the metric's scale.

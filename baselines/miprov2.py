@@ -11,7 +11,7 @@ from aps_dspy.baselines.peer import MAX_VALIDATION, TRIALS, Peer
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.caps import MIN_INPUTS
 from aps_dspy.optimizer.task import Task
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL
 
 SUMMARY_CALLS = 12  # The most that MIPROv2 spends on summarising the data.

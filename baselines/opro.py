@@ -14,7 +14,7 @@ from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.proposers.cleaning import instruction_in
 from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.selection import Policy
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL, as_variant
 
 SEED_PROMPT = "Work out the answer to the following."

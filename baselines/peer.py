@@ -18,8 +18,8 @@ from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.task import Task
 from aps_dspy.selection import Policy
-from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.faults import OPTIONAL_TEMPERATURE
+from aps_dspy.spending.spend import Stage
 from aps_dspy.student.signatures import program_digest
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.preparing import prepare_as_it_is

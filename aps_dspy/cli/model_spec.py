@@ -15,7 +15,7 @@ from dspy.lm15 import ReasoningEffort
 from aps_dspy.base.errors import APSError
 from aps_dspy.cli import routes
 from aps_dspy.models.local import DEFAULT_MAX_TOKENS, local_lm
-from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
+from aps_dspy.spending.faults import OPTIONAL_TEMPERATURE
 
 KEY_VARIABLE = "APS_API_KEY"
 NO_KEY = "none"  # Given no key at all, DSPy would send a server the one that is meant for the provider.

@@ -12,8 +12,8 @@ import dspy
 from dspy.lm15 import UnknownModelError
 
 from aps_dspy.dspy_internals import bundled_model_table, model_info, resolve
-from aps_dspy.spending.concessions import ANY_SERVER
-from aps_dspy.spending.identity import model_list
+from aps_dspy.spending.faults import ANY_SERVER
+from aps_dspy.spending.reuse import model_list
 
 SERVER_PREFIXES = (ANY_SERVER, "ollama", "ollama_chat", "azure")  # They name a kind of server.
 HOSTS = ("groq", "deepinfra", "together")  # They serve open models under their Hugging Face names.

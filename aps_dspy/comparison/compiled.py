@@ -11,9 +11,8 @@ from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.program import answering
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.prices import Prices
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.student.signatures import input_names
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.preparing import prepare_as_it_is

@@ -13,10 +13,11 @@ from aps_dspy.comparison.results import Results
 from aps_dspy.comparison.trials import PreparedComparison, Row
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.costs import Costs
-from aps_dspy.optimizer.method import Method, require_prices
+from aps_dspy.optimizer.method import Method
 from aps_dspy.optimizer.task import Examples, checked
-from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.billing import require_prices
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Estimate, Stage
 
 
 @dataclass(kw_only=True)

@@ -17,9 +17,9 @@ from aps_dspy.comparison.trials import PreparedComparison, Row
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.optimizer.method import Method
 from aps_dspy.optimizer.task import Examples, checked
-from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Estimate, Stage
 
 Methods = Mapping[str, Row | Callable[..., Method]]
 

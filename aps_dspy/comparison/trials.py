@@ -26,10 +26,10 @@ from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Estimate
 from aps_dspy.spending.journal import journal_in, timestamp
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Estimate
 from aps_dspy.student.signatures import output_names
 
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.

@@ -16,12 +16,12 @@ from aps_dspy.dspy_internals import PreparedCall
 from aps_dspy.labelling.cell import Cell, Metric
 from aps_dspy.labelling.probe import calls_made
 from aps_dspy.labelling.runner import Rows, Runner
-from aps_dspy.spending.faults import Fault, error_in, fault_of, flawed, without_secrets
-from aps_dspy.spending.ledger import Ledger
+from aps_dspy.spending.billing import Endpoint
+from aps_dspy.spending.faults import Fault, Stop, error_in, fault_of, flawed, without_secrets
+from aps_dspy.spending.ledger import CapReached, Ledger
 from aps_dspy.spending.meter import Connection
-from aps_dspy.spending.prices import BATCH_DISCOUNT, facts_of
+from aps_dspy.spending.prices import BATCH_DISCOUNT
 from aps_dspy.spending.reuse import Keys
-from aps_dspy.spending.stopping import CapReached, Stop
 from aps_dspy.spending.worst_case import LOW_LIMIT, USUAL_LIMIT, Tries, WorstCase, with_limit
 from aps_dspy.student.copying import holds_tools
 from aps_dspy.variants.bindings import Bindings
@@ -48,7 +48,7 @@ def check_batch(bindings: Bindings, example: dspy.Example, metric: Metric, has_r
         raise APSError("batch_api needs a run_dir, so that a restart finds its batches.")
     if not lm or not lm.model.startswith("openai/") or not isinstance(lm.engine, str):
         raise APSError("batch_api needs an OpenAI model, named as in openai/gpt-4o-mini.")
-    if facts_of(lm).get("mode") == "responses":
+    if Endpoint(lm).facts.get("mode") == "responses":
         raise APSError(f"batch_api sends chat completions, and {lm.model} only has the Responses API.")
 
 

@@ -17,10 +17,9 @@ from aps_dspy.inputs.text import as_text, inputs_of, outputs_of
 from aps_dspy.labelling.charged import charged
 from aps_dspy.labelling.failures import passed_over
 from aps_dspy.outcomes.outcome import Outcome, Status
-from aps_dspy.spending.faults import Fault, fault_of, is_refusal
-from aps_dspy.spending.ledger import Charge
-from aps_dspy.spending.run import Run
-from aps_dspy.spending.stopping import Stop
+from aps_dspy.spending.billing import Charge
+from aps_dspy.spending.faults import Fault, Stop, fault_of, is_refusal
+from aps_dspy.spending.meter import Run
 from aps_dspy.student.function import call
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.call import Scoring

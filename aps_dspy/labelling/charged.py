@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from aps_dspy.outcomes.bill import Bill
 from aps_dspy.outcomes.outcome import Outcome, Usage
-from aps_dspy.spending.ledger import Charge
+from aps_dspy.spending.billing import Charge
 from aps_dspy.spending.spend import total_dollars
 
 

@@ -11,9 +11,9 @@ from dspy.lm15 import Request
 from aps_dspy.inputs.text import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.probe import PlannedCall, metric_calls
-from aps_dspy.spending.estimate import ASSUMED_REPLY_TOKENS, Stage
-from aps_dspy.spending.price_table import Price
-from aps_dspy.spending.prices import Prices, price_of, request_text, rough_tokens
+from aps_dspy.spending.billing import price_of
+from aps_dspy.spending.prices import Price, Prices, request_text, rough_tokens
+from aps_dspy.spending.spend import ASSUMED_REPLY_TOKENS, Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL, Variant
 

@@ -12,7 +12,7 @@ from aps_dspy.inputs.text import input_id
 from aps_dspy.labelling.cell import run_cell
 from aps_dspy.labelling.parallel import fill
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.spending.run import Run
+from aps_dspy.spending.meter import Run
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.preparing import prepare_as_it_is
 from aps_dspy.variants.variant import ORIGINAL

@@ -13,11 +13,11 @@ from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.probe import is_probing
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.labelling.score_check import ScoreCheck
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.journal import journal_in
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.prices import Prices
-from aps_dspy.spending.stopping import Stop
 
 
 @contextmanager

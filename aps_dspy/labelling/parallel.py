@@ -13,9 +13,10 @@ from typing import Generic, TypeVar
 
 from tqdm.auto import tqdm
 
+from aps_dspy.spending.faults import Stop
+from aps_dspy.spending.ledger import CapReached
 from aps_dspy.spending.meter import Meter
 from aps_dspy.spending.spend import money
-from aps_dspy.spending.stopping import CapReached, Stop
 
 Result = TypeVar("Result")
 Jobs = Sequence[Sequence[Callable[[], Result]]]

@@ -12,8 +12,8 @@ from aps_dspy.dspy_internals import CallResult, PreparedCall, build_request
 from aps_dspy.inputs.text import as_text, inputs_of
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.lm_references import References
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.interception import intercepting
-from aps_dspy.spending.stopping import Stop
 from aps_dspy.student.function import call
 
 PROBING = "aps_probing"

@@ -23,11 +23,9 @@ from aps_dspy.labelling.score_check import ScoreCheck
 from aps_dspy.labelling.steady import steadily_priced
 from aps_dspy.outcomes.outcome import NOT_RUN, Status, worst_score
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.spending.estimate import Stage
-from aps_dspy.spending.meter import Meter
-from aps_dspy.spending.run import Run
-from aps_dspy.spending.spend import Spend
-from aps_dspy.spending.stopping import Stop
+from aps_dspy.spending.faults import Stop
+from aps_dspy.spending.meter import Meter, Run
+from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.call import Scoring
 from aps_dspy.variants.variant import Variant

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.charged import charged
-from aps_dspy.spending.steady_use import in_steady_use
+from aps_dspy.spending.spend import in_steady_use
 
 
 def steadily_priced(rows: Sequence[Sequence[Cell]]) -> list[list[Cell]]:

@@ -37,9 +37,8 @@ from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy
-from aps_dspy.spending.estimate import Stage
-from aps_dspy.spending.prices import price_of
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.billing import price_of
+from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.variants.bindings import Bindings, Models, Programs, check_bound
 from aps_dspy.variants.origin import Origin
 from aps_dspy.variants.preparing import prepare, prompted

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.labelling.costs import Costs
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import Variant
 
 MIN_INPUTS = 10  # Fewer can't tell candidates apart.

@@ -6,8 +6,9 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import adapted
 from aps_dspy.labelling.lm_references import References
-from aps_dspy.optimizer.method import Method, require_prices
+from aps_dspy.optimizer.method import Method
 from aps_dspy.optimizer.task import Task
+from aps_dspy.spending.billing import require_prices
 from aps_dspy.variants.bindings import Programs
 
 

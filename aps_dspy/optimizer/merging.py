@@ -32,7 +32,7 @@ from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.replay import play_on
 from aps_dspy.selection.training import Training
 from aps_dspy.selection.tuning import calibration, counting, with_calibration
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.student.signatures import output_names
 
 LEAST_VOTERS = 3  # With two, every disagreement is a tie.

@@ -29,9 +29,9 @@ from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
 from aps_dspy.selection.tuning import with_calibration
-from aps_dspy.spending.estimate import Estimate, Stage
-from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, Tariff, price_of
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.billing import require_prices
+from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices
+from aps_dspy.spending.spend import Estimate, Spend, Stage
 from aps_dspy.student.signatures import output_names
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.origin import Origin
@@ -208,10 +208,3 @@ class Method(Teleprompter, ABC):
         notes = [*found.notes, *example_notes(bindings, found.policy), *found.policy.notes]
         selection.report = Report.of(spend, found.assessment, notes)
         return PromptSelector.of(selection)
-
-
-def require_prices(lms: Iterable[dspy.BaseLM], prices: Prices | None, needed_by: str) -> None:
-    for lm in lms:
-        if not price_of(lm, prices):
-            tariff = Tariff(lm, prices)
-            raise tariff.unknown(tariff.terms(), needed_by)

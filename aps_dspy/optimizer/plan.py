@@ -11,7 +11,7 @@ from aps_dspy.optimizer.task import Task
 from aps_dspy.optimizer.validation import variants_per_input
 from aps_dspy.proposers.database import FIRST_INPUTS_PER_CLUSTER
 from aps_dspy.proposers.meta_prompts import meta_prompt
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL, Variant
 
 VALIDATION_SHARE = 0.25  # Of the cap, where labelling could use it all.

@@ -15,7 +15,7 @@ from aps_dspy.inputs.groups import InputGroups
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.proposers.description import TaskDescription
 from aps_dspy.proposers.writer import Writer
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.student.signatures import input_names
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.preparing import prepare_as_it_is

@@ -11,9 +11,8 @@ from aps_dspy.labelling.cell import Cell, Metric
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.labelling.opening import open_runner
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.prices import Prices
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.spend import Estimate, Spend, Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.preparing import prepare_as_it_is
 from aps_dspy.variants.variant import ORIGINAL

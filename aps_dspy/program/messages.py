@@ -10,8 +10,8 @@ from dspy.utils.callback import BaseCallback
 
 from aps_dspy.dspy_internals import PreparedCall, request_kwargs
 from aps_dspy.proposers.per_input import with_written_prompt
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.interception import bound, intercepting
-from aps_dspy.spending.stopping import Stop
 from aps_dspy.student.copying import copy_program, holds_tools, parts_of
 from aps_dspy.student.function import call
 from aps_dspy.variants.bindings import Bindings

@@ -8,7 +8,7 @@ import dspy
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
+from aps_dspy.spending.faults import OPTIONAL_TEMPERATURE
 
 WRITER_TOKENS = 200  # A limit on the LM below this would cut instructions short.
 WRITER_TEMPERATURE = 0.8

@@ -19,11 +19,10 @@ from tqdm.auto import tqdm
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import request_kwargs
-from aps_dspy.spending.endpoint import Endpoint
-from aps_dspy.spending.faults import without_secrets
+from aps_dspy.spending.billing import Endpoint
+from aps_dspy.spending.faults import Halt, without_secrets
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.prices import request_text, rough_tokens
-from aps_dspy.spending.stopping import Halt
 
 ENDPOINT: Final = "/v1/chat/completions"
 MAX_REQUESTS = 50_000

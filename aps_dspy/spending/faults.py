@@ -1,14 +1,18 @@
-"""What a failed request means: by its HTTP status first, then by its type, and by its wording last.
+"""What a failed request means, and what can be done about it. Compiling and serving share these rules.
 
-DSPy's own types often come from the wording. It raises a 429 whose text holds "token" and "limit" as a
-context error, and a 403 for one flagged input as a wrong key.
+A failure is told by its HTTP status first, then by its type, and by its wording last. DSPy's own types often
+come from the wording: it raises a 429 whose text holds "token" and "limit" as a context error, and a 403 for
+one flagged input as a wrong key.
 """
 
 import os
 import re
+import threading
+import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NoReturn
 
 import dspy
 from dspy.lm15 import Response
@@ -27,7 +31,13 @@ from dspy.utils.exceptions import (
     is_retryable_lm_error,
 )
 
+from aps_dspy.dspy_internals import PreparedCall
 from aps_dspy.spending.prices import parts_text, rough_tokens
+from aps_dspy.variants.call import current_call
+
+ANY_SERVER = "hosted_vllm"  # DSPy's route to any OpenAI-compatible server. It sends the rest as it is.
+# True on an LM, or in `dspy.context`, where the user didn't choose the temperature.
+OPTIONAL_TEMPERATURE = "aps_optional_temperature"
 
 NO_CREDIT = re.compile(
     r"credit balance|insufficient[ _](credit|balance|funds|quota)"
@@ -46,6 +56,26 @@ SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 # DeepSeek's, the Responses API's and Gemini's.
 BROKEN_ENDING = re.compile(r"\w*error|abort(ed)?|insufficient_system_resource|failed|cancelled|OTHER")
 SECRET_NAME = re.compile(r"key|token$|secret|password|authorization", re.IGNORECASE)
+
+
+class Stop(BaseException):
+    """Ends a run of the user's program. It is no `Exception`, so that the program can't swallow it."""
+
+
+class Halt(threading.Event):
+    """Set when no further call may start. Threads sleep on it, so that it also cuts their waits short.
+
+    Attributes:
+        cause: The first error, which the runner raises once the calls in flight are recorded.
+    """
+
+    cause: BaseException | None = None
+
+    def stop(self, cause: BaseException) -> NoReturn:
+        """End the current run, and keep all others from going on."""
+        self.cause = self.cause or cause
+        self.set()
+        raise Stop
 
 
 class EmptyReplyError(LMServerError):
@@ -145,8 +175,8 @@ def error_in(response: Response) -> LMError | None:
     if response.provider_data is None and response.finish_reason != "error":
         return None  # A custom engine, or a kept reply.
     body = response.provider_data or {}
-    choice, candidate = _first(body.get("choices")), _first(body.get("candidates"))
-    endings = [choice.get("finish_reason"), candidate.get("finishReason"), body.get("status")]
+    choice, gemini_choice = _first(body.get("choices")), _first(body.get("candidates"))
+    endings = [choice.get("finish_reason"), gemini_choice.get("finishReason"), body.get("status")]
     for ending in (response.finish_reason, *endings, choice.get("error") and "error"):
         if isinstance(ending, str) and BROKEN_ENDING.fullmatch(ending):
             return LMServerError(f"The reply ended with finish_reason {ending!r}.", model=response.model)
@@ -169,6 +199,48 @@ def flawed(response: Response, limit: int | None) -> bool:
 def is_empty(response: Response) -> bool:
     """Whether the reply holds nothing, though neither a token limit nor a filter ended it."""
     return not _has_content(response) and response.finish_reason not in ("length", "content_filter")
+
+
+class UnsupportedParameters:
+    """Those that a model has refused, and that its requests can do without.
+
+    No table knows that a deployment called `prod` takes no temperature, so its 400 must tell us.
+    """
+
+    def __init__(self) -> None:
+        self._temperatures: set[float] = set()  # Only ours are dropped. The user's are still sent.
+        self._max_tokens = False  # OpenAI's reasoning models take max_completion_tokens in its place.
+
+    def avoided(self, lm: dspy.BaseLM, call: PreparedCall) -> tuple[dspy.BaseLM, PreparedCall]:
+        """The LM and the call in the form that the model accepts."""
+        request = call.request
+        if request.config.temperature in self._temperatures:
+            request = replace(request, config=replace(request.config, temperature=None))
+        if self._max_tokens:  # DSPy's route to OpenAI uses the other name.
+            model = lm.model.replace(ANY_SERVER, "openai", 1)
+            lm = lm.copy(model=model, api_key=lm.kwargs.get("api_key", "none"))
+            request = replace(request, model=model)
+        return lm, call if request is call.request else replace(call, request=request)
+
+    def learn(self, lm: dspy.BaseLM, call: PreparedCall, error: LMError) -> bool:
+        """Take in the failure of a call, as it was sent. True if another try can avoid the cause."""
+        text = error.message.lower() if isinstance(error, LMInvalidRequestError) else ""
+        temperature = call.request.config.temperature
+        if "temperature" in text and temperature is not None and _temperature_is_ours(lm):
+            if not self._temperatures:
+                warnings.warn(f"{lm.model} refuses a temperature, so none is sent.", stacklevel=1)
+            self._temperatures.add(temperature)
+            return True
+        if "max_completion_tokens" in text and "not supported" in text and lm.model.startswith(ANY_SERVER):
+            self._max_tokens = True
+            return True
+        return False
+
+
+def _temperature_is_ours(lm: dspy.BaseLM) -> bool:
+    call = current_call()
+    is_marked = getattr(lm, OPTIONAL_TEMPERATURE, False) or dspy.settings.get(OPTIONAL_TEMPERATURE)
+    return bool(is_marked or (call and call.variant.sampling))
 
 
 def without_secrets(text: str, lms: Iterable[dspy.BaseLM] = ()) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import dspy
 
@@ -23,13 +23,7 @@ Handler = Callable[[dspy.BaseLM, PreparedCall], CallResult]
 HANDLER = "aps_lm_handler"  # The name of a setting in `dspy.context`, and of an attribute of a bound LM.
 WATCHER = "aps_lm_watcher"  # The name of the setting that holds a served program's `ServedCalls`.
 
-
-class _Claim(NamedTuple):
-    lm: dspy.BaseLM
-    handler: Handler
-
-
-_claims: list[_Claim] = []
+_claims: list[tuple[dspy.BaseLM, Handler]] = []  # LMs that have a handler on every thread.
 _execute, _aexecute = execution.execute, execution.aexecute
 _sending = ContextVar("sending", default=False)
 
@@ -41,7 +35,7 @@ def intercepting(handler: Handler, lms: Iterable[dspy.BaseLM] = ()) -> Iterator[
     Until the block ends, it also answers for `lms` on every thread that has no handler.
     """
     _install()
-    claims = [_Claim(lm, handler) for lm in lms]
+    claims = [(lm, handler) for lm in lms]
     _claims.extend(claims)
     try:
         with dspy.context(**{HANDLER: handler}):
@@ -96,7 +90,7 @@ def _handler(lm: dspy.BaseLM) -> Handler | None:
         return None
     if handler := dspy.settings.get(HANDLER) or vars(lm).get(HANDLER):
         return handler
-    return next((claim.handler for claim in tuple(_claims) if claim.lm is lm), None)
+    return next((handler for claimed, handler in tuple(_claims) if claimed is lm), None)
 
 
 def _watcher() -> Any:

@@ -6,51 +6,19 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
-from typing import NamedTuple
 
 import dspy
 
-from aps_dspy.spending.estimate import Stage
-from aps_dspy.spending.price_table import Price, Rates
-from aps_dspy.spending.spend import Spend
-from aps_dspy.spending.stopping import CapReached, SharedCapReached
+from aps_dspy.base.errors import APSError
+from aps_dspy.spending.billing import Charge
+from aps_dspy.spending.faults import Stop
+from aps_dspy.spending.spend import Spend, Stage
 
 SHARED_LEDGER = "aps_shared_ledger"
 
 
-class Charge(NamedTuple):
-    """The bill for one reply.
-
-    Attributes:
-        dollars: None where the price is unknown.
-        model: The LM that was asked.
-        seconds: How long the request took on the wire, or None where that is unknown.
-        cache_reads, cache_writes: The input tokens that came from the provider's cache, and went into it.
-        rates: Those that the reply was served on, where they are known.
-        own_price: The price that the user gave for the LM.
-        stated: Whether `dollars` is the provider's own figure.
-        prefix: Equal for calls that the program builds in the same way, and that may so share a cached start.
-    """
-
-    input_tokens: int
-    output_tokens: int
-    dollars: float | None
-    model: str = ""
-    seconds: float | None = None
-    cache_reads: int = 0
-    cache_writes: int = 0
-    rates: Rates | None = None
-    own_price: Price | None = None
-    stated: bool = False
-    prefix: int = 0
-
-    @property
-    def cache_saving(self) -> float:
-        """How many input tokens' worth the cache took off the bill. Writing to it may put some on."""
-        if not (self.rates and self.rates.input):
-            return 0
-        read, write = self.rates.cache_read / self.rates.input, self.rates.cache_write / self.rates.input
-        return self.cache_reads * (1 - read) + self.cache_writes * (1 - write)
+class CapReached(Stop):
+    """The caps can't pay for this call. The work so far stands."""
 
 
 class Ledger:
@@ -84,24 +52,25 @@ class Ledger:
         return min(self._left, self.shared.dollars_left) if self.shared else self._left
 
     def affords(self, calls: float, dollars: float = 0) -> bool:
+        """Whether this much more fits under the caps, before the calls in flight."""
         if self.max_calls is not None and self.spend.calls + calls > self.max_calls + 1e-9:
             return False
         return dollars <= self._left
 
-    def admit(self, most: float = 0, least: float | None = None) -> float:
+    def admit(self, most: float, least: float) -> float:
         """Count a call, and hold dollars for it until `release`. Returns the dollars held.
 
         It waits for calls in flight until `most` fits. If that never will, it holds all that is left,
         provided that this is `least` or more. Otherwise it raises `CapReached`.
         """
-        least = most if least is None else least
         held = self._hold(most, least)
         if self.shared:
             try:
                 shared = self.shared._hold(held, least)
             except CapReached:
                 self._let_go(held)
-                raise SharedCapReached from None
+                message = "The comparison reached max_dollars. Raise it and run again to resume."
+                raise APSError(message) from None
             with self._lock:
                 self._held[self._held.index(held)] = held = shared
         return held

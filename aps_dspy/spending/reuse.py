@@ -5,32 +5,40 @@ leave out the server, so the keys here are ours. Each reply is kept with what th
 model, and is reused only while the server says the same.
 """
 
+import re
 import threading
+import time
 import uuid
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import dspy
-from dspy.lm15 import LM15Error, Response
+from dspy.lm15 import LM15Error, LMRouter, Response, RouterConfig, Timeouts
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import digest
 from aps_dspy.dspy_internals import response_from_dict, response_to_dict
-from aps_dspy.spending.endpoint import Endpoint
-from aps_dspy.spending.identity import Identity, identity_in, identity_of
+from aps_dspy.spending.billing import Charge, Endpoint, receipt_of
 from aps_dspy.spending.journal import Journal, timestamp
-from aps_dspy.spending.ledger import Charge
 from aps_dspy.spending.prices import parts_text
-from aps_dspy.spending.receipt import receipt_of
 
 # A swap changes what a server says once. What changes more often within one run varies by itself, as the
 # fingerprint does on a provider with many machines, and tells nothing.
 CHANGES_OF_A_SWAP = 1
 DECISIONS = "typesafe"  # Where in the provider's body DSPy reads the answers of a decision model.
+DESCRIBES_MODEL = "describes its model"  # A note on a server whose replies say more than the name asked for.
+
+LIST_SECONDS = 10.0
+# vLLM gives the checkpoint in `root`, and llama.cpp its sizes in `meta`. Prices and states are left out.
+MODEL_FIELDS = ("id", "root", "parent", "owned_by", "meta", "digest", "revision", "version", "quantization")
+JUST_NOW = 600  # Seconds.
+DATED_NAME = re.compile(r"20\d\d-?[01]\d-?[0-3]\d")
+
+Identity = dict[str, str]  # Digests of what a server says about its model. What it doesn't say is left out.
 
 
 class Keys(NamedTuple):
@@ -42,6 +50,8 @@ class Keys(NamedTuple):
 
 
 class KeptReply(NamedTuple):
+    """A reply with what was paid for it, when it arrived, and which model the server had then."""
+
     response: Response
     charge: Charge
     received: str
@@ -77,14 +87,14 @@ class KeptReplies:
                 entry = entry or self.journal.get(key, only_to_resume=self.journal.afresh)
         if not entry and keys.cache:
             entry = dspy.cache.get(self._in_cache(keys.cache))
-            if entry and self.journal and keys.journal:
-                self.journal.put(keys.journal, entry)
+            if entry:
+                self._put(Keys(keys.journal, None), entry)
         kept = self._parsed(entry) if entry else None
         return kept if kept and self.is_current(kept) else None
 
     def keep(self, keys: Keys, response: Response, charge: Charge) -> None:
         """Keep a fresh reply."""
-        identity = self._identity | identity_in(response)
+        identity = self._identity | _identity_in(response)
         if response.finish_reason != "length":
             identity.pop("context", None)  # Another context size can only change a reply that was cut off.
         entry = {
@@ -94,10 +104,7 @@ class KeptReplies:
             "received": timestamp(datetime.now(UTC)),
             "identity": identity,
         }
-        if self.journal and keys.journal:
-            self.journal.put(keys.journal, entry)
-        if keys.cache:
-            dspy.cache.put(self._in_cache(keys.cache), entry)
+        self._put(keys, entry)
         self.observe(response)
 
     def needs_check(self, kept: KeptReply) -> bool:
@@ -105,35 +112,32 @@ class KeptReplies:
         if self.checked or hasattr(self.endpoint.lm.engine, "identity"):
             return False
         described = kept.identity.get("fingerprint") or "listed" in kept.identity | self._identity
-        return bool(described) or self._names_model(kept.response) or "describes its model" in self._habits
+        return bool(described) or self._names_model(kept.response) or DESCRIBES_MODEL in self._notes
 
     def is_current(self, kept: KeptReply) -> bool:
+        """Whether nothing that the server has said in this run tells against the reply."""
         for name, value in kept.identity.items():
-            if self._identity.get(name, value) != value:
-                return False
-            if (
-                self._said.get(name)
-                and value not in self._said[name]
-                and f"{name} varies" not in self._habits
-            ):
+            said = () if f"{name} varies" in self._notes else self._said.get(name)
+            if self._identity.get(name, value) != value or (said and value not in said):
                 return False
         return True
 
     def note_reused(self, kept: KeptReply) -> None:
+        """The first fresh reply may yet show this one to be stale."""
         if not self._said:
             self._trusted.append(kept)
 
     def observe(self, response: Response) -> None:
         """Take in what a fresh reply says. Raises if it shows that replies already reused were stale."""
-        identity = identity_in(response)
+        identity = _identity_in(response)
         with self._lock:
             for name, value in identity.items():
                 self._changes[name] += self._latest.get(name, value) != value
                 self._said[name].add(value)
                 if self._changes[name] > CHANGES_OF_A_SWAP:
-                    self._note_habit(f"{name} varies")
+                    self._note(f"{name} varies")
             if self._names_model(response) or identity.get("fingerprint"):
-                self._note_habit("describes its model")
+                self._note(DESCRIBES_MODEL)
             trusted, self._trusted = self._trusted, []
             self._latest, self.checked = identity, True
         if trusted and not any(map(self.is_current, trusted)):
@@ -144,31 +148,30 @@ class KeptReplies:
 
     @cached_property
     def _identity(self) -> Identity:
-        return identity_of(self.endpoint)
+        return _identity_of(self.endpoint)
 
     @cached_property
-    def _habits(self) -> list[str]:
+    def _notes(self) -> list[str]:
         """What this and earlier runs have learned about how the server describes itself."""
-        key = self._habits_key
-        habits = self.journal.get(key) if self.journal else dspy.cache.get(self._in_cache(key))
-        return list(habits) if isinstance(habits, list) else []
+        key = self._notes_key
+        notes = self.journal.get(key) if self.journal else dspy.cache.get(self._in_cache(key))
+        return list(notes) if isinstance(notes, list) else []
 
     @property
-    def _habits_key(self) -> str:
+    def _notes_key(self) -> str:
         return f"server {digest(self.endpoint.lm.model, self.engine, self.endpoint.address)}"
 
-    def _note_habit(self, habit: str) -> None:
-        if habit in self._habits:
-            return
-        self._habits.append(habit)
-        if self.journal:
-            self.journal.put(self._habits_key, list(self._habits))
-        else:
-            dspy.cache.put(self._in_cache(self._habits_key), list(self._habits))
+    def _note(self, note: str) -> None:
+        if note not in self._notes:
+            self._notes.append(note)
+            key = self._notes_key
+            self._put(Keys(key, None) if self.journal else Keys(None, key), list(self._notes))
 
-    @cached_property
-    def _decides(self) -> bool:
-        return getattr(self.endpoint.lm, "supports_decision_requests", False) is True
+    def _put(self, keys: Keys, entry: Any) -> None:
+        if self.journal and keys.journal:
+            self.journal.put(keys.journal, entry)
+        if keys.cache:
+            dspy.cache.put(self._in_cache(keys.cache), entry)
 
     def _names_model(self, response: Response) -> bool:
         return response.model not in (self.endpoint.lm.model, self.endpoint.served_name)
@@ -180,16 +183,77 @@ class KeptReplies:
         """None for a damaged entry, whose call is made again."""
         with suppress(AttributeError, LookupError, TypeError, ValueError, LM15Error):
             response = response_from_dict(entry["response"])
-            if self._decides and DECISIONS not in (response.provider_data or {}):
+            if self.endpoint.decides and DECISIONS not in (response.provider_data or {}):
                 return None
             read, written, dollars = entry["charge"]
             model, seconds = self.endpoint.lm.model, entry.get("seconds")
             charge = Charge(
                 int(read), int(written), dollars and float(dollars), model, seconds and float(seconds)
             )
-            identity = identity_in(response) | dict(entry.get("identity", {}))
+            identity = _identity_in(response) | dict(entry.get("identity", {}))
             return KeptReply(response, charge, str(entry["received"]), identity)
         return None
+
+
+def _identity_in(response: Response) -> Identity:
+    """The model that a reply names, and its fingerprint."""
+    identity = {"model": digest(response.model)}
+    # A dated snapshot has fixed weights. Its fingerprint only follows the provider's machines.
+    if response.provider_data is not None and not DATED_NAME.search(response.model):
+        fingerprint = response.provider_data.get("system_fingerprint")
+        identity["fingerprint"] = digest(fingerprint) if fingerprint else ""  # Gaining one is a change too.
+    return identity
+
+
+def _identity_of(endpoint: Endpoint) -> Identity:
+    """What can be known without an LM call: the address, and the model's entry in the server's list."""
+    identity = {"address": digest(endpoint.address)}
+    if entry := _listed_entry(endpoint):
+        described = {name: entry.get(name) for name in MODEL_FIELDS}
+        if isinstance(meta := described["meta"], dict) and "n_ctx" in meta:
+            # The context size that llama.cpp was started with is no fact about the model.
+            described["meta"] = {name: value for name, value in meta.items() if name != "n_ctx"}
+            identity["context"] = digest(meta["n_ctx"])
+        identity["listed"] = digest(described)
+        if _has_own_date(entry):
+            identity["created"] = digest(entry["created"])
+    return identity
+
+
+def model_list(provider: str, address: str, key: str | None) -> dict[str, dict[str, Any]]:
+    """What the server at `address` says of each model that it lists, by name."""
+    try:
+        config = RouterConfig(
+            api_keys={provider: key} if key else None,
+            base_urls={provider: address},
+            timeouts=Timeouts(read=LIST_SECONDS),
+        )
+        with closing(LMRouter(config)) as router:
+            models = router.lm(f"{provider}:any").list_models()
+    except (LM15Error, OSError, TypeError, ValueError):
+        return {}  # Many servers have no list.
+    return {model.id: dict(model.origin.provider_data or {}) for model in models}
+
+
+def _listed_entry(endpoint: Endpoint) -> dict[str, Any] | None:
+    """It asks only a server whose address the user gave, with the LM's own key."""
+    backend, name = endpoint.backend, endpoint.served_name
+    if not (backend and backend.native and endpoint.address):
+        return None
+    entries = model_list(endpoint.provider, endpoint.address, backend.clients.get("api_key"))
+    if entry := entries.get(name) or entries.get(f"{name}:latest"):
+        return entry
+    # A server with one model, such as llama.cpp's, answers to any name.
+    described = [entry for entry in entries.values() if entry.get("object") == "model" or "owned_by" in entry]
+    return described[0] if len(described) == 1 else None
+
+
+def _has_own_date(entry: dict[str, Any]) -> bool:
+    """Ollama tells its models apart only by `created`. vLLM and llama.cpp put the time of asking there."""
+    created = entry.get("created")
+    if not isinstance(created, int | float) or "root" in entry or "meta" in entry:
+        return False
+    return entry.get("owned_by") == "library" or abs(time.time() - created) > JUST_NOW
 
 
 def _trimmed(response: Response) -> Response:

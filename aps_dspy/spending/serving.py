@@ -3,9 +3,8 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 
@@ -14,11 +13,18 @@ from dspy.lm15 import Response
 from dspy.utils.exceptions import LMError, LMTimeoutError
 
 from aps_dspy.dspy_internals import CallResult, PreparedCall, execution
-from aps_dspy.spending.billing import bill
-from aps_dspy.spending.concessions import Concessions
-from aps_dspy.spending.faults import EmptyReplyError, error_in, is_empty, is_refusal, retyped, timed_out
+from aps_dspy.spending.billing import Endpoint, price_of
+from aps_dspy.spending.faults import (
+    EmptyReplyError,
+    UnsupportedParameters,
+    error_in,
+    is_empty,
+    is_refusal,
+    retyped,
+    timed_out,
+)
 from aps_dspy.spending.interception import WATCHER, Handler
-from aps_dspy.spending.prices import Prices, price_of, request_text, rough_tokens
+from aps_dspy.spending.prices import Price, Prices, request_text, rough_tokens
 
 AsyncHandler = Callable[[dspy.BaseLM, PreparedCall], Awaitable[CallResult]]
 
@@ -48,7 +54,7 @@ class ServedCalls:
     last_reply: Response | None = None
     failure: LMError | None = None
     failed_lm: dspy.BaseLM | None = None
-    _concessions: Concessions = Concessions()
+    _unsupported: UnsupportedParameters = field(default_factory=UnsupportedParameters)
 
     @property
     def is_hurried(self) -> bool:
@@ -57,34 +63,51 @@ class ServedCalls:
         return own or bool(self.outer and self.outer.is_hurried)
 
     def metered(self, lm: dspy.BaseLM, call: PreparedCall, meter: Handler) -> CallResult:
-        """A meter does its own checking and retrying."""
-        with self._noting_failure(lm, call):
-            return self._given(self._counted(lm, call, meter(lm, call)))
+        """Answer a call through a meter, which does its own checking and retrying."""
+        try:
+            result = meter(lm, call)
+        except LMError as error:
+            raise self._lost(lm, call, error) from error.__cause__
+        self._count(lm, call, result)
+        return self._given(result)
 
     def send(self, lm: dspy.BaseLM, call: PreparedCall, execute: Handler) -> CallResult:
+        """Answer a call from DSPy's cache or the model. `asend` takes the same steps."""
         if kept := execution._cached(lm, call):
-            return self._given(self._counted(lm, call, kept))
+            self._count(lm, call, kept)
+            return self._given(kept)
         tries = 0
         while True:
-            result = None
-            with self._conceding(lm, call), self._noting_failure(lm, call):
-                result = self.in_time(execute, *self._as_sent(lm, call))
-            if result and self._stands(lm, call, result, tries := tries + 1):
+            sent = self._as_sent(lm, call)
+            try:
+                result = self.in_time(execute, *sent)
+            except LMError as error:
+                failure = self._lost(lm, call, error)
+                if self._unsupported.learn(*sent, failure):
+                    continue
+                raise failure from error.__cause__
+            tries += 1
+            if self._stands(lm, call, result, tries):
                 execution._store(lm, call, result)
                 return self._given(result)
 
     async def asend(self, lm: dspy.BaseLM, call: PreparedCall, execute: AsyncHandler) -> CallResult:
+        """As `send`, without blocking the event loop."""
         if call.cache and (kept := await asyncio.to_thread(execution._cached, lm, call)):
-            return self._given(self._counted(lm, call, kept))
+            self._count(lm, call, kept)
+            return self._given(kept)
         tries = 0
         while True:
-            result = None
-            with self._conceding(lm, call), self._noting_failure(lm, call):
-                try:
-                    result = await asyncio.wait_for(execute(*self._as_sent(lm, call)), self._whole_time)
-                except TimeoutError:
-                    raise self._too_late(lm) from None
-            if result and self._stands(lm, call, result, tries := tries + 1):
+            sent = self._as_sent(lm, call)
+            try:
+                result = await asyncio.wait_for(execute(*sent), self._whole_time)
+            except (LMError, TimeoutError) as error:
+                failure = self._lost(lm, call, error if isinstance(error, LMError) else self._too_late(lm))
+                if self._unsupported.learn(*sent, failure):
+                    continue
+                raise failure from error.__cause__
+            tries += 1
+            if self._stands(lm, call, result, tries):
                 if call.cache:
                     await asyncio.to_thread(execution._store, lm, call, result)
                 return self._given(result)
@@ -113,7 +136,7 @@ class ServedCalls:
         return self.deadline if self.is_hurried and not dspy.settings.send_stream else None
 
     def _as_sent(self, lm: dspy.BaseLM, call: PreparedCall) -> tuple[dspy.BaseLM, PreparedCall]:
-        lm, call = self._concessions.applied(lm, replace(call, cache=False) if call.cache else call)
+        lm, call = self._unsupported.avoided(lm, replace(call, cache=False) if call.cache else call)
         if not self.is_hurried:
             return lm, call
         if self.deadline and dspy.settings.send_stream and isinstance(lm.engine, str):
@@ -124,7 +147,7 @@ class ServedCalls:
 
     def _stands(self, lm: dspy.BaseLM, call: PreparedCall, result: CallResult, tries: int) -> bool:
         """False if the request should be sent again. It raises for a reply that has failed for good."""
-        self._counted(lm, call, result)
+        self._count(lm, call, result)
         if error := next(filter(None, map(error_in, result.responses)), None):
             if self.is_hurried or is_refusal(error) or tries > lm.num_retries or dspy.settings.send_stream:
                 raise self._failed(lm, error)
@@ -134,34 +157,22 @@ class ServedCalls:
             raise self._failed(lm, EmptyReplyError(lm))
         return True
 
-    def _counted(self, lm: dspy.BaseLM, call: PreparedCall, result: CallResult) -> CallResult:
+    def _count(self, lm: dspy.BaseLM, call: PreparedCall, result: CallResult) -> None:
         for watcher in self._with_outer:
-            watcher.costs += [bill(lm, call.request, one, watcher.prices).dollars for one in result.responses]
-        return result
+            endpoint = Endpoint(lm, watcher.prices)
+            watcher.costs += [endpoint.bill(call.request, response).dollars for response in result.responses]
 
     def _given(self, result: CallResult) -> CallResult:
         for watcher in self._with_outer:
             watcher.last_reply = result.responses[-1]
         return result
 
-    @contextmanager
-    def _conceding(self, lm: dspy.BaseLM, call: PreparedCall) -> Iterator[None]:
-        """Swallows the refusal of a setting that the request can do without, so that it is sent again."""
-        try:
-            yield
-        except LMError as error:
-            before, self._concessions = self._concessions, self._concessions.after(lm, call, error)
-            if self._concessions == before:
-                raise
-
-    @contextmanager
-    def _noting_failure(self, lm: dspy.BaseLM, call: PreparedCall) -> Iterator[None]:
-        try:
-            yield
-        except LMError as error:
-            for watcher in self._with_outer:
-                watcher.costs.append(_lost_bill(lm, call, error, watcher.prices))
-            raise self._failed(lm, retyped(error)) from error.__cause__
+    def _lost(self, lm: dspy.BaseLM, call: PreparedCall, error: LMError) -> LMError:
+        """A request that brought no reply is free, unless we stopped waiting. Then it was at least read."""
+        for watcher in self._with_outer:
+            price = price_of(lm, watcher.prices) if timed_out(error) else Price(0, 0)
+            watcher.costs.append(price and price.of(rough_tokens(request_text(call.request)), 0))
+        return self._failed(lm, retyped(error))
 
     def _failed(self, lm: dspy.BaseLM, error: LMError) -> LMError:
         for watcher in self._with_outer:
@@ -183,11 +194,3 @@ def hurried_calls() -> ServedCalls | None:
     """The watcher of the current call, if a stand-in is waiting."""
     watcher = dspy.settings.get(WATCHER)
     return watcher if watcher and watcher.is_hurried else None
-
-
-def _lost_bill(lm: dspy.BaseLM, call: PreparedCall, error: LMError, prices: Prices) -> float | None:
-    """A request that brought no reply is not billed, unless we stopped waiting. Then it was at least read."""
-    if not timed_out(error):
-        return 0.0
-    price = price_of(lm, prices)
-    return price and price.of(rough_tokens(request_text(call.request)), 0)

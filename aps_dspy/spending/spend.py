@@ -1,7 +1,13 @@
-"""What a compile cost."""
+"""What a compile costs: the estimate before it, the account after it, and its calls in steady use."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+
+from aps_dspy.spending.billing import Charge
+from aps_dspy.spending.prices import MILLION, Price
+
+ASSUMED_REPLY_TOKENS = 300
 
 
 @dataclass(kw_only=True)
@@ -67,6 +73,126 @@ def total_dollars(costs: Collection[float | None]) -> float | None:
 
 
 def money(dollars: float | None) -> str:
+    """Such as "$12.30" or "$0.0004". What costs anything never shows as zero."""
     if dollars is None:
         return "unknown"
     return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${max(dollars, 0.0001):.4f}"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Calls that are planned, such as those that write prompts. `dollars` is None where unknown."""
+
+    name: str
+    calls: int
+    input_tokens: int = 0
+    output_tokens: int = 0
+    dollars: float | None = 0
+
+    @classmethod
+    def of(
+        cls, name: str, calls: int, input_tokens: float, output_tokens: float, price: Price | None
+    ) -> "Stage":
+        """From the tokens of one call."""
+        read, written = round(calls * input_tokens), round(calls * output_tokens)
+        return cls(name, calls, read, written, price.of(read, written) if price else None)
+
+    @classmethod
+    def total(cls, name: str, stages: Iterable["Stage"]) -> "Stage":
+        used = [stage for stage in stages if stage.calls]
+        return cls(
+            name,
+            sum(stage.calls for stage in used),
+            sum(stage.input_tokens for stage in used),
+            sum(stage.output_tokens for stage in used),
+            total_dollars([stage.dollars for stage in used]),
+        )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a compile will cost, from the same plan that drives it. Print it for a table."""
+
+    stages: tuple[Stage, ...]
+
+    @property
+    def calls(self) -> int:
+        return self._total.calls
+
+    @property
+    def input_tokens(self) -> int:
+        return self._total.input_tokens
+
+    @property
+    def output_tokens(self) -> int:
+        return self._total.output_tokens
+
+    @property
+    def dollars(self) -> float | None:
+        """None where a model's price is unknown."""
+        return self._total.dollars
+
+    @property
+    def _total(self) -> Stage:
+        return Stage.total("total", self.stages)
+
+    def __str__(self) -> str:
+        stages = [*(stage for stage in self.stages if stage.calls), self._total]
+        row = f"{{:<{max(len(stage.name) for stage in stages)}}}{{:>9}}{{:>15}}{{:>15}}{{:>10}}".format
+        lines = [row("stage", "calls", "input tokens", "output tokens", "cost")]
+        for stage in stages:
+            counts = (f"{count:,}" for count in (stage.calls, stage.input_tokens, stage.output_tokens))
+            lines.append(row(stage.name, *counts, money(stage.dollars)))
+        lines += [
+            "This assumes one call for each predictor, so it is a lower bound for a program that loops.",
+            f"Tokens are rough: a reply is taken as {ASSUMED_REPLY_TOKENS}, or the LM's limit if less.",
+        ]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def in_steady_use(runs: Sequence[tuple[Hashable, Sequence[Charge]]]) -> list[list[Charge]]:
+    """What each run's calls would cost once the provider's prompt cache is warm.
+
+    The first calls that share a prefix find nothing in the cache, and may pay to write to it. Spread over a
+    few dozen inputs, that would hide what the prefix saves on thousands. So, as in any simulation, the first
+    half of a series is its warm-up, and is priced by how the second half fared. Whatever never caches, or
+    only now and then, thus gets just the discount that the provider was seen to give.
+
+    Args:
+        runs: Each run's variant and charges, in the order in which the runs started.
+    """
+    steady = [list(charges) for _, charges in runs]
+    series: defaultdict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+    for run, (variant, charges) in enumerate(runs):
+        for call, charge in enumerate(charges):
+            series[variant, charge.model, charge.prefix].append((run, call))
+
+    def length(place: tuple[int, int]) -> int:
+        return steady[place[0]][place[1]].input_tokens
+
+    for places in series.values():
+        half = len(places) // 2
+        # How much of a request is cached may depend on its length, so like is paired with like.
+        early, late = sorted(places[:half], key=length), sorted(places[half:], key=length)
+        for (run, call), (later_run, later_call) in zip(early, late, strict=False):
+            steady[run][call] = _cached_like(steady[run][call], steady[later_run][later_call])
+    return steady
+
+
+def _cached_like(cold: Charge, warm: Charge) -> Charge:
+    """`cold`, had it read as much from the cache as `warm`, and written the same share of the rest."""
+    reads = min(warm.cache_reads, cold.input_tokens)
+    written_share = warm.cache_writes / max(warm.input_tokens - warm.cache_reads, 1)
+    writes = round(written_share * (cold.input_tokens - reads))
+    if (reads, writes) == (cold.cache_reads, cold.cache_writes):
+        return cold
+    steady = cold._replace(cache_reads=reads, cache_writes=writes)
+    if cold.stated and warm.dollars is not None:  # No rates lie behind the provider's own figure.
+        size = (cold.input_tokens + cold.output_tokens) / max(warm.input_tokens + warm.output_tokens, 1)
+        return steady._replace(dollars=size * warm.dollars)
+    if cold.dollars is None or not cold.rates:
+        return steady
+    saved = cold.rates.input * (steady.cache_saving - cold.cache_saving) / MILLION
+    return steady._replace(dollars=cold.dollars - saved)

@@ -9,22 +9,17 @@ any reply may be the model's longest.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from dspy.lm15 import Request, Response
 from dspy.utils.exceptions import LMError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.spending.endpoint import Endpoint
-from aps_dspy.spending.ledger import Charge
-from aps_dspy.spending.price_table import Price, Rates
-from aps_dspy.spending.receipt import billed_usage, thinks_on_top
-from aps_dspy.spending.token_bounds import (
-    most_input_tokens,
-    most_thinking_tokens,
-    native_thinking_budget,
-    parts_of,
-)
+from aps_dspy.dspy_internals import EFFORT_THINKING_BUDGETS
+from aps_dspy.spending.billing import Charge, Endpoint, billed_usage
+from aps_dspy.spending.prices import Price, Rates
 
 # Our limit starts high. Once replies have been seen it follows their length, which lets more calls
 # be in flight under the same cap.
@@ -35,6 +30,21 @@ HEADROOM = 4
 UNKNOWN_CEILING = 131_072  # Stands for the longest reply of a model that DSPy's table lacks.
 SHORTEST_LIMIT = 16  # OpenAI refuses less.
 AMPLE_CALLS = 64  # A cap that pays for this many of the model's longest replies needs no limit of ours.
+
+# What a server wraps around the user's text.
+TEMPLATE_TOKENS = 50
+TOKENS_PER_PART = 8
+TOOL_PREAMBLE_TOKENS = 800  # Anthropic adds a system prompt of several hundred tokens when tools are given.
+
+ATTACHMENTS = ("image", "audio", "video", "document", "binary")
+# Providers scale an image down, so its tokens have a ceiling. OpenAI bills a base and up to 8 tiles.
+IMAGE_TOKENS = (
+    (re.compile(r"gpt-4o-mini"), 2833 + 8 * 5667),
+    (re.compile(r"gpt-4o|gpt-4-turbo|gpt-4\.1(?!-mini|-nano)"), 85 + 8 * 170),
+    (re.compile(r"claude|gpt-4\.1"), 5000),
+)
+OTHER_IMAGE_TOKENS = 16_384  # Qwen2-VL's default ceiling, which is the highest that we know of.
+AUDIO_BYTES_PER_TOKEN = 20  # Gemini bills 32 tokens a second, and speech needs 6 kbit/s or more.
 
 LIMIT_TOO_HIGH = re.compile(r"too large|too long|maximum|exceed|at most|less than or equal|<=", re.IGNORECASE)
 OVER_QUOTA = re.compile(r"too large|fewer max_tokens", re.IGNORECASE)
@@ -51,14 +61,19 @@ class Tries:
 
     def gets_round(self, error: LMError, limit: int) -> bool:
         """Take in a request's failure. True if our `limit` was the cause, and another try can avoid it."""
-        if _refuses_limit(error):
+        # vLLM and others refuse a limit that doesn't fit into their context window beside the input.
+        if error.status in (400, 422) and LIMIT_TOO_HIGH.search(error.message):
             self.refused_limit = limit
             return True
-        room = _room_in_quota(error, limit)
-        if room is None or room < SHORTEST_LIMIT:
-            return False
-        self.quota_room = room
-        return True
+        # An account may ask for only so many tokens at once.
+        if error.status == 413 or (error.status in (402, 429) and OVER_QUOTA.search(error.message)):
+            stated = STATED_QUOTA.search(error.message)
+            excess = int(stated[2]) - int(stated[1]) if stated else 0
+            room = limit - excess if excess > 0 else limit // 2
+            if room >= SHORTEST_LIMIT:
+                self.quota_room = room
+                return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -99,6 +114,12 @@ class Quote:
             return self.most if self.needs_limit else None
         return max(int((dollars - self.fixed) / self.per_token), self.least)
 
+    def was_cut_by(self, limit: int | None, response: Response, charge: Charge) -> bool:
+        """Whether our limit, and not the user's or the model's, ended this reply."""
+        if limit is None or limit >= self.ceiling:
+            return False
+        return response.finish_reason == "length" and charge.output_tokens >= limit / 2
+
 
 class WorstCase:
     """Quotes requests to one endpoint, and learns from its bills.
@@ -126,7 +147,7 @@ class WorstCase:
                 "max_dollars can't be kept: nothing bounds what a provider's own tools, such as web search, "
                 "will cost. Cap the run with max_calls."
             )
-        read, thinking = most_input_tokens(request, endpoint), most_thinking_tokens(request, endpoint)
+        read, thinking = _most_input_tokens(request, endpoint), _most_thinking_tokens(request, endpoint)
         price = self._highest_price(request, read + 2 * self._overrun)
         fixed, per_token = price.of(read + 2 * self._overrun, thinking), price.of(0, 1)
 
@@ -140,9 +161,8 @@ class WorstCase:
         if known or bounded_by_server or cap_is_ample or quota_is_in_the_way:
             most, needs_limit = ceiling, False
         else:
-            ceiling = (
-                ceiling - thinking if thinking < ceiling else ceiling
-            )  # The two share the model's limit.
+            if thinking < ceiling:  # The two share the model's limit.
+                ceiling -= thinking
             wanted = self._usual_limit_now if self._replies else self.first_limit
             most = min(max(wanted, HEADROOM * tries.cut_at), tries.quota_room or ceiling, ceiling)
             needs_limit = True
@@ -157,9 +177,7 @@ class WorstCase:
 
     def wants_test(self, request: Request, dollars_left: float) -> bool:
         """Whether the cap depends on limits that this server has not been seen to keep."""
-        if self.keeps_limits is not None or not self._replies:
-            return False
-        if getattr(self.endpoint.lm, "supports_decision_requests", False):  # It writes no text.
+        if self.keeps_limits is not None or not self._replies or self.endpoint.decides:
             return False
         quote = self.quote(request, dollars_left, Tries())
         return AMPLE_CALLS * quote.dollars(self._longest_possible) > dollars_left
@@ -178,11 +196,10 @@ class WorstCase:
 
     def _highest_price(self, request: Request, input_tokens: int) -> Price:
         """Any token may be of the dearest kind. A busy provider may serve a cheap tier as the usual one."""
-        tariff = self.endpoint.tariff
-        terms = tariff.terms(request)
-        if not (asked := tariff.rates(terms, input_tokens)):
-            raise tariff.unknown(terms)
-        rates = _highest(asked, tariff.rates(terms._replace(tier=""), input_tokens), self._dearest)
+        terms = self.endpoint.terms(request)
+        if not (asked := self.endpoint.rates(terms, input_tokens)):
+            raise self.endpoint.unpriced(request)
+        rates = _highest(asked, self.endpoint.rates(terms._replace(tier=""), input_tokens), self._dearest)
         hears = any(part.type == "audio" for part in parts_of(request))
         speaks = "audio" in (request.config.extensions or {})
         return Price(
@@ -221,13 +238,14 @@ class WorstCase:
 
     def passed_limit(self, request: Request | None, response: Response, charge: Charge) -> bool:
         """Whether this reply shows that a limit doesn't bound what the server bills."""
-        if thinks_on_top(response):
-            return True
+        usage = response.usage
+        if usage.output_tokens is None and (usage.reasoning_tokens or usage.total_tokens):
+            return True  # It counts thinking apart from the reply.
         if not (request and request.config.max_tokens):
             return False
         # A server that stops at the limit may count a few tokens that end the turn.
         slack = SHORTEST_LIMIT if response.finish_reason == "length" else 0
-        allowed = request.config.max_tokens + most_thinking_tokens(request, self.endpoint)
+        allowed = request.config.max_tokens + _most_thinking_tokens(request, self.endpoint)
         return charge.output_tokens > allowed + slack
 
     def learn(self, quote: Quote, charge: Charge, tries: Tries) -> None:
@@ -246,29 +264,71 @@ def _highest(rates: Rates, *others: Rates | None) -> Rates:
 
 
 def with_limit(request: Request, limit: int | None) -> Request:
+    """The request with a limit of ours on its reply. The user's own limit is never raised."""
     if limit is None:
         return request
-    limit += native_thinking_budget(request)
+    limit += _native_thinking_budget(request)
     limit = min(limit, request.config.max_tokens or limit)
     return replace(request, config=replace(request.config, max_tokens=limit))
 
 
-def cut_by(limit: int | None, quote: Quote, response: Response, charge: Charge) -> bool:
-    """Whether our limit, and not the user's or the model's, ended this reply."""
-    if limit is None or limit >= quote.ceiling:
-        return False
-    return response.finish_reason == "length" and charge.output_tokens >= limit / 2
+def parts_of(request: Request) -> Iterator[Any]:
+    """Every text, attachment and tool call in a request, those inside tool results included."""
+    if isinstance(request.system, tuple):
+        yield from request.system
+    for message in request.messages:
+        for part in message.parts:
+            yield from part.content if part.type == "tool_result" else (part,)
 
 
-def _refuses_limit(error: LMError) -> bool:
-    """vLLM and others refuse a limit that doesn't fit into their context window beside the input."""
-    return error.status in (400, 422) and bool(LIMIT_TOO_HIGH.search(error.message))
+def _most_input_tokens(request: Request, endpoint: Endpoint) -> int:
+    """No tokenizer makes more than one token of a byte, and no model reads more than its context window."""
+    texts = [request.system if isinstance(request.system, str) else ""]
+    tokens = TEMPLATE_TOKENS
+    if request.tools or request.config.response_format:
+        texts.append(repr((request.tools, request.config.response_format)))
+        tokens += TOOL_PREAMBLE_TOKENS
+    for part in parts_of(request):
+        tokens += TOKENS_PER_PART
+        if part.type in ATTACHMENTS:
+            tokens += _most_attachment_tokens(part, endpoint)
+        else:
+            texts.append(part.text if part.type == "text" else repr(part))
+    tokens += sum(len(text.encode()) for text in texts)
+    return min(tokens, endpoint.facts.get("max_input_tokens") or tokens)
 
 
-def _room_in_quota(error: LMError, limit: int) -> int | None:
-    """A lower limit to try, if a request with this one is more than the account may ask for at once."""
-    if error.status != 413 and not (error.status in (402, 429) and OVER_QUOTA.search(error.message)):
-        return None
-    stated = STATED_QUOTA.search(error.message)
-    excess = int(stated[2]) - int(stated[1]) if stated else 0
-    return limit - excess if excess > 0 else limit // 2
+def _most_thinking_tokens(request: Request, endpoint: Endpoint) -> int:
+    """Thinking that may be billed on top of `max_tokens`."""
+    if endpoint.provider == "xai" and endpoint.facts.get("supports_reasoning"):
+        return endpoint.facts.get("max_output_tokens") or 0  # Its limit is for the visible reply alone.
+    reasoning = request.config.reasoning
+    if not reasoning or reasoning.is_off:
+        return _native_thinking_budget(request)
+    # For Claude, DSPy sends the sum of the limit and the budget.
+    adds_budget = "anthropic" in endpoint.provider or "claude" in endpoint.served_name.lower()
+    return reasoning.thinking_budget or (EFFORT_THINKING_BUDGETS[reasoning.effort] if adds_budget else 0)
+
+
+def _native_thinking_budget(request: Request) -> int:
+    """A budget in Anthropic's own spelling, `thinking={"budget_tokens": ...}`. The limit must exceed it."""
+    thinking = (request.config.extensions or {}).get("thinking")
+    return int(thinking.get("budget_tokens") or 0) if isinstance(thinking, dict) else 0
+
+
+def _most_attachment_tokens(part: Any, endpoint: Endpoint) -> int:
+    if part.type == "image":
+        known = (tokens for family, tokens in IMAGE_TOKENS if family.search(endpoint.lm.model))
+        return next(known, OTHER_IMAGE_TOKENS)
+    size = len(part.data or "") * 3 // 4  # It is in base64.
+    if size and part.type == "audio":
+        return size // AUDIO_BYTES_PER_TOKEN + 1
+    if size and part.media_type.startswith("text/"):
+        return size
+    # A small PDF can hold many pages, and a link can lead to anything.
+    if window := endpoint.facts.get("max_input_tokens"):
+        return int(window)
+    raise APSError(
+        f"max_dollars can't be kept: nothing bounds the tokens that {endpoint.lm.model} bills for an "
+        f"attached {part.type}. Pass its text instead, or cap the run with max_calls."
+    )

@@ -8,7 +8,8 @@ import pytest
 
 from aps_dspy import APSError, PlainAdapter, PromptSelector
 from aps_dspy.program.answering import evaluate
-from aps_dspy.spending.prices import Terms, facts_of, price_of, region_in, uplift
+from aps_dspy.spending.billing import Endpoint, price_of
+from aps_dspy.spending.prices import Terms, region_in
 from tests.fakes import aps, exact, examples, student
 from tests.provider_errors import Sent
 from tests.spending.test_faults import compile_on
@@ -173,8 +174,10 @@ def test_the_clouds_names_have_their_prices(server, name, settings, price):
 
 
 def test_a_regional_address_has_its_uplift(server):
+    endpoint = Endpoint(server.lm("openai/gpt-5.5"))
     region = region_in({"api_base": "https://eu.api.openai.com/v1"}, "openai")
-    assert uplift(facts_of(server.lm("openai/gpt-5.5")), Terms(region=region)) == 1.1
+    usual, regional = endpoint.rates(Terms()), endpoint.rates(Terms(region=region))
+    assert regional == pytest.approx([1.1 * rate for rate in usual])
     assert not region_in({"api_base": server.url}, "openai")
 
 

@@ -34,7 +34,7 @@ def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr("aps_dspy.spending.sender.FIRST_WAIT", 0.1)
     monkeypatch.setattr("aps_dspy.spending.pace.time", clock)
-    monkeypatch.setattr("aps_dspy.spending.stopping.Halt.wait", clock.wait)
+    monkeypatch.setattr("aps_dspy.spending.faults.Halt.wait", clock.wait)
     return clock
 
 
