@@ -1,4 +1,4 @@
-class: !function aps_dspy.harness_tasks.task.FreshRequestsTask
+class: !function aps_dspy.harness_tasks.functions.FreshRequestsTask
 custom_dataset: !function aps_dspy.harness_tasks.functions.dataset
 output_type: generate_until
 training_split: train

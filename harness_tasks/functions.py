@@ -1,8 +1,9 @@
-"""What the task files call."""
+"""The functions and the class that the task files name."""
 
 from typing import Any
 
 import datasets
+from lm_eval.api.task import ConfigurableTask
 
 from aps_dspy.answers import extract_choice, extract_number
 from aps_dspy.data.benchmarks import benchmark_rows
@@ -31,14 +32,27 @@ def request(doc: Row) -> str:
 
 
 def stated_answers(replies: list[list[str]], docs: list[Row]) -> list[list[str]]:
+    """A filter for lm-eval: the answer that each reply states."""
+
     def read(reply: str, doc: Row) -> str | None:
-        return (
-            extract_choice(reply, doc["options"])
-            if "options" in doc
-            else extract_number(reply, doc["question"])
-        )
+        if "options" in doc:
+            return extract_choice(reply, doc["options"])
+        return extract_number(reply, doc["question"])
 
     return [
         [read(reply, doc) or NO_ANSWER for reply in samples]
         for samples, doc in zip(replies, docs, strict=True)
     ]
+
+
+class FreshRequestsTask(ConfigurableTask):
+    """Builds its requests on every run, even under --cache_requests.
+
+    lm-eval keys that cache by the task's name and the number of shots, so it would send an earlier prompt.
+    """
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config={name: value for name, value in config.items() if name != "class"})
+
+    def build_all_requests(self, **options: Any) -> None:
+        super().build_all_requests(**options | {"cache_requests": False})

@@ -21,12 +21,8 @@ from aps_dspy.student.signatures import input_names
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL
 
-TASK_LIMITS = (
-    "max_gen_toks",
-    "max_new_tokens",
-    "max_tokens",
-    "max_completion_tokens",
-)  # lm-eval takes the first.
+# A task's names for its token limit. lm-eval takes the first.
+TASK_LIMITS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 
 
 class ProgramLM(LM):

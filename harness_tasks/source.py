@@ -230,16 +230,14 @@ def _load(name: str, include_path: StrPath | None) -> Any:
     except Exception as error:
         error.add_note(f"lm-eval can't load the task {name}:")
         raise
-    refusals = {
-        "is a group of tasks. Name one of them": others,
-        "is scored by log-likelihoods, which a DSPy program doesn't give": task.OUTPUT_TYPE
-        != "generate_until",
-        "is scored on several replies to each document. Use -k to vote": task.config.repeats > 1,
-        "runs the model's code, or needs images or sound": task.config.unsafe_code
-        or getattr(task, "MULTIMODAL", False),
-    }
-    if reason := next((reason for reason, applies in refusals.items() if applies), None):
-        raise APSError(f"{name} {reason}.")
+    if others:
+        raise APSError(f"{name} is a group of tasks. Name one of them.")
+    if task.OUTPUT_TYPE != "generate_until":
+        raise APSError(f"{name} is scored by log-likelihoods, which a DSPy program doesn't give.")
+    if task.config.repeats > 1:
+        raise APSError(f"{name} is scored on several replies to each document. Use -k to vote.")
+    if task.config.unsafe_code or getattr(task, "MULTIMODAL", False):
+        raise APSError(f"{name} runs the model's code, or needs images or sound.")
     return task
 
 

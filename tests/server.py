@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import dspy
 
-from tests.fakes import Model
+from tests.fakes import Model, aps, examples, student
 from tests.provider_errors import Sent, openai
 
 KEY = "sk-test-0123456789abcdef"
@@ -136,6 +136,12 @@ class Server(ThreadingHTTPServer):
         self.batches.append(
             request | batch | files | {"errors": {"data": [error]} if status == "failed" else None}
         )
+
+
+def compile_on(server, rows=40, lm=None, **settings):
+    """Compile the usual student on this server. `lm` holds the arguments of `Server.lm`."""
+    with dspy.context(lm=server.lm(**lm or {})):
+        return aps(**settings).compile(student(), trainset=examples(rows))
 
 
 def text_of(body):

@@ -8,8 +8,8 @@ from pathlib import Path
 import dspy
 import pytest
 
+from tests.benchmark_files import data  # noqa: F401
 from tests.fakes import examples
-from tests.harness_tasks.test_harness import data  # noqa: F401
 from tests.server import KEY
 
 ROOT = Path(__file__).parent.parent

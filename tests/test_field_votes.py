@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from typing_extensions import TypedDict
 
 from aps_dspy import APS, LinearEvaluator, PromptSelector
+from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.answers.records import FieldVote
 from tests.fakes import Engine, Model, aps, examples, lm_of, student
 from tests.test_streaming import engine  # noqa: F401
 

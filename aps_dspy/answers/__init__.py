@@ -2,7 +2,7 @@
 
 from aps_dspy.answers.choice import extract_choice
 from aps_dspy.answers.expression import extract_math
-from aps_dspy.answers.label import extract_label
+from aps_dspy.answers.label import extract_label, extract_set
 from aps_dspy.answers.metrics import (
     choice_match,
     label_match,
@@ -13,7 +13,6 @@ from aps_dspy.answers.metrics import (
 )
 from aps_dspy.answers.number import extract_number, gold_number
 from aps_dspy.answers.reader import EXTRACTORS
-from aps_dspy.answers.sets import extract_set
 from aps_dspy.answers.text import extract_text
 from aps_dspy.answers.thoughts import without_thoughts
 

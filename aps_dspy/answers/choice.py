@@ -3,9 +3,11 @@
 import re
 
 from aps_dspy.answers import cues
+from aps_dspy.answers.main_number import QuestionHints
 from aps_dspy.answers.markup import emphasized, plain_text
 from aps_dspy.answers.number import final_number
-from aps_dspy.answers.options import (
+from aps_dspy.answers.thoughts import split_thoughts
+from aps_dspy.answers.verdicts import (
     Options,
     by_letter,
     option_named,
@@ -13,19 +15,8 @@ from aps_dspy.answers.options import (
     option_quoted,
     option_valued,
     option_worded,
+    verdict,
 )
-from aps_dspy.answers.reply import (
-    breaks_off,
-    declarations,
-    is_withdrawn,
-    only_plans,
-    second_thoughts,
-    sentences,
-    without_afterthoughts,
-)
-from aps_dspy.answers.sentence import Question
-from aps_dspy.answers.thoughts import split_thoughts
-from aps_dspy.answers.verdicts import verdict
 
 _NEAR = 60  # characters in which a second letter may follow a first
 _OPTION = r"(?i:option|choice|letter|answer)"
@@ -85,13 +76,13 @@ def extract_choice(reply: str | None, options: Options | None = None) -> str | N
     offered = by_letter(options)
     if quoted := option_quoted(plain_text(spoken).strip(), offered):
         return quoted
-    said = _without_speaker(sentences(spoken), offered)
+    said = _without_speaker(cues.sentences(spoken), offered)
     if _only_lists(said, offered):
         return None
     letter = _final_choice(said, offered)
-    if letter or any(declarations(said)) or any(_picks_nothing(s, offered) for s in said):
+    if letter or any(cues.declarations(said)) or any(_picks_nothing(s, offered) for s in said):
         return letter
-    declared = _declared_letter(sentences(thought), offered)
+    declared = _declared_letter(cues.sentences(thought), offered)
     return _emphasized_option(spoken, offered) or (declared[0] if declared else None)
 
 
@@ -113,7 +104,7 @@ def _emphasized_option(spoken: str, offered: dict[str, str]) -> str | None:
         return None
     phrase = plain_text(bold[0])
     letter = _marked(phrase, offered) or option_worded(phrase, offered)
-    is_qualified = second_thoughts(sentences(spoken)) or re.search(r"\b(?:But|However)\b", spoken)
+    is_qualified = cues.second_thoughts(cues.sentences(spoken)) or re.search(r"\b(?:But|However)\b", spoken)
     return None if is_qualified else letter
 
 
@@ -151,15 +142,15 @@ def _final_choice(said: list[str], offered: dict[str, str]) -> str | None:
     if not declared:
         return _mentioned_letter(said, offered) or _described_option(said, offered)
     letter, position = declared
-    doubts = second_thoughts(said[position + 1 :])
-    if is_withdrawn(doubts):
+    doubts = cues.second_thoughts(said[position + 1 :])
+    if cues.is_withdrawn(doubts):
         return _mentioned_letter(doubts, offered) or _described_option(doubts, offered)
     return _mentioned_letter(doubts, offered) or letter
 
 
 def _declared_letter(said: list[str], offered: dict[str, str]) -> tuple[str | None, int] | None:
     """The last declared option and its sentence. The option is None if several are declared at once."""
-    for claim, position, _ in declarations(said):
+    for claim, position, _ in cues.declarations(said):
         quoted = option_quoted(claim, offered)  # An option's own words may look like letters: "B cells".
         if _names_several(claim, offered):
             return quoted, position
@@ -180,18 +171,18 @@ def _opening_letter(said: list[str], offered: dict[str, str]) -> tuple[str, int]
 
 def _mentioned_letter(said: list[str], offered: dict[str, str]) -> str | None:
     """The last letter that a sentence picks out, or one that the closing sentence names."""
-    said = without_afterthoughts(said)
+    said = cues.without_afterthoughts(said)
     for i in reversed(range(len(said))):
         is_bare = re.fullmatch(r"(?:(?:So|Thus|Hence|Therefore),? )?\W{0,3}[A-Za-z]\W{0,2}", said[i])
         letter = _marked(said[i], offered) or (
             is_bare and not _REJECTS.search(said[i]) and _leading(said[i], offered)
         )
-        if not letter or only_plans(said[i]) or _names_several(said[i], offered):
+        if not letter or cues.only_plans(said[i]) or _names_several(said[i], offered):
             continue
         is_closing = i == len(said) - 1 or (i >= len(said) - 3 and cues.CONCLUDES.match(said[i]))
         if _PICKS.search(said[i]) or (
             is_closing
-            and not breaks_off(said[i])
+            and not cues.breaks_off(said[i])
             and not _is_listed(said, i, offered)
             and not _only_discusses(said[: i + 1], offered)
         ):
@@ -219,19 +210,21 @@ def _only_discusses(said: list[str], offered: dict[str, str]) -> bool:
 
 def _described_option(said: list[str], offered: dict[str, str]) -> str | None:
     """The one option whose words or value the reply ends on."""
-    spoken = without_afterthoughts(said)
-    claims = [declared.claim for declared in declarations(said)][:1]
+    spoken = cues.without_afterthoughts(said)
+    claims = [declared.claim for declared in cues.declarations(said)][:1]
     is_discussion = bool(spoken) and _only_discusses(spoken, offered)
     for claim in claims + ([] if is_discussion else spoken[-1:]):
         if _NO_OPTION_FITS.search(claim) and not re.match("(?i)none of (?:these|the above)\\W*$", claim):
             return None
-        if not breaks_off(claim) and (letter := option_worded(_without_compared(claim, offered), offered)):
+        if cues.breaks_off(claim):
+            continue
+        if letter := option_worded(_without_compared(claim, offered), offered):
             return letter
     if is_discussion and any(text[:1].isalpha() and text in spoken[-1] for text in offered.values()):
         return None  # The 2 of "Draft 2" is no result.
     if said and _is_listed(said, len(said) - 1, offered):
         return None
-    found = final_number(said, Question())
+    found = final_number(said, QuestionHints())
     return option_valued(found.value, offered) if found and not found.is_listed else None
 
 

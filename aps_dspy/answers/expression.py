@@ -5,9 +5,7 @@ import re
 from aps_dspy.answers import cues, verifier
 from aps_dspy.answers.markup import marked_answer, plain_text, unwrapped, without_bold
 from aps_dspy.answers.number import stated_number
-from aps_dspy.answers.numerals import Numeral, numerals
-from aps_dspy.answers.reply import breaks_off
-from aps_dspy.answers.rounding import same_number
+from aps_dspy.answers.numerals import Numeral, numerals, same_number
 from aps_dspy.answers.thoughts import split_thoughts
 
 _LONGEST = 1000  # characters in an expression
@@ -89,7 +87,7 @@ def _stated_expression(reply: str) -> str | None:
     masked = _MATHEMATICS.sub(lambda span: "x" * len(span[0]), claim)
     ends = [0, *(end.end() for end in re.finditer(r"(?<=\.) |\n+", masked)), len(claim)]
     sentence = (claim[: ends[1]] if phrases else claim[ends[-2] :]).strip()
-    if not sentence or (not phrases and breaks_off(plain_text(sentence).strip())):
+    if not sentence or (not phrases and cues.breaks_off(plain_text(sentence).strip())):
         return None
     is_taken_back = cues.DECLINES.search(sentence) or (phrases and cues.RETRACTS.search(claim))
     expression = _expression_in(sentence, is_whole_answer=bool(phrases) or len(ends) == 2)

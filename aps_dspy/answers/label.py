@@ -1,16 +1,23 @@
-"""The one label, of a small closed set, that a reply states."""
+"""The one label of a small closed set that a reply states, or all the items that it lists."""
 
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aps_dspy.answers import cues
-from aps_dspy.answers.fields import as_text
-from aps_dspy.answers.markup import emphasized
-from aps_dspy.answers.reply import declarations, second_thoughts, sentences
-from aps_dspy.answers.text import extract_text, folded, readings
+from aps_dspy.answers.choice import extract_choice
+from aps_dspy.answers.markup import emphasized, unwrapped
+from aps_dspy.answers.text import (
+    COLLECTIONS,
+    as_text,
+    comparable,
+    extract_text,
+    folded,
+    layers,
+    spelled_structure,
+)
 from aps_dspy.answers.thoughts import without_thoughts
 from aps_dspy.answers.verdicts import verdict
 
@@ -50,6 +57,12 @@ _AFTER_OPENING = re.compile(
 _NEXT_FIELD = re.compile(r"[ |/]{1,3}\w{1,20}(?: \w{1,20})?:")
 _ALTERNATIVE = re.compile(r"[^\w(]{0,3}|(?:\W{0,3}(?:or|and|maybe|possibly)){1,2}\W{1,3}|: ?[0-9.]+%?\W{1,3}")
 
+_IN_BRACKETS = re.compile(r"\[[^\[\]]*+\]")
+_LEAD_IN = re.compile(r"\A[^:,\n]{1,80}:\s")
+_SEPARATOR = re.compile(r"[,;|\n，、；]| and | & ")
+_BULLET = re.compile(r"\A(?:[-*•]|\d{1,2}[.)]) ")
+_NOTHING = ("none", "nothing", "none of them", "none of the above", "none apply")
+
 
 class Mention(NamedTuple):
     """A label that a sentence affirms, and where it stands."""
@@ -74,11 +87,11 @@ def extract_label(reply: str | None, labels: Sequence[str] | None = None) -> str
     if not labels:
         return extract_text(reply)
     known = _label_set(tuple(as_text(label) or "" for label in labels))
-    for reading in readings(reply or ""):
-        if label := known.named(reading):
+    for layer in layers(reply or ""):
+        if label := known.named(folded(layer)):
             return label
     spoken = without_thoughts(reply or "")
-    said = [s for s in sentences(spoken) if not s.endswith("?")]
+    said = [s for s in cues.sentences(spoken) if not s.endswith("?")]
     if not any(map(known.is_mentioned, said)):
         return _truth_value(said, known)
     declared = (
@@ -89,7 +102,7 @@ def extract_label(reply: str | None, labels: Sequence[str] | None = None) -> str
     if not declared:
         return _only_label(said, known) or _foremost_label(spoken, said, known)
     label, position = declared
-    doubts = second_thoughts(said[position + 1 :])
+    doubts = cues.second_thoughts(said[position + 1 :])
     return _only_label(doubts, known) if any(map(known.is_mentioned, doubts)) else label
 
 
@@ -163,7 +176,7 @@ def _words(text: str) -> str:
 
 def _declared_label(said: list[str], known: _LabelSet) -> tuple[str | None, int] | None:
     """What the last "Label: ..." or "The answer is ..." names, and its sentence."""
-    claims = [(declared.position, declared.claim) for declared in declarations(said)]
+    claims = [(declared.position, declared.claim) for declared in cues.declarations(said)]
     for position, sentence in enumerate(said):
         phrase = _NAMES_LABEL.search(sentence)
         if phrase and not _is_hedged(sentence[: phrase.end()].lower()):
@@ -221,7 +234,7 @@ def _foremost_label(spoken: str, said: list[str], known: _LabelSet) -> str | Non
 
     It is alone in bold or on a line, or else it follows "is": "It is billing: the account was charged".
     """
-    if second_thoughts(said) or any(map(known.has_alternatives, said)):
+    if cues.second_thoughts(said) or any(map(known.has_alternatives, said)):
         return None
     mentions = [mention for sentence in said for mention in known.affirmed(sentence)]
     asserted = {mention.label for mention in mentions if _ASSERTS.search(mention.before)}
@@ -244,3 +257,68 @@ def _only_label(said: list[str], known: _LabelSet) -> str | None:
     affirmed = {mention.label for sentence in said for mention in known.affirmed(sentence)}
     is_taken_back = any(label in affirmed for sentence in said for label in known.denied(sentence))
     return affirmed.pop() if len(affirmed) == 1 and not is_taken_back else None
+
+
+def extract_set(
+    reply: Any, labels: Sequence[str] | None = None, options: Sequence[str] | None = None
+) -> list[str] | None:
+    """The items that the reply lists, sorted; None if it says nothing.
+
+    An item is one of `labels`, the letter of one of `options`, or else its text as `extract_text` gives it.
+
+    >>> extract_set("Refund, cancel")
+    ['cancel', 'refund']
+    >>> extract_set("They want to cancel, and ask for a refund.", ["address", "cancel", "refund"])
+    ['cancel', 'refund']
+    """
+    names = [as_text(label) or "" for label in labels or ()]
+
+    def known(item: Any) -> str | None:
+        if options:
+            return extract_choice(as_text(item), options)
+        return extract_label(as_text(item), names) if names else None
+
+    text = "" if isinstance(reply, COLLECTIONS) else layers(as_text(reply) or "")[-1]
+    items = reply if isinstance(reply, COLLECTIONS) else _spelled_items(text)
+    if items is None:
+        if folded(text) in _NOTHING and not known(text):
+            return []
+        items = _pieces(text, names)
+        # In a bare list, an unknown item is a wrong one. In a sentence, it is only the rest of the sentence.
+        if options or any(known(item) and not _is_label(item, names) for item in items):
+            items = list(filter(known, items))
+        if not items:
+            return None
+    return sorted({known(item) or comparable(item) for item in items} - {""})
+
+
+def _spelled_items(text: str) -> Any:
+    """The list that the text spells, or else the last one inside it."""
+    for spelling in [text, *_IN_BRACKETS.findall(text)[-1:]]:
+        if isinstance(found := spelled_structure(spelling), COLLECTIONS):
+            return found
+    return None
+
+
+def _pieces(text: str, labels: Sequence[str]) -> list[str]:
+    """The text between separators. A list of labels ends where an explanation starts."""
+    text = _LEAD_IN.sub("", text)
+    for opening in (text.partition("\n\n")[0], text.partition(". ")[0]):
+        pieces = _split(opening, labels)
+        if pieces and all(_is_label(piece, labels) for piece in pieces):
+            return pieces
+    return _split(text, labels)
+
+
+def _split(text: str, labels: Sequence[str]) -> list[str]:
+    """A label that holds a separator, as "rock and roll" does, stays whole."""
+    whole = []
+    for label in sorted(filter(_SEPARATOR.search, labels), key=len, reverse=True):
+        text, count = re.subn(re.escape(label), ",", text, flags=re.IGNORECASE)
+        whole += [label] if count else []
+    pieces = (_BULLET.sub("", piece.strip(" []{}")) for piece in _SEPARATOR.split(text))
+    return whole + [unwrapped(piece) for piece in pieces if re.search(r"\w", piece)]
+
+
+def _is_label(text: str, labels: Sequence[str]) -> bool:
+    return folded(text).replace("_", " ") in (folded(label).replace("_", " ") for label in labels)

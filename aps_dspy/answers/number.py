@@ -3,18 +3,9 @@
 import re
 
 from aps_dspy.answers import cues
+from aps_dspy.answers.main_number import QuestionHints, main_number, results, standalone
 from aps_dspy.answers.markup import plain_text
 from aps_dspy.answers.numerals import Numeral, numerals, values
-from aps_dspy.answers.reply import (
-    breaks_off,
-    declarations,
-    is_withdrawn,
-    only_plans,
-    second_thoughts,
-    sentences,
-    without_afterthoughts,
-)
-from aps_dspy.answers.sentence import Question, main_number, results, standalone
 from aps_dspy.answers.thoughts import split_thoughts
 
 _CLOSING = 4  # sentences from the end in which a conclusion may stand
@@ -63,17 +54,17 @@ def gold_number(answer: str) -> str | None:
 def stated_number(reply: str | None, question: str | None = None) -> Numeral | None:
     """The final answer as it is written. A finished thought counts only if nothing after it answers."""
     thought, spoken = split_thoughts(reply or "")
-    asked = Question.read(str(question or ""))
-    said = [_with_asked_ordinals(sentence, asked) for sentence in sentences(spoken)]
+    asked = QuestionHints.read(str(question or ""))
+    said = [_with_asked_ordinals(sentence, asked) for sentence in cues.sentences(spoken)]
     found = final_number(said, asked)
     if found or any(cues.DECLINES.search(s) or re.search("[0-9⟦]", s) for s in said):
         return found
-    thoughts = sentences(thought)
+    thoughts = cues.sentences(thought)
     declared = _declaration(thoughts, asked)
     return _settle(thoughts, asked, *declared) if declared else None
 
 
-def _with_asked_ordinals(sentence: str, question: Question) -> str:
+def _with_asked_ordinals(sentence: str, question: QuestionHints) -> str:
     """An ordinal counts only as a rank that is asked for or declared, or with the asked unit."""
 
     def rewritten(ending: re.Match[str]) -> str:
@@ -90,16 +81,16 @@ def _with_asked_ordinals(sentence: str, question: Question) -> str:
     return _ORDINAL_ENDING.sub(rewritten, sentence)
 
 
-def final_number(said: list[str], question: Question) -> Numeral | None:
+def final_number(said: list[str], question: QuestionHints) -> Numeral | None:
     """In order of evidence: a declared answer, the closing statement, an answer given before the working."""
     if declared := _declaration(said, question):
         return _settle(said, question, *declared)
     return _conclusion(said, question) or _opening(said, question)
 
 
-def _declaration(said: list[str], question: Question) -> tuple[Numeral | None, int] | None:
+def _declaration(said: list[str], question: QuestionHints) -> tuple[Numeral | None, int] | None:
     """The last declared answer and its sentence. The answer is None if what is declared is not one number."""
-    for claim, position, boxed in declarations(said):
+    for claim, position, boxed in cues.declarations(said):
         if boxed and _is_formula(claim):
             return _boxed_number(claim), position
         found = standalone(claim)
@@ -116,7 +107,7 @@ def _declaration(said: list[str], question: Question) -> tuple[Numeral | None, i
         # "Answer:" may only head the last part of the working.
         if not (boxed or is_direct) and (later := _conclusion(said, question, start=position)):
             return later, len(said)
-        if is_direct or not (breaks_off(claim) or only_plans(claim)):
+        if is_direct or not (cues.breaks_off(claim) or cues.only_plans(claim)):
             main = main_number(claim, question, results(said[max(0, position - _WORKING) : position]))
             return (main, position) if main else None
         return None
@@ -153,18 +144,20 @@ def _sole_number(text: str) -> Numeral | None:
     return found[0] if is_sole else None
 
 
-def _settle(said: list[str], question: Question, declared: Numeral | None, position: int) -> Numeral | None:
+def _settle(
+    said: list[str], question: QuestionHints, declared: Numeral | None, position: int
+) -> Numeral | None:
     """A declared answer stands unless the reply goes on to replace or withdraw it."""
-    doubts = second_thoughts(said[position + 1 :])
-    return _conclusion(doubts, question) or (None if is_withdrawn(doubts) else declared)
+    doubts = cues.second_thoughts(said[position + 1 :])
+    return _conclusion(doubts, question) or (None if cues.is_withdrawn(doubts) else declared)
 
 
-def _conclusion(said: list[str], question: Question, start: int = 0) -> Numeral | None:
+def _conclusion(said: list[str], question: QuestionHints, start: int = 0) -> Numeral | None:
     """The main number of the last sentence that has one, if the reply got to the end.
 
     A sentence that only repeats the question's numbers counts if no earlier one gives a result.
     """
-    said = said[:start] + without_afterthoughts(said[start:])
+    said = said[:start] + cues.without_afterthoughts(said[start:])
     repeated = None
     trails_off = False  # The reply was cut off in words that follow its last number.
     for i in reversed(range(start, len(said))[-_CLOSING:]):
@@ -177,7 +170,7 @@ def _conclusion(said: list[str], question: Question, start: int = 0) -> Numeral 
             main = None  # "That is the cost for one child."
         if (
             cues.DECLINES.search(sentence)
-            or only_plans(sentence)
+            or cues.only_plans(sentence)
             or (not main and _SYMBOLIC.search(sentence))
         ):
             break
@@ -198,7 +191,7 @@ def _conclusion(said: list[str], question: Question, start: int = 0) -> Numeral 
 def _is_cut(said: list[str], has_result: bool) -> bool:
     """Whether the last sentence dangles, or lacks a result and the full stop that the others have."""
     last = said[-1]
-    if breaks_off(last):
+    if cues.breaks_off(last):
         return True
     if last.endswith((".", "!")):
         return False
@@ -216,9 +209,9 @@ def _is_cut(said: list[str], has_result: bool) -> bool:
     return is_stub or (is_prose and len(said) > 1 and said[-2].endswith("."))
 
 
-def _opening(said: list[str], question: Question) -> Numeral | None:
+def _opening(said: list[str], question: QuestionHints) -> Numeral | None:
     """An answer that comes first, when nothing after it concludes."""
-    if not said or is_withdrawn(said):
+    if not said or cues.is_withdrawn(said):
         return None
     first = said[0]
     found = standalone(first)

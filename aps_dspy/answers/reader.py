@@ -14,16 +14,13 @@ from typing import Any
 import dspy
 from pydantic import BaseModel
 
-from aps_dspy.answers.agreement import Agreement
+from aps_dspy.answers.agreement import Agreement, by_value
 from aps_dspy.answers.choice import extract_choice
-from aps_dspy.answers.differences import by_value
 from aps_dspy.answers.expression import extract_math
-from aps_dspy.answers.fields import as_text
-from aps_dspy.answers.label import extract_label
+from aps_dspy.answers.label import extract_label, extract_set
 from aps_dspy.answers.markup import unwrapped
 from aps_dspy.answers.number import extract_number
-from aps_dspy.answers.sets import extract_set
-from aps_dspy.answers.text import extract_text
+from aps_dspy.answers.text import as_text, extract_text
 from aps_dspy.answers.thoughts import without_thoughts
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import Choice, Noul, Score

@@ -1,8 +1,10 @@
-"""A short answer in words, which is compared whole."""
+"""An answer that is compared whole: a few words, or a structure and the text that spells it."""
 
+import ast
 import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass
@@ -13,9 +15,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from aps_dspy.answers import cues
-from aps_dspy.answers.fields import COLLECTIONS, as_text, spelled_structure
 from aps_dspy.answers.markup import marked_answer, without_bold, wrappings
 from aps_dspy.answers.thoughts import without_thoughts
+
+COLLECTIONS = (list, tuple, set, frozenset)
 
 _WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # Full-width forms of ASCII.
 _SAME_CHARACTERS = _WIDE | str.maketrans("’‘“”", "''\"\"", "\u200b\ufeff\u00ad")
@@ -35,11 +38,6 @@ def extract_text(reply: str | None) -> str | None:
     'paris'
     """
     return comparable(layers(reply or "")[-1]) or None
-
-
-def readings(reply: str) -> list[str]:
-    """The reply's `layers`, folded for comparing."""
-    return [folded(layer) for layer in layers(reply)]
 
 
 def layers(reply: str) -> list[str]:
@@ -69,6 +67,35 @@ def folded(text: str) -> str:
     text = " ".join(text.translate(_SAME_CHARACTERS).casefold().split())
     text = _PIECE.sub(lambda piece: unicodedata.normalize("NFC", piece[0]), text)
     return _CLOSING_MARK.sub("", text)
+
+
+def members(value: Any) -> list[Any]:
+    """The items of a collection, or any other value as the only one."""
+    return list(value) if isinstance(value, COLLECTIONS) else [value]
+
+
+def spelled_structure(text: str) -> Any:
+    """The list, set or object that `text` spells in JSON or in Python. Else None."""
+    if not text.startswith(("[", "{")):
+        return None
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+
+
+def as_text(value: object) -> str | None:
+    """A field's value as a model would write it."""
+    if isinstance(value, Enum):
+        return as_text(value.value)
+    if isinstance(value, float | Decimal):
+        return f"{Decimal(str(value)):f}"  # str() alone would write 1e-05.
+    return None if value is None else str(value)
 
 
 def _as_data(value: Any) -> Any:

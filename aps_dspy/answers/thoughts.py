@@ -1,7 +1,6 @@
 """Separate what a reasoning model thought from what it then said."""
 
 import re
-from typing import NamedTuple
 
 _TAG = r"(?:\w{1,10}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
 # "Think inside <think></think> tags" only speaks of the markers.
@@ -39,13 +38,6 @@ _SIGNS = ("<", "[", "◁", "analysis", "assistantfinal", "Here ")  # Every marke
 _ANSWER_TAG = re.compile("<ans(?:wer)?>")
 
 
-class Reply(NamedTuple):
-    """A reply in two parts. A thought that is never closed is in neither."""
-
-    thought: str
-    spoken: str
-
-
 def without_thoughts(text: str) -> str:
     """What a model said, without the reasoning that it wrote between its thinking markers.
 
@@ -57,13 +49,14 @@ def without_thoughts(text: str) -> str:
     >>> without_thoughts("[THINK]The answer is 8, but let me check")
     ''
     """
-    return split_thoughts(text).spoken.strip()
+    _, spoken = split_thoughts(text)
+    return spoken.strip()
 
 
-def split_thoughts(text: str) -> Reply:
-    """The finished thoughts in `text`, and all that stands outside any thought."""
+def split_thoughts(text: str) -> tuple[str, str]:
+    """The finished thoughts in `text`, and all that stands outside any. An unfinished one is in neither."""
     if not any(sign in text for sign in _SIGNS):
-        return Reply("", text)
+        return "", text
     thoughts: list[str] = []
     spoken: list[str] = []
     is_thinking, position, end = False, 0, len(text.rstrip())
@@ -83,4 +76,4 @@ def split_thoughts(text: str) -> Reply:
     if is_thinking:  # A model that tags its answer has stopped thinking, though it forgot to say so.
         tag = _ANSWER_TAG.search(rest)
         rest = rest[tag.start() :] if tag else ""
-    return Reply("\n".join(thoughts), _WRAPPER.sub("", "\n".join(filter(None, [*spoken, rest]))))
+    return "\n".join(thoughts), _WRAPPER.sub("", "\n".join(filter(None, [*spoken, rest])))

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, Self
 
-from aps_dspy.answers.fields import spelled_structure
+from aps_dspy.answers.text import spelled_structure
 from aps_dspy.base.errors import APSError
 
 QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""

@@ -18,10 +18,18 @@ from typing import Any
 import dspy
 from pydantic import BaseModel, TypeAdapter
 
-from aps_dspy.answers.agreement import ITEMS, Agreement
-from aps_dspy.answers.differences import CASE, DIFFERENCES, MARKUP, Change, Difference, spoiled
-from aps_dspy.answers.fields import as_text
+from aps_dspy.answers.agreement import (
+    CASE,
+    DIFFERENCES,
+    ITEMS,
+    MARKUP,
+    Agreement,
+    Change,
+    DifferenceKind,
+    spoiled,
+)
 from aps_dspy.answers.reader import DECISIONS, EXTRACTORS, WORKING, AnswerReader, plain
+from aps_dspy.answers.text import as_text
 from aps_dspy.dspy_internals import Score
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.lm_references import References
@@ -106,7 +114,7 @@ def _findings(trials: Sequence[Trial], names: Sequence[str]) -> Findings:
     return findings
 
 
-def _scores_alike(trials: Sequence[Trial], path: Path, difference: Difference) -> Iterator[bool]:
+def _scores_alike(trials: Sequence[Trial], path: Path, difference: DifferenceKind) -> Iterator[bool]:
     """For each pair of answers that differ only so, and that the metric could be asked about."""
     kind = difference.of
     for change in (difference.fold, *difference.rewrites):

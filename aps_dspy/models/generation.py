@@ -1,13 +1,18 @@
 """Write a batch of replies, each as it would be written alone. This module imports torch."""
 
+import copy
+import os
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from dspy.lm15 import ContextLengthError, InvalidRequestError, Request
+from jinja2 import TemplateError
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
     Cache,
+    DynamicCache,
     DynamicLayer,
     GenerationConfig,
     LogitsProcessorList,
@@ -19,11 +24,14 @@ from transformers import (
 
 from aps_dspy.inputs.encoder import quiet_loading
 from aps_dspy.models.batching import Job, room
-from aps_dspy.models.chat import ChatTemplate
 from aps_dspy.models.checkpoint import Checkpoint
-from aps_dspy.models.prefill import prefill
 
 DEFAULT_TOP_K = 50  # As in transformers.
+# One more pass through the model takes roughly as long as reading this many more tokens in a pass.
+PASS_TOKENS_ON_CPU = 16
+PASS_TOKENS_ON_GPU = 256
+
+Prompt = list[int]
 
 
 class Generator:
@@ -75,7 +83,7 @@ class Generator:
         mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
         options = {}
         if self.keeps_every_token and len(batch) > 1 and width > 1:
-            options["cache"] = prefill(self.model, [row[:-1] for row in rows])
+            options["cache"] = _prefill(self.model, [row[:-1] for row in rows])
         steps = _Steps(self, batch)
         self.model.generate(
             torch.tensor(padded, device=self.model.device),
@@ -148,3 +156,118 @@ def _sample(job: Job, scores: torch.Tensor) -> int:
     ):
         scores = warper(None, scores)
     return int(torch.multinomial(scores.softmax(dim=-1), 1, generator=job.random))
+
+
+class ChatTemplate:
+    """Writes requests as the model expects them. Where it has no system role, the user says that text."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.has_system_role = bool(tokenizer.chat_template) and _shows_system_text(tokenizer)
+
+    def tokens(self, request: Request) -> list[int]:
+        chat = self._chat(request)
+        if not self.tokenizer.chat_template:
+            return self.tokenizer("\n\n".join(turn["content"] for turn in chat))["input_ids"]
+        try:
+            return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+        except TemplateError as error:
+            raise InvalidRequestError(f"The model's chat template refuses this request: {error}") from error
+
+    def _chat(self, request: Request) -> list[dict[str, str]]:
+        chat = [{"role": message.role, "content": _text(message.parts)} for message in request.messages]
+        if not request.system:
+            return chat
+        system = request.system if isinstance(request.system, str) else _text(request.system)
+        if self.has_system_role:
+            return [{"role": "system", "content": system}, *chat]
+        first, *later = chat
+        if first["role"] == "user":
+            return [{"role": "user", "content": f"{system}\n\n{first['content']}"}, *later]
+        return [{"role": "user", "content": system}, *chat]
+
+
+def _shows_system_text(tokenizer: Any) -> bool:
+    """Some templates refuse a system message, and others drop it without a word."""
+    probe = "Answer like a lighthouse keeper."
+    chat = [{"role": "system", "content": probe}, {"role": "user", "content": "Hello."}]
+    try:
+        return probe in tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    except TemplateError:
+        return False
+
+
+def _text(parts: Iterable[Any]) -> str:
+    if any(part.type != "text" for part in parts):
+        raise InvalidRequestError("The local model reads text only.")
+    return "".join(part.text for part in parts)
+
+
+def _prefill(model: Any, prompts: list[Prompt]) -> DynamicCache:
+    """The cache that reading `prompts` as one batch, padded on the left, would leave.
+
+    It reads each shared start once, and little padding. That is sound only where every layer keeps a key and
+    a value for every token. What such a layer holds for a token depends on the tokens before it alone, so
+    prompts can be read in groups, and lined up afterwards.
+    """
+    shared = _shared_length(prompts)
+    start = DynamicCache()
+    _read(model, start, [prompts[0][:shared]])
+
+    rests = [prompt[shared:] for prompt in prompts]
+    pass_tokens = PASS_TOKENS_ON_CPU if model.device.type == "cpu" else PASS_TOKENS_ON_GPU
+    width = max(map(len, prompts))
+    layers: list[list[torch.Tensor]] = []  # Keys and values, each with the axes row, head, token, channel.
+    for rows in _groups(rests, pass_tokens):
+        cache = copy.deepcopy(start)
+        _read_group(model, cache, [rests[row] for row in rows])
+        read = [(layer.keys, layer.values) for layer in cache.layers]
+        layers = layers or [[_blank(states, len(prompts), width) for states in pair] for pair in read]
+        for targets, sources in zip(layers, read, strict=True):
+            for target, source in zip(targets, sources, strict=True):
+                for row, states in zip(rows, source, strict=True):
+                    length = len(prompts[row])
+                    target[row, :, width - length :] = states[:, :length]
+    # The cache copies each layer, so each is let go as it is handed over.
+    return DynamicCache(layers.pop(0) for _ in range(len(layers)))
+
+
+def _groups(prompts: list[Prompt], pass_tokens: int) -> list[list[int]]:
+    """The rows to read together. Sorting makes neighbours of the prompts that start alike."""
+
+    def cost(rows: list[int]) -> int:
+        group = [prompts[row] for row in rows]
+        shared, width = _shared_length(group), max(map(len, group))
+        return pass_tokens + shared + len(group) * (width - shared)
+
+    groups: list[list[int]] = []
+    for row in sorted(range(len(prompts)), key=prompts.__getitem__):
+        if groups and cost([*groups[-1], row]) <= cost(groups[-1]) + cost([row]):
+            groups[-1].append(row)
+        else:
+            groups.append([row])
+    return groups
+
+
+def _read_group(model: Any, cache: DynamicCache, prompts: list[Prompt]) -> None:
+    shared, width = _shared_length(prompts), max(map(len, prompts))
+    _read(model, cache, [prompts[0][:shared]])
+    cache.batch_repeat_interleave(len(prompts))
+    # Padding on the right needs no mask, since no token attends to a later one.
+    _read(model, cache, [prompt[shared:] + [0] * (width - len(prompt)) for prompt in prompts])
+
+
+def _read(model: Any, cache: DynamicCache, rows: list[Prompt]) -> None:
+    if rows[0]:
+        tokens = torch.tensor(rows, device=model.device)
+        seen = torch.ones(len(rows), cache.get_seq_length() + len(rows[0]), device=model.device)
+        model(tokens, attention_mask=seen.long(), cache=cache, use_cache=True, logits_to_keep=1)
+
+
+def _shared_length(prompts: list[Prompt]) -> int:
+    return len(os.path.commonprefix(prompts))
+
+
+def _blank(states: torch.Tensor, rows: int, width: int) -> torch.Tensor:
+    _, heads, _, channels = states.shape
+    return states.new_zeros(rows, heads, width, channels)

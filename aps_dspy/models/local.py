@@ -55,7 +55,7 @@ class LocalEngine:
         self.name, self.dtype = name, dtype
         self._settings = name, batch_size, device, dtype
         self._checkpoint = Checkpoint(name)
-        self._worker = _Worker(self._checkpoint, batch_size, device, dtype)
+        self._batcher = _Batcher(self._checkpoint, batch_size, device, dtype)
         # Allocators keep freed memory for each thread, so memory would grow with every thread that generated.
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="local model")
 
@@ -77,8 +77,8 @@ class LocalEngine:
     def submit(self, request: Request) -> Future[Response]:
         """Queue a request, and return at once."""
         call = _Call(request, Future())
-        self._worker.calls.put(call)
-        self._thread.submit(self._worker.answer_all)
+        self._batcher.calls.put(call)
+        self._thread.submit(self._batcher.answer_all)
         return call.result
 
     def complete(self, request: Request) -> Response:
@@ -119,7 +119,7 @@ class _Call(NamedTuple):
             self.result.set_result(outcome)
 
 
-class _Worker:
+class _Batcher:
     """Turns queued calls into batches. Every error goes to the callers, who would otherwise wait for ever."""
 
     def __init__(self, checkpoint: Checkpoint, batch_size: int, device: str | None, dtype: str | None):

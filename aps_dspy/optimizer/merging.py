@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import dspy
 import numpy as np
 
+from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.answers.records import FieldVote
 from aps_dspy.inputs.near_duplicates import group_means
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.judging import judge

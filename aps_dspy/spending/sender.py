@@ -265,9 +265,8 @@ class Sender:
         # To refuse a limit is to read it.
         with suppress(LMInvalidRequestError), _without_advice_on_limits(), self._holding(call, Tries()):
             reply = self._request(lm, replace(call, request=request))
-        worst_case.keeps_limits = not (
-            reply and worst_case.passed_limit(request, reply.response, reply.charge)
-        )
+        passed_limit = reply and worst_case.passed_limit(request, reply.response, reply.charge)
+        worst_case.keeps_limits = not passed_limit
         if not reply or worst_case.may_be_cut_by_test(reply.response):
             return None
         worst_case.note(request, reply.response, reply.charge)

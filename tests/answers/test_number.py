@@ -1,6 +1,8 @@
+import dspy
 import pytest
 
-from aps_dspy.answers import extract_number
+from aps_dspy.answers import extract_number, number_match
+from aps_dspy.answers.main_number import QuestionHints
 
 NOTATION = [
     (r"\boxed{42\,\Omega}", "42"),
@@ -289,3 +291,11 @@ def test_a_reply_without_an_answer_gives_none(reply):
 )
 def test_the_question_tells_the_answer_from_repeated_numbers(question, reply, expected):
     assert extract_number(reply, question) == expected
+
+
+def test_a_long_question_is_read_once_for_all_its_replies():
+    question = "Ann has 3 pears. " * 6000 + "How many pears are left?"
+    example = dspy.Example(question=question, answer="7")
+    scores = [number_match(example, dspy.Prediction(answer=f"She has {n} pears.")) for n in (6, 7, 8)]
+    assert scores == [False, True, False]
+    assert QuestionHints.read(question) is QuestionHints.read(question)

@@ -9,8 +9,8 @@ from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from benchmarks import paper
 from benchmarks.recorded import Recording
 from benchmarks.replay import against_best_fixed
+from tests.benchmark_files import data  # noqa: F401
 from tests.evaluators.test_linear import table
-from tests.harness_tasks.test_harness import data  # noqa: F401
 
 
 @pytest.mark.filterwarnings("ignore:.*gave no demo")

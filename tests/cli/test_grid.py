@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from aps_dspy import GridResults, Results
+from tests.benchmark_files import data  # noqa: F401
 from tests.fakes import examples
-from tests.harness_tasks.test_harness import data  # noqa: F401
 from tests.server import KEY, Server
 
 

@@ -3,6 +3,7 @@ from functools import partialmethod
 import pytest
 from lm_eval.tasks import TaskManager
 
+from tests.benchmark_files import data  # noqa: F401
 from tests.cli.conftest import run  # noqa: F401
 
 

@@ -10,29 +10,9 @@ import pytest
 from aps_dspy import APSError, PlainAdapter, Variant
 from aps_dspy.harness_tasks import PATH, task_manager
 from aps_dspy.harness_tasks.model import ProgramLM
-from tests.fakes import ADD, examples, lm_of, student
+from tests.fakes import ADD, lm_of, student
 from tests.fixed_selector import selector_of
 from tests.server import KEY
-
-
-@pytest.fixture(autouse=True)
-def data(isolated, monkeypatch):
-    """Files in the benchmarks' layout, with our own questions."""
-    shapes = {
-        "gsm8k": lambda row: {"answer": f"WORKED\n#### {row.answer}"},
-        "multiarith": lambda row: {"final_ans": row.answer},
-        "aqua": lambda row: {"options": ["A)0", f"B){row.answer}"], "rationale": "SECRET", "correct": "B"},
-    }
-    for name, shape in shapes.items():
-        Path("data", name).mkdir(parents=True)
-        for split, rows in {
-            "train": examples(),
-            "train_sample": examples(),
-            "test": examples(4, start=100),
-        }.items():
-            lines = [json.dumps({"question": row.question, **shape(row)}) + "\n" for row in rows]
-            Path("data", name, f"{split}.jsonl").write_text("".join(lines))
-    monkeypatch.setenv("APS_DATA_DIR", str(Path("data").resolve()))
 
 
 def evaluate(program, task, prompt="", **options):

@@ -10,7 +10,6 @@ import yaml
 from aps_dspy import APSError, Results
 from aps_dspy.harness_tasks.source import TaskSource
 from tests.fakes import ADD, QUESTION, examples, solve
-from tests.harness_tasks.test_harness import data  # noqa: F401
 
 STOCK = Path(lm_eval.__file__).parent / "tasks"
 

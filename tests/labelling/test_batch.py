@@ -8,8 +8,7 @@ import pytest
 from aps_dspy import APSError
 from tests import provider_errors
 from tests.fakes import aps, exact, examples, rankings, student
-from tests.server import Server
-from tests.spending.test_faults import compile_on
+from tests.server import Server, compile_on
 from tests.student.test_drop_in import TwoSteps
 
 

@@ -9,7 +9,7 @@ from aps_dspy import APSError
 from aps_dspy.program.answering import evaluate
 from tests import provider_errors as errors
 from tests.fakes import aps, exact, examples, rankings, student
-from tests.spending.test_faults import compile_on
+from tests.server import compile_on
 
 GPT_4O, CLAUDE = (2.5, 10), (3, 15)
 MINE = "hosted_vllm/mine"
@@ -162,3 +162,28 @@ def test_an_input_that_is_over_the_quota_by_itself_leaves_the_others_alone(serve
     rows[5] = rows[5].copy(question="Read this. " * 4000 + rows[5].question)
     cells, _ = answer(server, {"name": MINE}, 3, rows)
     assert [cell.outcome.status == "ok" for cell in cells] == [i != 5 for i in range(20)]
+
+
+def test_a_price_given_on_resuming_counts_the_earlier_replies(server):
+    lm = {"name": "hosted_vllm/mine", "max_tokens": 20}
+    compile_on(server, lm=lm, run_dir="run", max_calls=30)
+    report = compile_on(server, lm=lm, run_dir="run", prices={lm["name"]: (10, 10)}, max_dollars=0.08).report
+    assert 0.05 < report.spend.dollars <= 0.08 and report.calls < 120
+
+
+def test_the_dollar_cap_holds_and_the_estimate_has_a_price(server):
+    with dspy.context(lm=server.lm(max_tokens=20)):
+        estimate = aps().estimate(student(), trainset=examples())
+    whole = compile_on(server, lm={"max_tokens": 20}).report.spend
+    assert estimate.dollars == pytest.approx(whole.dollars, rel=0.9) and "$" in str(estimate)
+    capped = compile_on(server, lm={"max_tokens": 20}, max_dollars=whole.dollars * 0.7).report.spend
+    assert 0.6 < capped.dollars / whole.dollars <= 0.7
+
+
+def test_an_unknown_price_is_unknown_and_cannot_be_capped(server):
+    with dspy.context(lm=server.lm("hosted_vllm/mine")):
+        estimate = aps().estimate(student(), trainset=examples())
+        assert estimate.dollars is None and "unknown" in str(estimate) and "$" not in str(estimate)
+        with pytest.raises(APSError, match="needs a price"):
+            aps(max_dollars=1).compile(student(), trainset=examples())
+    assert not server.bodies

@@ -17,7 +17,7 @@ from aps_dspy import PlainAdapter
 from aps_dspy.program.answering import evaluate
 from tests.fakes import aps, exact, examples, formatted, student
 from tests.provider_errors import chat
-from tests.server import Server
+from tests.server import Server, compile_on
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MINE = "hosted_vllm/mine"
@@ -235,3 +235,10 @@ def test_a_decision_model_resumes_and_nothing_else_of_its_body_is_kept():
 def test_a_model_that_said_nothing_is_wrong_on_every_resume(server):
     server.fault = lambda text: chat("", "stop")
     assert [ask(server, rows=1)[2].bad_format for _ in range(2)] == [1, 1]
+
+
+def test_two_servers_with_one_model_name_share_nothing(server):
+    compile_on(server, run_dir="run")
+    with Server() as other:
+        compile_on(other, run_dir="run")
+        assert len(other.bodies) == 120

@@ -1,21 +1,25 @@
-"""Dollars are the provider's bill: in the ledger, under a cap, in outcomes and when a reply is reused."""
+"""A reply's dollars and seconds: in the ledger, under a cap, in outcomes and when it is reused."""
 
+import time
 import warnings
 from pathlib import Path
 
 import dspy
+import numpy as np
 import pytest
 
 from aps_dspy import APSError, PlainAdapter, PromptSelector
+from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.spending.billing import Endpoint, price_of
 from aps_dspy.spending.prices import Terms, region_in
 from tests.fakes import aps, exact, examples, student
 from tests.provider_errors import Sent
-from tests.spending.test_faults import compile_on
+from tests.server import compile_on
 
 MINI, GPT_4O, ASTRA = (0.15, 0.6), (2.5, 10), (10, 50)
 MINE = "hosted_vllm/mine"
+SLOW = 0.5  # Seconds.
 COUNTS = {"prompt_tokens": 20, "completion_tokens": 5}
 
 
@@ -229,3 +233,36 @@ def test_whole_replies_in_each_dialect_under_a_cap(server, reply, lm, cost):
         cells, spend = answer(server, lm, 100, max_dollars=(cap := 60 * cost / 1e6))
     assert cells[0].outcome.dollars == pytest.approx(cost / 1e6)
     assert cap / 2 < spend.dollars == pytest.approx(len(server.bodies) * cost / 1e6) and spend.dollars <= cap
+
+
+def seconds(server, **settings):
+    with dspy.context(lm=server.lm()):
+        aps(run_dir="run", **settings).compile(student(), trainset=examples(4))
+    return StoredOutcomes.from_run("run").table.seconds
+
+
+def test_a_resumed_compile_has_the_same_times(server):
+    server.latency = 0.03
+    first = seconds(server)
+    assert (first >= 0.03).all()
+    server.latency = 0
+    np.testing.assert_array_equal(seconds(server), first)
+
+
+def test_failed_tries_and_the_metrics_calls_are_left_out(server):
+    slow = {"sum of 4 and 4": 503, "Judge this.": None}
+
+    def slow_once(text):
+        for words in list(slow):
+            if words in text:
+                time.sleep(SLOW)
+                return slow.pop(words)
+        return None
+
+    def judged(example, prediction, trace=None):
+        dspy.settings.lm("Judge this.")
+        return exact(example, prediction)
+
+    server.fault = slow_once
+    assert (seconds(server, metric=judged, num_threads=1) < SLOW).all()
+    assert not slow

@@ -49,7 +49,7 @@ _QUESTION_ENDS = 1500  # characters that are read at each end of a long question
 
 
 @dataclass(frozen=True)
-class Question:
+class QuestionHints:
     """What the question tells about its answer."""
 
     givens: frozenset[str] = frozenset()  # The numbers in it, which a reply may only be repeating.
@@ -57,7 +57,7 @@ class Question:
     asks_for_ordinal: bool = False
 
     @classmethod
-    def read(cls, text: str) -> "Question":
+    def read(cls, text: str) -> "QuestionHints":
         """A long question takes no longer than a short one, and all its replies share one reading."""
         if len(text) > 2 * _QUESTION_ENDS:
             text = f"{text[:_QUESTION_ENDS]}\n{text[-_QUESTION_ENDS:]}"
@@ -65,13 +65,13 @@ class Question:
 
 
 @lru_cache(maxsize=1024)
-def _read_question(text: str) -> Question:
+def _read_question(text: str) -> QuestionHints:
     text = plain_text(text).lower()
     units = re.findall(r"how many (?:more |fewer |total )?(\w+)", text)[-1:]
     ranks = re.findall(r"\b(?:what|which) (place|position|rank|floor|grade)\b", text)[-1:]
     if re.search(r"\b(?:what|which|the)(?: \w+){0,2} percent", text[-_LAST_SENTENCE:]):
         units += ["%", "percent"]
-    return Question(frozenset(values(text)), frozenset(units + ranks), bool(ranks))
+    return QuestionHints(frozenset(values(text)), frozenset(units + ranks), bool(ranks))
 
 
 def results(working: Sequence[str]) -> list[str]:
@@ -109,7 +109,7 @@ def _are_listed(text: str, first: Numeral, second: Numeral) -> bool:
     return abs(first.exact - restated) > (0.01 if one_is_fraction else 0)
 
 
-def main_number(sentence: str, question: Question, worked: Sequence[str] = ()) -> Numeral | None:
+def main_number(sentence: str, question: QuestionHints, worked: Sequence[str] = ()) -> Numeral | None:
     """The result of the sentence's last step, or else its best-supported number; the first wins a tie."""
     clause = _main_clause(_SECOND_SOLUTION.sub(r"\1 or ", sentence), question)
     clause = _SOLVED_BACKWARDS.sub(r"= \1", clause)
@@ -121,7 +121,7 @@ def main_number(sentence: str, question: Question, worked: Sequence[str] = ()) -
     return max(found, key=lambda numeral: _support(numeral, clause, question, worked), default=None)
 
 
-def _support(numeral: Numeral, clause: str, question: Question, worked: Sequence[str]) -> int:
+def _support(numeral: Numeral, clause: str, question: QuestionHints, worked: Sequence[str]) -> int:
     """Points for each sign that a number is the answer, less points for each sign that it is not."""
     before, after = _context(clause, numeral)
     is_new = numeral.value not in question.givens
@@ -135,7 +135,7 @@ def _support(numeral: Numeral, clause: str, question: Question, worked: Sequence
     return signs_for - (2 * is_circumstance + 2 * numeral.in_words + numeral.is_listed)
 
 
-def _main_clause(sentence: str, question: Question) -> str:
+def _main_clause(sentence: str, question: QuestionHints) -> str:
     """Leave out a reason or a bracketed sum, and the steps before the last consequence."""
     if re.match(r"(?i)since|because", sentence) and "=" in sentence:
         consequence = sentence.rpartition("=")[2].partition(", ")[2]
