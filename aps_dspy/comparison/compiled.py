@@ -11,7 +11,6 @@ from aps_dspy.labelling.cell import Metric
 from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.program import answering
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Stage
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Spend
 from aps_dspy.variants.bindings import Bindings

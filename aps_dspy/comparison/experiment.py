@@ -17,6 +17,7 @@ from aps_dspy.optimizer.method import Method, require_prices
 from aps_dspy.proposers.task import Examples, checked
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Estimate, Stage
 
 
 @dataclass(kw_only=True)

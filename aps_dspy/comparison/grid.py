@@ -20,6 +20,7 @@ from aps_dspy.proposers.task import Examples, checked
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Estimate, Stage
 
 Methods = Mapping[str, Row | Callable[..., Method]]
 

@@ -18,10 +18,18 @@ from typing import Any
 import dspy
 from pydantic import BaseModel, TypeAdapter
 
-from aps_dspy.answers.agreement import ITEMS, Agreement
-from aps_dspy.answers.differences import CASE, DIFFERENCES, MARKUP, Change, Difference, spoiled
-from aps_dspy.answers.fields import as_text
+from aps_dspy.answers.agreement import (
+    CASE,
+    DIFFERENCES,
+    ITEMS,
+    MARKUP,
+    Agreement,
+    Change,
+    DifferenceKind,
+    spoiled,
+)
 from aps_dspy.answers.reader import DECISIONS, EXTRACTORS, WORKING, AnswerReader, plain
+from aps_dspy.answers.text import as_text
 from aps_dspy.dspy_internals import Score
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.probe import References, without_lm

@@ -14,7 +14,7 @@ from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.prices import Prices
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.spend import Estimate, Spend, Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import prepare_as_it_is
 from aps_dspy.variants.variant import ORIGINAL

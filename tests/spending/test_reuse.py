@@ -17,7 +17,7 @@ from aps_dspy import PlainAdapter
 from aps_dspy.program.answering import evaluate
 from tests.fakes import aps, exact, examples, formatted, student
 from tests.provider_errors import chat
-from tests.server import Server
+from tests.server import Server, compile_on
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 MINE = "hosted_vllm/mine"
@@ -178,6 +178,13 @@ def test_a_journal_of_each_version_is_found(engine, folder):
     assert json.loads(Path("run/journal.jsonl").read_text().splitlines()[0])["version"] == 2
 
 
+def test_a_journal_whose_header_names_its_first_version_opens(server):
+    ask(server)
+    journal = Path("run/journal.jsonl")
+    journal.write_text(journal.read_text().replace('"version": 2', '"version": 2, "first_version": 1', 1))
+    assert "first_version" in journal.read_text() and ask(server)[1] == 0
+
+
 def test_a_server_that_restarts_with_another_context_size_has_the_same_model(server):
     for n_params, n_ctx, requests in [(360, 2048, 20), (360, 4096, 1), (1700, 4096, 20)]:
         server.listing = [{"id": "mine", "meta": {"n_params": n_params, "n_ctx": n_ctx}}]
@@ -228,3 +235,10 @@ def test_a_decision_model_resumes_and_nothing_else_of_its_body_is_kept():
 def test_a_model_that_said_nothing_is_wrong_on_every_resume(server):
     server.fault = lambda text: chat("", "stop")
     assert [ask(server, rows=1)[2].bad_format for _ in range(2)] == [1, 1]
+
+
+def test_two_servers_with_one_model_name_share_nothing(server):
+    compile_on(server, run_dir="run")
+    with Server() as other:
+        compile_on(other, run_dir="run")
+        assert len(other.bodies) == 120
