@@ -15,7 +15,7 @@ import numpy as np
 from tabulate import tabulate
 
 from aps_dspy import APS, Outcome, OutcomeTable, Results, text_match
-from aps_dspy.comparison.records import Item, Trial
+from aps_dspy.comparison.trials import Item, Trial
 from aps_dspy.inputs.encoder import embed, remember
 from aps_dspy.spending.spend import Spend
 from benchmarks import DATA, RESULTS, publish, read_lines

@@ -6,7 +6,7 @@ import datasets
 
 from aps_dspy.answers import extract_choice, extract_number
 from aps_dspy.data.benchmarks import benchmark_rows
-from aps_dspy.data.nested import Row
+from aps_dspy.data.cells import Row
 from aps_dspy.models.adapter import plain_request
 
 NO_ANSWER = "[no answer]"

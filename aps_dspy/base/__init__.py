@@ -1,1 +1,1 @@
-"""Errors, frozen values and versioned files."""
+"""What every part shares: errors, values, files, statistics, tables and pages."""

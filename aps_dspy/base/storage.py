@@ -9,7 +9,7 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from aps_dspy.base.errors import APSError
 
 StrPath = str | os.PathLike[str]
+Reads = Collection[StrPath | None]
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
@@ -75,9 +76,40 @@ class Versioned(BaseModel):
     @classmethod
     def check_replaceable(cls, path: StrPath) -> None:
         """Refuse a path that can't be written, or that holds anything but a file of this format."""
-        check_writable(path)
-        if Path(path).exists() and not cls.is_in(path):
-            raise APSError(f"{path} is not a file that APS wrote. Move it, or choose another place.")
+        check_output(path, cls.is_in)
+
+
+class Exported(Versioned):
+    """A stored value that is written into a folder, as JSON with tables and pages beside it.
+
+    `FILES` has each file's name, and a column heading that every release has written into it. A file is ours
+    if it has that heading and lies beside our JSON.
+    """
+
+    JSON_FILE: ClassVar[str]
+    FILES: ClassVar[Mapping[str, str]]
+
+    @classmethod
+    def check_folder(cls, folder: StrPath, overwrite: bool = False, reads: Reads = ()) -> None:
+        """Raise `APSError` if the `FILES` can't be written. Call it first, so that no call is wasted."""
+
+        def is_ours(path: Path) -> bool:
+            has_heading = cls.FILES[path.name].encode() in path.read_bytes()
+            return has_heading and cls.is_in(path.with_name(cls.JSON_FILE))
+
+        for name in cls.FILES:
+            check_output(Path(folder) / name, is_ours, overwrite, reads)
+
+    def write_files(self, folder: StrPath, overwrite: bool = False) -> None:
+        """The `FILES` replace earlier ones. A user's own file is refused, unless `overwrite` is set."""
+        self.check_folder(folder, overwrite)
+        self.save(Path(folder) / self.JSON_FILE)
+        for name, text in self._exports().items():
+            write_text(Path(folder) / name, text)
+
+    def _exports(self) -> dict[str, str]:
+        """The text of each file but the JSON."""
+        raise NotImplementedError
 
 
 def only_adds_fields(stored: dict[str, Any]) -> dict[str, Any]:
@@ -130,6 +162,32 @@ def _copy_permissions(source: Path, target: Path) -> None:
         with suppress(PermissionError):  # Only a member of a group can give a file to it.
             shutil.chown(target, group=old.st_gid)
     target.chmod(stat.S_IMODE(old.st_mode))
+
+
+def check_output(
+    path: StrPath, is_ours: Callable[[Path], bool], overwrite: bool | None = None, reads: Reads = ()
+) -> None:
+    """The one guard before a file is replaced: it must be empty or ours, unless the user said `overwrite`.
+
+    `overwrite` is None where the user has no way to say so. `reads` names the command's inputs, which are
+    never replaced. Those that are no file, such as a benchmark, are passed over.
+    """
+    check_writable(path := Path(path))
+    if not path.exists():
+        return
+    if any(read and Path(read).exists() and path.samefile(read) for read in reads):
+        raise APSError(f"{path} is a file that this command reads. Choose another output.")
+    if overwrite or not path.stat().st_size or is_ours(path):
+        return
+    reason = f"{path} is not a file that APS wrote."
+    raise (
+        APSError(f"{reason} Move it, or choose another place.") if overwrite is None else not_replaced(reason)
+    )
+
+
+def not_replaced(reason: str) -> APSError:
+    """The refusal of an output that only `overwrite` may replace."""
+    return APSError(f"{reason} Choose another output, or overwrite it (--overwrite).")
 
 
 def check_writable(path: StrPath) -> None:

@@ -1,4 +1,4 @@
-"""The `aps` command. Each subcommand has a file of its own."""
+"""The `aps` command. The commands and their flags are here, and their work is done by the library."""
 
 import logging
 import os
@@ -11,10 +11,20 @@ from cyclopts import App, CycloptsError
 from dspy.utils.exceptions import DSPyError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.cli.model import ModelFlags
+from aps_dspy.cli.model_flags import ModelFlags
 from aps_dspy.spending.faults import without_secrets
 
 __all__ = ["ModelFlags", "main"]  # With ModelFlags, a cyclopts script names its model as `aps` does.
+
+MODULES = {
+    "demo": "demo",
+    "compile": "compile",
+    "run": "selector_commands",
+    "show": "selector_commands",
+    "compare": "compare",
+    "eval": "harness_commands",
+    "tasks": "harness_commands",
+}
 
 app = App(
     name="aps",
@@ -22,8 +32,8 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for command in ("demo", "compile", "run", "show", "compare", "eval", "tasks"):
-    app.command(f"aps_dspy.cli.{command}:{command}_command", name=command)
+for command, module in MODULES.items():
+    app.command(f"aps_dspy.cli.{module}:{command}_command", name=command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

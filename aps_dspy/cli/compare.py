@@ -3,24 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import dspy
 
 from aps_dspy.base.errors import APSError, require_count
-from aps_dspy.cli.compiled_rows import CompiledRow, Given, load_row, rows_by_source
-from aps_dspy.cli.grid_folder import GridFolder
-from aps_dspy.cli.harness_source import TaskFlags
-from aps_dspy.cli.methods import method_named
-from aps_dspy.cli.model import ModelFlags, Models, named_models
-from aps_dspy.cli.outputs import Output
-from aps_dspy.cli.programs import beside_programs
-from aps_dspy.cli.results_folder import ResultsFolder
-from aps_dspy.cli.settings import OptimizerFlags
-from aps_dspy.cli.source import DataFlags
-from aps_dspy.cli.splits import Split, load_splits
-from aps_dspy.cli.terminal import Repeated, Switch, say
-from aps_dspy.comparison import Comparison, DataSet, Grid
+from aps_dspy.cli.data_flags import DataFlags, TaskFlags, is_task, load_training
+from aps_dspy.cli.loading import program_at
+from aps_dspy.cli.model_flags import ModelFlags, Models, named_models
+from aps_dspy.cli.optimizer_flags import OptimizerFlags, method_named
+from aps_dspy.cli.outputs import ResultsFolder
+from aps_dspy.cli.terminal import Output, Repeated, Switch, preview, say
+from aps_dspy.comparison import DataSet, Grid, GridResults
+from aps_dspy.comparison.comparison import PreparedComparison
+from aps_dspy.comparison.grid import PreparedGrid
+from aps_dspy.data.source import NAMED, Split, hold_out
+from aps_dspy.recipe import SelectorFile
+from aps_dspy.student.function import Function
+from aps_dspy.student.signatures import output_names
 
 
 def compare_command(
@@ -74,11 +74,14 @@ def compare_command(
     """
     require_count("--seeds", seeds)
     require_count("--limit", 1 if limit is None else limit)
-    sources = [source, *more_sources]
-    splits = load_splits(sources, test, limit, data, task, flags.instruction)
-    compiled_rows = rows_by_source(compiled, dict(zip(splits, sources, strict=True)))
+    sources = _named_sources([source, *more_sources])
+    splits = _load_splits(sources, test, limit, data, task, flags.instruction)
+    compiled_rows = list(map(CompiledRow.parse, compiled))
+    for row in compiled_rows:
+        if row.source not in (None, *sources, *sources.values()):
+            raise APSError(f"--compiled {row.name} is for {row.source}, which is not one of the sources.")
     models, grid_models = _connect(model, grid_model, bool(data.program), flags.prompt_model)
-    reads = [*sources, *test, flags.prompts, *(CompiledRow.parse(text).target for text in compiled)]
+    reads = [*sources.values(), *test, flags.prompts, *(row.target for row in compiled_rows)]
 
     settings = flags.settings(models, output.resolve().name)
     run_dir, max_dollars = settings.pop("run_dir"), settings.pop("max_dollars", None)
@@ -87,34 +90,145 @@ def compare_command(
     for name, split in splits.items():
         student, metric = split.source.student, split.source.metric
         assert metric  # A source that has no answers was refused.
-        given = Given(student, bool(data.program), model.adapter, models.added, settings.get("programs", {}))
-        has_programs = flags.add_program or compiled_rows[name]
+        rows: dict[str, Any] = {
+            method: method_named(method, settings | {"metric": metric}, for_comparison=True)
+            for method in filter(None, map(str.strip, methods.split(",")))
+        }
+        own_rows = [row for row in compiled_rows if row.source in (None, name, sources[name])]
+        for row in own_rows:
+            if row.name in rows:
+                raise APSError(
+                    f"Two rows are named {row.name}. Name each, as in --compiled ours={row.target}."
+                )
+            rows[row.name] = row.load(student, bool(data.program), model.adapter, settings)
         data_sets[name] = DataSet(
             student=student,
             trainset=split.train,
             testset=split.test.values(),
             ids=list(split.test),
             metric=metric,
-            methods=_rows(methods, settings | {"metric": metric}, compiled_rows[name], given),
-            adapter=(beside_programs(models, student) if has_programs else models).adapter,
+            methods=rows,
+            adapter=(models.beside_programs(student) if flags.add_program or own_rows else models).adapter,
         )
 
+    folder = ResultsFolder(output, overwrite)
+    prepared: PreparedGrid | PreparedComparison
     with models.context(), flags.running_in(run_dir):
         for name, split in splits.items():
-            _preview(split, data_sets[name].adapter)
+            with dspy.context(adapter=data_sets[name].adapter):
+                preview(split.source)
+            say(f"{len(split.train):,} training and {len(split.test):,} test examples.")
         if more_sources or grid_model:
-            grid = Grid(data=data_sets, models=grid_models or None, progress=say, **shared)
-            grid_folder = GridFolder(output, overwrite, {place: splits[place.data] for place in grid.places})
-            grid_folder.check(reads)
-            wrote = _run_grid(grid, grid_folder, flags.dry_run, ids_only)
+            prepared = Grid(data=data_sets, models=grid_models or None, progress=say, **shared).prepare()
+            folder.check_grid(reads, {names: splits[names[0]] for names in prepared.comparisons})
+        else:  # A grid of one needs no table above it, and no folders below.
+            (name,) = sources
+            prepared = data_sets[name].prepare({}, progress=say, **shared)
+            folder.check(reads, splits[name])
+        print(prepared.estimate, end="\n\n", flush=True)
+        if flags.dry_run:
+            return
+        results = prepared.run()
+        kept = results.without_text() if ids_only else results
+        if isinstance(kept, GridResults):
+            folder.write_grid(kept)
+            wrote = f"the table to {output}, and a report on each comparison into the folders there"
         else:
-            (split,), (only,) = splits.values(), data_sets.values()
-            folder = ResultsFolder(output, overwrite)
-            folder.check(reads, split.train, len(split.test))
-            comparison = Comparison(methods=only.methods, metric=only.metric, progress=say, **shared)
-            wrote = _run_one(comparison, only, folder, flags.dry_run, ids_only)
-    if wrote:
-        say(f"\nWrote {wrote}. {flags.kept_in(run_dir)}")
+            wrote = f"{folder.write(kept) / 'report.html'} and the tables beside it"
+    print(results)
+    say(f"\nWrote {wrote}. {flags.kept_in(run_dir)}")
+
+
+class CompiledRow(NamedTuple):
+    """`target` is a selector's file, or module:name. With no `source`, the row is tested on every source."""
+
+    name: str
+    target: str
+    source: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From `NAME=TARGET,source=SOURCE`. Without `NAME=`, it is named as the file or the object is."""
+        row, _, source = text.partition(",source=")
+        name, _, target = row.rpartition("=")
+        own_name = Path(target).stem if _is_file(target) else target.rpartition(":")[2]
+        return cls(name.strip() or own_name, target, source or None)
+
+    def load(
+        self, student: dspy.Module, is_own_student: bool, adapter: str | None, settings: Mapping[str, Any]
+    ) -> dspy.Module:
+        """A selector runs on the comparison's model, and gets from the flags what its file can't hold."""
+        if not _is_file(self.target):
+            program = program_at(self.target, "--compiled")
+            return program if isinstance(program, dspy.Module) else Function(program, output_names(student))
+        file = SelectorFile(self.target)
+        saved, is_plain = file.saved, bool(file.recipe.fields)
+        models, programs = settings.get("models", {}), settings.get("programs", {})
+        missing = [] if is_plain or is_own_student else ["--program module:name"]
+        missing += [f"--add-model {name}=MODEL" for name in saved.models if name not in models]
+        missing += [f"--add-program {name}=module:name" for name in saved.programs if name not in programs]
+        # Its prompts were chosen for one layout of the request.
+        needed = file.recipe.adapter or ("plain" if is_plain else None)
+        if needed and needed != (adapter or (None if is_own_student else "plain")):
+            missing.append(f"--adapter {needed}")
+        if missing:
+            raise APSError(f"To test {file.path} as it was compiled, give {' '.join(missing)}.")
+        return file.load(
+            None if is_plain else student,
+            {name: models[name] for name in saved.models},
+            {name: programs[name] for name in saved.programs},
+        )
+
+
+def _is_file(target: str) -> bool:
+    return target.endswith(".json") or ":" not in target
+
+
+def _named_sources(sources: Sequence[str]) -> dict[str, str]:
+    """A file goes by its name without folder or ending, where that tells it from the others."""
+    if repeated := [source for source in sources if sources.count(source) > 1]:
+        raise APSError(f"{repeated[0]} is given twice.")
+    stems = [Path(source).stem for source in sources]
+    return {
+        stem if stems.count(stem) == 1 else source: source
+        for source, stem in zip(sources, stems, strict=True)
+    }
+
+
+def _load_splits(
+    sources: Mapping[str, str],
+    tests: Sequence[str],
+    limit: int | None,
+    data: DataFlags,
+    task: TaskFlags,
+    instruction: str,
+) -> dict[str, Split]:
+    """`tests` is empty, or has a test file for each source."""
+    if tests and len(tests) != len(sources):
+        raise APSError("Give --test once for each source, in their order, or not at all.")
+    is_mixed = len(set(map(is_task, sources.values()))) > 1  # Then each kind of source takes its own flags.
+    splits = {}
+    for (name, source), test in zip(sources.items(), tests or [""] * len(sources), strict=True):
+        if is_mixed and is_task(source):
+            flags = DataFlags(metric=data.metric, program=data.program), task
+        else:
+            flags = data, TaskFlags() if is_mixed else task
+        train, harness = load_training(source, *flags, instruction)
+        if harness and test:
+            raise APSError("An lm-eval task scores only its own documents, so it takes no --test.")
+        if harness:
+            numbered = enumerate(harness.testset(limit), start=harness.first_test_document)
+            split = Split(train, train.examples, {f"{harness.name}-{i}": e for i, e in numbered})
+        elif test or source in NAMED:
+            tested = data.load(test or source, split="test", student=train.student, like=train.layout)
+            stem = Path(tested.name).stem
+            split = Split(
+                train, train.examples, {f"{stem}-test-{i}": e for i, e in enumerate(tested.examples)}
+            )
+        else:
+            split = hold_out(train)
+        splits[name] = split._replace(test=dict(list(split.test.items())[:limit]))
+    return splits
 
 
 def _connect(
@@ -132,50 +246,3 @@ def _connect(
     elif lms and flags.price:
         raise APSError("--price is for --model. Give a --grid-model its own, as in big=MODEL,price=0.5/2.")
     return replace(models, added={name: models.added[name] for name in added}), lms
-
-
-def _rows(
-    methods: str, settings: dict[str, Any], compiled: Sequence[CompiledRow], given: Given
-) -> Mapping[str, Any]:
-    names = [name.strip() for name in methods.split(",") if name.strip()]
-    rows: dict[str, Any] = {name: method_named(name, settings, for_comparison=True) for name in names}
-    for row in compiled:
-        if row.name in rows:
-            raise APSError(f"Two rows are named {row.name}. Name each, as in --compiled ours={row.target}.")
-        rows[row.name] = load_row(row, given)
-    return rows
-
-
-def _preview(split: Split, adapter: dspy.Adapter | None) -> None:
-    with dspy.context(adapter=adapter):
-        say(split.source.preview())
-    say(f"{len(split.train):,} training and {len(split.test):,} test examples.")
-
-
-def _run_one(
-    comparison: Comparison, data: DataSet, folder: ResultsFolder, dry_run: bool, ids_only: bool
-) -> str | None:
-    """Returns what it wrote, in words."""
-    with dspy.context(adapter=data.adapter):
-        prepared = comparison.prepare(
-            data.student, trainset=data.trainset, testset=data.testset, ids=data.ids
-        )
-        print(prepared.estimate, end="\n\n", flush=True)
-        if dry_run:
-            return None
-        results = prepared.run()
-    written = folder.write(results.without_text() if ids_only else results)
-    print(results)
-    return f"{written / 'report.html'} and the tables beside it"
-
-
-def _run_grid(grid: Grid, folder: GridFolder, dry_run: bool, ids_only: bool) -> str | None:
-    """Returns what it wrote, in words."""
-    prepared = grid.prepare()
-    print(prepared.estimate, end="\n\n", flush=True)
-    if dry_run:
-        return None
-    results = prepared.run()
-    folder.write(results.without_text() if ids_only else results)
-    print(results)
-    return f"the table to {folder.path}, and a report on each comparison into the folders there"

@@ -7,17 +7,16 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.cli.harness_source import TaskFlags
-from aps_dspy.cli.methods import method_named
-from aps_dspy.cli.model import ModelFlags
-from aps_dspy.cli.outputs import Output, Reads, check_apart, check_output, keep_earlier, refusal
-from aps_dspy.cli.programs import beside_programs
-from aps_dspy.cli.recipe import Recipe, SavedModel
-from aps_dspy.cli.settings import OptimizerFlags
-from aps_dspy.cli.source import DataFlags
-from aps_dspy.cli.terminal import Switch, say
+from aps_dspy.base.storage import Reads, check_output, not_replaced
+from aps_dspy.cli.data_flags import DataFlags, TaskFlags, load_training
+from aps_dspy.cli.loading import saved_model
+from aps_dspy.cli.model_flags import ModelFlags
+from aps_dspy.cli.optimizer_flags import OptimizerFlags, method_named
+from aps_dspy.cli.outputs import check_apart, keep_earlier
+from aps_dspy.cli.terminal import Output, Switch, preview, say
 from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.recipe import Recipe, SelectorFile
 
 
 def compile_command(
@@ -55,13 +54,12 @@ def compile_command(
     valset
         A file of examples that the report is scored on.
     """
-    harness = task.load(source, data, flags.instruction)
+    train, harness = load_training(source, data, task, flags.instruction)
     if harness and valset:
         raise APSError("An lm-eval task scores only its own documents, so it takes no --valset.")
-    train = harness.train if harness else data.load(source, "train", instruction=flags.instruction)
     student, validation = train.student, None
     if valset:
-        validation = data.load(valset, "validation", student=student, like=train.layout).examples
+        validation = data.load(valset, split="validation", student=student, like=train.layout).examples
     data_hash = _hash_of(source)
     earlier = _replaced_selector(output, [source, valset, flags.prompts], data_hash, overwrite)
 
@@ -70,8 +68,8 @@ def compile_command(
     check_apart(output, run_dir := settings["run_dir"])
     settings |= {"metric": train.metric, "seed": seed}
     optimizer = method_named(method, settings | ({} if k is None else {"k": k}))
-    with (beside_programs(models, student) if flags.add_program else models).context():
-        say(train.preview())
+    with (models.beside_programs(student) if flags.add_program else models).context():
+        preview(train)
         print(optimizer.estimate(student, trainset=train.examples, valset=validation), end="\n\n", flush=True)
         if flags.dry_run:
             return
@@ -86,7 +84,7 @@ def compile_command(
         max_tokens=model.max_tokens,
         reasoning_effort=model.reasoning_effort,
         adapter=model.adapter,
-        added_models={name: SavedModel.of(spec) for name, spec in models.specs.items()},
+        added_models={name: saved_model(spec) for name, spec in models.specs.items()},
         data=data_hash,
         division=harness.division if harness else None,
     ).model_dump(mode="json")
@@ -108,15 +106,17 @@ def _replaced_selector(output: Path, reads: Reads, data_hash: str, overwrite: bo
     if output.suffix != ".json":
         raise APSError(f"--output must be a .json file, not {output}.")
     try:
-        earlier = SavedSelector.in_file(output)
+        earlier = SelectorFile(output)
     except (APSError, OSError):
         earlier = None
-    check_output(output, reads, lambda path: bool(earlier and earlier.recipe), overwrite)
+    check_output(output, lambda path: earlier is not None, overwrite, reads)
     if overwrite or not earlier:
         return None
-    if Recipe.of(earlier, output).data not in (None, data_hash):
-        raise refusal(f"{output} was compiled on other data.")
-    return earlier
+    if not earlier.saved.recipe:
+        raise not_replaced(f"{output} was compiled in Python.")
+    if earlier.recipe.data not in (None, data_hash):
+        raise not_replaced(f"{output} was compiled on other data.")
+    return earlier.saved
 
 
 def _is_same(earlier: SavedSelector, selector: PromptSelector) -> bool:

@@ -1,11 +1,13 @@
+"""`aps demo`."""
+
 import time
 
 import dspy
 
 from aps_dspy.baselines import Original
-from aps_dspy.cli.layout import plain_student
 from aps_dspy.cli.terminal import say
 from aps_dspy.comparison import Comparison
+from aps_dspy.data.source import plain_student
 from aps_dspy.data.synthetic import synthetic_examples, synthetic_match
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
@@ -46,7 +48,7 @@ def demo_command(
         results = comparison.run(plain_student(["question"]), trainset=train, testset=test)
 
     trial = results.trials[0]
-    print("\nCandidates:", *(f"  {text or 'the original'!r}" for text in trial.prompts), sep="\n")
+    print("\nVariants:", *(f"  {text or 'the original'!r}" for text in trial.prompts), sep="\n")
     print(f"\nOn the training inputs: {trial.verdict}\n\nSome unseen inputs, and the replies under APS:")
     for item, reply, outcome in zip(
         results.items[:SHOWN_INPUTS], trial.replies, trial.outcomes, strict=False

@@ -1,28 +1,36 @@
-"""One model as the command line names it: where it is, what it costs and how it is asked."""
+"""One model as the command line names it: where it is, what it costs and how it is asked.
+
+DSPy reads `openai/gpt-oss-20b` as the model `gpt-oss-20b` at the provider `openai`. But servers use names
+with a slash too, and vLLM or OpenRouter must be sent all of it.
+"""
 
 import importlib.util
 import math
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self, get_args
 from urllib.parse import urlsplit
 
 import dspy
-from dspy.lm15 import ReasoningEffort
+from dspy.lm15 import ReasoningEffort, UnknownModelError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.cli import routes
+from aps_dspy.dspy_internals import bundled_model_table, model_info, resolve
 from aps_dspy.models.local import DEFAULT_MAX_TOKENS, local_lm
-from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
+from aps_dspy.recipe import Temperature
+from aps_dspy.spending.concessions import ANY_SERVER, OPTIONAL_TEMPERATURE
+from aps_dspy.spending.identity import model_list
 
 KEY_VARIABLE = "APS_API_KEY"
 NO_KEY = "none"  # Given no key at all, DSPy would send a server the one that is meant for the provider.
 OPTIONS = "api-base=URL, price=INPUT/OUTPUT, temperature=NUMBER, max-tokens=NUMBER and reasoning-effort=LEVEL"
-
-Temperature = float | Literal["default"]
 EFFORTS = ("none", *(effort for effort in get_args(ReasoningEffort) if effort != "off"))
+SERVER_PREFIXES = (ANY_SERVER, "ollama", "ollama_chat", "azure")  # They name a kind of server.
+HOSTS = ("groq", "deepinfra", "together")  # They serve open models under their Hugging Face names.
 
 
 @dataclass(frozen=True)
@@ -86,11 +94,11 @@ class ModelSpec:
 
     def may_think(self, name: str) -> bool:
         """Thoughts count toward a token limit, so one that suits an answer would cut them off."""
-        return self.is_asked_to_think or routes.is_reasoning_model(name)
+        return self.is_asked_to_think or _is_reasoning_model(name)
 
     def served(self) -> list[str]:
-        """The models that its server lists."""
-        return routes.served_models(self.api_base, self.key or NO_KEY) if self.api_base else []
+        """The models that its server lists. Many have no list."""
+        return list(model_list("vllm", self.api_base, self.key or NO_KEY)) if self.api_base else []
 
     def is_at(self, api_base: str | None) -> bool:
         return bool(api_base) and (self.api_base or "").rstrip("/") == (api_base or "").rstrip("/")
@@ -101,7 +109,7 @@ class ModelSpec:
         temperature = None if self.temperature == "default" else self.temperature or 0.0
         max_tokens = self.max_tokens or DEFAULT_MAX_TOKENS
         effort: dict[str, Any] = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
-        if not self.api_base and (Path(name).is_dir() or not routes.is_hosted(name)):
+        if not self.api_base and (Path(name).is_dir() or not _is_hosted(name)):
             name = name.removeprefix("local/")
             return local_lm(
                 name, batch_size=threads, temperature=temperature, max_tokens=max_tokens, **effort
@@ -109,14 +117,14 @@ class ModelSpec:
 
         server: dict[str, Any] = {}
         if self.api_base:
-            name = routes.name_at_server(name, self.served)
+            name = self._name_at_server()
             server = {"api_base": self.api_base, "api_key": self.key or NO_KEY, "model_type": "chat"}
-        if routes.needs_litellm(name) and not importlib.util.find_spec("litellm"):
+        if _needs_litellm(name) and not importlib.util.find_spec("litellm"):
             raise APSError(
                 f"DSPy reaches {name} through LiteLLM. Install dspy[litellm]. "
                 f"For a Hugging Face model of that name, give local/{name}."
             )
-        if self.temperature is None and (self.is_asked_to_think or not routes.takes_temperature(name)):
+        if self.temperature is None and (self.is_asked_to_think or not takes_temperature(name)):
             temperature = None
         lm = dspy.LM(
             name,
@@ -129,6 +137,22 @@ class ModelSpec:
         )
         setattr(lm, OPTIONAL_TEMPERATURE, self.temperature in (None, "default"))
         return lm
+
+    def _name_at_server(self) -> str:
+        """The name under which DSPy sends the server the name that the server knows."""
+        name = self.model
+        prefix, _, rest = name.partition("/")
+        if rest and prefix in SERVER_PREFIXES:
+            return name
+        if not provider_of(name) or _needs_litellm(name) or name in (served := self.served()):
+            return f"{ANY_SERVER}/{name}"
+        if "litellm_provider" in _facts(name):  # A provider's own model, behind a proxy. It keeps its price.
+            return name
+        # As LiteLLM spells it, `openai/llama3.2` means llama3.2 at an OpenAI-compatible server. It must not
+        # take DSPy's route to OpenAI, which sends max_completion_tokens: Ollama ignores that.
+        is_open_model = any("litellm_provider" in model_info(host, name) for host in HOSTS)
+        names_protocol = prefix == "openai" and not is_open_model
+        return f"{ANY_SERVER}/{rest if names_protocol or is_listed(rest, served) else name}"
 
 
 def key_variable_of(name: str) -> str:
@@ -159,3 +183,82 @@ READERS: dict[str, Any] = {
     "max_tokens": int,
     "reasoning_effort": str,
 }
+
+
+def provider_of(name: str) -> str | None:
+    """The `openai` of `openai/gpt-4o`, or None if the name doesn't start with a hosted provider."""
+    prefix, slash, _ = name.partition("/")
+    return prefix if slash and prefix not in SERVER_PREFIXES and _is_hosted(name) else None
+
+
+def is_listed(name: str, served: Collection[str]) -> bool:
+    return name in served or f"{name}:latest" in served  # Ollama lists a model with its tag.
+
+
+def takes_temperature(name: str) -> bool:
+    """As far as DSPy's table of models knows. It doesn't note that OpenAI's reasoning models refuse one."""
+    return not _has_reasoning_name(name) and not any(
+        facts.get("supports_sampling_params") is False
+        or (facts.get("supports_reasoning") and facts.get("litellm_provider") in ("openai", "azure"))
+        for facts in _entries(name)
+    )
+
+
+def _is_reasoning_model(name: str) -> bool:
+    """Whether it may think before it answers. Its thoughts count toward a token limit."""
+    return _has_reasoning_name(name) or any(facts.get("supports_reasoning") for facts in _entries(name))
+
+
+def _is_native(name: str) -> bool:
+    """Whether DSPy has a route of its own to this model."""
+    try:
+        resolve(dspy.LM(name))
+    except UnknownModelError:
+        return False
+    return True
+
+
+def _needs_litellm(name: str) -> bool:
+    """Whether it starts with a provider that DSPy reaches through LiteLLM, as `bedrock/...` does."""
+    prefix, slash, _ = name.partition("/")
+    return bool(slash) and not _is_native(name) and prefix in _listed_providers()
+
+
+def _is_hosted(name: str) -> bool:
+    """Whether DSPy knows where to send this model's requests."""
+    return _is_native(name) or _needs_litellm(name)
+
+
+def _has_reasoning_name(name: str) -> bool:
+    """DSPy knows some of OpenAI's reasoning models by their names alone."""
+    return "max_completion_tokens" in dspy.LM(name).kwargs
+
+
+def _entries(name: str) -> list[dict[str, Any]]:
+    """What the table says of this model. Behind a gateway, only the end of the name tells."""
+    if "litellm_provider" in (own := _facts(name)):
+        return [own]
+    end = name.rpartition("/")[2]
+    return [own, _facts(end), _bundled_table().get(end, {})]
+
+
+def _facts(name: str) -> dict[str, Any]:
+    if _is_native(name):
+        route = resolve(dspy.LM(name))
+        return dict(model_info(route.provider, route.model))
+    if _needs_litellm(name):
+        # The table divides some providers, as in `bedrock_converse` and `vertex_ai-language-models`.
+        prefix, _, rest = name.partition("/")
+        parts = sorted(provider for provider in _listed_providers() if provider.startswith(prefix))
+        return dict(model_info(prefix, rest, namespaces=parts))
+    return {}
+
+
+def _listed_providers() -> set[str]:
+    return {facts.get("litellm_provider", "") for facts in _bundled_table().values()} - {""}
+
+
+@cache
+def _bundled_table() -> dict[str, dict[str, Any]]:
+    """The copy that DSPy ships, so that telling an embedded model's name needs no download."""
+    return dict(bundled_model_table())

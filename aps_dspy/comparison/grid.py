@@ -10,10 +10,8 @@ import dspy
 
 from aps_dspy.base.errors import APSError, check_dollar_cap
 from aps_dspy.base.storage import StrPath
-from aps_dspy.comparison.experiment import Comparison
-from aps_dspy.comparison.grid_results import GridResults
-from aps_dspy.comparison.places import Place
-from aps_dspy.comparison.trials import PreparedComparison, Row
+from aps_dspy.comparison.comparison import Comparison, MethodOrProgram, PreparedComparison
+from aps_dspy.comparison.grid_results import GridResults, subfolder, title
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.optimizer.method import Method
 from aps_dspy.optimizer.task import Examples, checked
@@ -21,7 +19,7 @@ from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
 
-Methods = Mapping[str, Row | Callable[..., Method]]
+Methods = Mapping[str, MethodOrProgram | Callable[..., Method]]
 
 
 @dataclass(kw_only=True)
@@ -53,6 +51,21 @@ class DataSet:
         # They are read once for each model, which an iterator would not bear.
         self.trainset = checked(self.trainset, "trainset", self.student)
         self.testset = checked(self.testset, "testset", self.student)
+
+    def prepare(self, methods: Methods, **settings: Any) -> PreparedComparison:
+        """The `Comparison` of `methods` and its own rows, with those `settings`, on DSPy's configured LM."""
+        rows = {name: _built(row, self.metric) for name, row in {**methods, **self.methods}.items()}
+        for name, row in rows.items():
+            if isinstance(row, Method) and name not in self.methods and row.metric != self.metric:
+                raise APSError(
+                    f"{name} would learn from another metric than this data set's. "
+                    f"Give its class, or functools.partial({type(row).__name__}, ...), with no metric."
+                )
+        comparison = Comparison(methods=rows, metric=self.metric, **settings)
+        with dspy.context(adapter=self.adapter or dspy.settings.adapter):
+            return comparison.prepare(
+                self.student, trainset=self.trainset, testset=self.testset, ids=self.ids
+            )
 
 
 @dataclass(kw_only=True)
@@ -95,11 +108,6 @@ class Grid:
             _check_named("models", self.models, dspy.BaseLM, "dspy.LM(...)")
         check_dollar_cap(self.max_dollars)
 
-    @property
-    def places(self) -> list[Place]:
-        """The data set and model of each comparison, in the order in which they run."""
-        return [Place(name, model) for model in self.models or [self._own_models] for name in self.data]
-
     def estimate(self) -> Estimate:
         """The full cost of each data set on each model. Shared replies and early stops make it less."""
         return self.prepare().estimate
@@ -110,14 +118,12 @@ class Grid:
 
     def prepare(self) -> "PreparedGrid":
         """Check and plan with no LM call. The result has the `estimate`, and can `run` the same plan."""
-        parts = []
-        for place in self.places:
-            data = self.data[place.data]
-            lm = self.models[place.model] if self.models else dspy.settings.lm
-            settings = {"lm": lm, "adapter": data.adapter or dspy.settings.adapter}
-            with _working_on(place, settings):
-                parts.append(Part(place, settings, self._prepare(place, data)))
-        return PreparedGrid(parts, self.max_dollars)
+        comparisons = {}
+        for model, lm in (self.models or {self._own_models: dspy.settings.lm}).items():
+            for data in self.data:
+                with _blaming(data, model), dspy.context(lm=lm):
+                    comparisons[data, model] = self._prepare(data, model)
+        return PreparedGrid(comparisons, self.max_dollars)
 
     @property
     def _own_models(self) -> str:
@@ -125,75 +131,57 @@ class Grid:
         lms = [p.lm or dspy.settings.lm for data in self.data.values() for p in data.student.predictors()]
         return " and ".join(sorted({lm.model for lm in lms if lm})) or "no model"
 
-    def _prepare(self, place: Place, data: DataSet) -> PreparedComparison:
-        predictors = data.student.predictors()
-        if self.models and predictors and all(p.lm not in (None, dspy.settings.lm) for p in predictors):
+    def _prepare(self, data: str, model: str) -> PreparedComparison:
+        lm, predictors = dspy.settings.lm, self.data[data].student.predictors()
+        if self.models and predictors and all(p.lm not in (None, lm) for p in predictors):
             raise APSError(
                 "The student has an LM of its own, so this model would not answer. Use set_lm(None)."
             )
-        methods = {name: _built(row, data.metric) for name, row in {**self.methods, **data.methods}.items()}
-        for name, row in methods.items():
-            if isinstance(row, Method) and name not in data.methods and row.metric != data.metric:
-                raise APSError(
-                    f"{name} would learn from another metric than this data set's. "
-                    f"Give its class, or functools.partial({type(row).__name__}, ...), with no metric."
-                )
         prices = dict(self.prices or {})
-        if self.models and place.model in prices:
-            prices[dspy.settings.lm.model] = prices[place.model]
-        comparison = Comparison(
-            methods=methods,
-            metric=data.metric,
+        if self.models and model in prices:
+            prices[lm.model] = prices[model]
+        return self.data[data].prepare(
+            self.methods,
             seeds=self.seeds,
-            run_dir=None if self.run_dir is None else Path(self.run_dir) / place.folder,
+            run_dir=None if self.run_dir is None else Path(self.run_dir) / subfolder(data, model),
             max_dollars=self.max_dollars,
             prices=prices or None,
-            progress=lambda trial: self.progress(f"{place}: {trial}"),
+            progress=lambda trial: self.progress(f"{title(data, model)}: {trial}"),
         )
-        return comparison.prepare(data.student, trainset=data.trainset, testset=data.testset, ids=data.ids)
-
-
-@dataclass(frozen=True)
-class Part:
-    """One comparison of a grid, with the DSPy settings that it runs under."""
-
-    place: Place
-    settings: Mapping[str, Any] = field(repr=False)
-    comparison: PreparedComparison
 
 
 @dataclass(frozen=True)
 class PreparedGrid:
-    """What `Grid.prepare` returns: every comparison, checked and ready to `run`."""
+    """What `Grid.prepare` returns: each comparison, by its data set and its model, ready to `run`."""
 
-    parts: Sequence[Part]
+    comparisons: Mapping[tuple[str, str], PreparedComparison]
     max_dollars: float | None
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate(tuple(Stage.total(str(p.place), p.comparison.estimate.stages) for p in self.parts))
+        totals = (Stage.total(title(*names), one.estimate.stages) for names, one in self.comparisons.items())
+        return Estimate(tuple(totals))
 
     def run(self) -> GridResults:
         """Make the calls. Replies that the run folder has are not paid for again."""
-        for part in self.parts:
-            with _working_on(part.place, part.settings):
-                part.comparison.check_evaluators()
+        for names, comparison in self.comparisons.items():
+            with _blaming(*names):
+                comparison.check_evaluators()
         results = {}
         with shared_dollar_cap(self.max_dollars):
-            for part in self.parts:
-                with _working_on(part.place, part.settings):
-                    results[part.place] = part.comparison.run_checked()
+            for names, comparison in self.comparisons.items():
+                with _blaming(*names):
+                    results[names] = comparison.run_checked()
         return GridResults.of(results)
 
 
 @contextmanager
-def _working_on(place: Place, settings: Mapping[str, Any]) -> Iterator[None]:
-    """Applies its settings, and makes a refusal say where in the grid it arose."""
+def _blaming(data: str, model: str) -> Iterator[None]:
+    """Makes a refusal say where in the grid it arose."""
     try:
-        with dspy.context(**settings):
-            yield
+        yield
     except APSError as error:
-        error.args = (f"{place}: {error}",)
+        error.args = (f"{title(data, model)}: {error}",)
         raise
 
 

@@ -1,23 +1,54 @@
-"""A finished grid, and the files that it is written to."""
+"""A finished grid, its table of methods by data sets, and its folders."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import product
+from math import isclose
 from pathlib import Path
+from statistics import fmean
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field, field_serializer, field_validator
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.base.storage import StrPath, Versioned, write_text
+from aps_dspy.base.statistics import score_text
+from aps_dspy.base.storage import Exported, StrPath, digest
+from aps_dspy.base.tables import Bold, Table, TableCell
 from aps_dspy.base.values import Frozen
-from aps_dspy.comparison.grid_scores import score_lines
-from aps_dspy.comparison.grid_table import COST_HEADER, Table
-from aps_dspy.comparison.places import Place
-from aps_dspy.comparison.results import Results, check_files, first_line
+from aps_dspy.comparison.results import Results, first_line
+from aps_dspy.comparison.trials import Summary, corrected, mean_dollars
+from aps_dspy.spending.spend import money
 
-JSON_FILE = "grid.json"
-# Most compiles make these notes, which would bury the others. Each comparison's own report has them.
-ROUTINE_NOTES = ("Dropped as hopeless", "Left out of selection", "The selector's file", "It kept the best")
+LONGEST_NAME = 60
+HASH_CHARACTERS = 8
+CALLS = "calls/input"
+NO_SCORE = "-"
+SPREAD_NOTE = (
+    "Scores are the mean ± the standard deviation over seeds. Seeds share their test inputs, so that spread "
+    "shows the luck of a compile and is no confidence interval."
+)
+ONE_SEED_NOTE = "Each score is from one compile. Give several seeds to see how much luck there is in it."
+TEST_NOTE = (
+    "Bold or * marks the highest score, and † one that is significantly below it (paired tests on distinct "
+    "inputs, with Holm's correction over every pair of methods in the whole grid)."
+)
+
+
+def title(data: str, model: str) -> str:
+    return f"{data} on {model}"
+
+
+def subfolder(data: str, model: str) -> Path:
+    """Of one comparison. It depends on the names alone, so a grid that grows finds its earlier folders."""
+    return Path(_folder_name(data), _folder_name(model))
+
+
+def _folder_name(name: str) -> str:
+    """A name that is not safe on every file system is simplified, and a hash keeps it distinct."""
+    safe = re.sub(r"[^a-z0-9_-]+", "-", name.lower()).strip("-")[:LONGEST_NAME]
+    return name if safe == name else f"{safe}-{digest(name)[:HASH_CHARACTERS]}".lstrip("-")
 
 
 class Entry(Frozen):
@@ -37,7 +68,7 @@ class Entry(Frozen):
         return stored if isinstance(stored, Results) else Results.from_json(stored, "A comparison")
 
 
-class GridResults(Versioned):
+class GridResults(Exported):
     """What `Grid.run` returns. Print it for the table of methods by data sets.
 
     Example:
@@ -48,95 +79,178 @@ class GridResults(Versioned):
     """
 
     FORMAT: ClassVar[str] = "aps-grid"
-    FILES: ClassVar[tuple[str, ...]] = (JSON_FILE, "table.md", "table.tex", "table.csv")
+    JSON_FILE = "grid.json"
+    FILES = {JSON_FILE: "", "table.md": CALLS, "table.tex": CALLS, "table.csv": CALLS}
 
     entries: list[Entry] = Field(min_length=1)
 
     @classmethod
-    def of(cls, comparisons: Mapping[tuple[str, str], Results] | Mapping[Place, Results]) -> Self:
+    def of(cls, comparisons: Mapping[tuple[str, str], Results]) -> Self:
         """From finished comparisons, each under the names of its data set and its model."""
         return cls(entries=[Entry(data=d, model=m, results=found) for (d, m), found in comparisons.items()])
 
     @cached_property
-    def comparisons(self) -> dict[Place, Results]:
+    def comparisons(self) -> dict[tuple[str, str], Results]:
         """The `Results` of each data set on each model."""
-        return {Place(entry.data, entry.model): entry.results for entry in self.entries}
+        return {(entry.data, entry.model): entry.results for entry in self.entries}
 
     def __getitem__(self, names: str | tuple[str, str]) -> Results:
         """One comparison, by its data set and its model. With one model, the data set is enough."""
-        found = [results for place, results in self.comparisons.items() if names in (place, place.data)]
+        found = [entry.results for entry in self.entries if names in (entry.data, (entry.data, entry.model))]
         if len(found) != 1:
-            raise KeyError(f"{names!r} is not one of {[tuple(place) for place in self.comparisons]}")
+            raise KeyError(f"{names!r} is not one of {list(self.comparisons)}")
         return found[0]
 
     def table(self, methods: Sequence[str] | None = None) -> Table:
-        """Methods by data sets. `methods` picks rows and puts them in order."""
-        known = list(
-            dict.fromkeys(name for results in self.comparisons.values() for name in results.by_method)
-        )
+        """Methods by data sets, in a block for each model. `methods` picks rows and puts them in order.
+
+        Its `figures` are the numbers before rounding. Costs are for one input, averaged over the data sets.
+        """
+        known = list(dict.fromkeys(name for entry in self.entries for name in entry.results.by_method))
         chosen = known if methods is None else list(dict.fromkeys(methods))
         if not chosen or not set(chosen) <= set(known):
             raise APSError(f"methods must be a list of some of: {', '.join(known)}.")
-        return Table(score_lines(self.comparisons, chosen), self._caveats(chosen))
+        models = list(dict.fromkeys(entry.model for entry in self.entries))
+        pairs = [
+            (model, method) for model, method in product(models, chosen) if self._summaries(model, method)
+        ]
+        figures = [self._figures(model, method, chosen) for model, method in pairs]
+
+        has_models = len({model for model, _ in pairs}) > 1
+        has_average = len(self._data_sets) > 1 and any(row["average"] is not None for row in figures)
+        has_dollars = any(row["dollars/input"] for row in figures)
+        has_spread = any(row[f"{data}: sd"] is not None for row in figures for data in self._data_sets)
+        rows = [
+            [
+                row["model"] if has_models else None,
+                row["method"],
+                *(self._score_cell(row, data, chosen) for data in self._data_sets),
+                _average_cell(row["average"], row["average sd"]) if has_average else None,
+                f"{row[CALLS]:.2f}",
+                money(row["dollars/input"] and 1000 * row["dollars/input"]) if has_dollars else None,
+            ]
+            for row in figures
+        ]
+        header = ["model", "method", *self._data_sets, "average", CALLS, "cost/1,000 inputs"]
+        notes = [SPREAD_NOTE if has_spread else ONE_SEED_NOTE, TEST_NOTE, *self._caveats(chosen)]
+        return Table(header, rows, name_columns=2 if has_models else 1, notes=notes, figures=figures)
 
     def without_text(self) -> Self:
         """For publishing: `Results.without_text` of each comparison."""
-        return self.of({place: results.without_text() for place, results in self.comparisons.items()})
-
-    @classmethod
-    def check_folder(cls, folder: StrPath, overwrite: bool = False) -> None:
-        """Raise `APSError` if the `FILES` can't be written. Call it before anything is spent."""
-        check_files(folder, cls.FILES, cls.wrote, overwrite)
+        return self.of({names: results.without_text() for names, results in self.comparisons.items()})
 
     def write(self, folder: StrPath, overwrite: bool = False) -> None:
         """Write the `FILES` into `folder`, and each comparison's own into `folder`/DATA/MODEL.
 
         They replace earlier results. Any other file of the same name is refused, unless `overwrite` is set.
         """
-        for place in self.comparisons:
-            Results.check_folder(Path(folder) / place.folder, overwrite)
-        self.write_tables(folder, overwrite)
-        for place, results in self.comparisons.items():
-            results.write(Path(folder) / place.folder, overwrite)
-
-    def write_tables(self, folder: StrPath, overwrite: bool = False) -> None:
-        """Write only the `FILES`: all the data as JSON, and the table in three formats."""
-        self.check_folder(folder, overwrite)
-        self.save(Path(folder) / JSON_FILE)
-        table = self.table()
-        texts = {"table.md": table.markdown(), "table.tex": table.latex(), "table.csv": table.csv()}
-        for name, text in texts.items():
-            write_text(Path(folder) / name, text)
-
-    @classmethod
-    def wrote(cls, path: Path) -> bool:
-        """Whether `path`, which has one of the names in `FILES`, was written by `write`."""
-        is_beside_ours = cls.is_in(path.with_name(JSON_FILE))
-        return is_beside_ours and (path.name == JSON_FILE or COST_HEADER.encode() in path.read_bytes())
+        for names in self.comparisons:
+            Results.check_folder(folder / subfolder(*names), overwrite)
+        self.write_files(folder, overwrite)
+        for names, results in self.comparisons.items():
+            results.write(folder / subfolder(*names), overwrite)
 
     def __str__(self) -> str:
         return str(self.table())
 
     __repr__ = __str__
 
+    def _exports(self) -> dict[str, str]:
+        table = self.table()
+        return {"table.md": table.markdown(), "table.tex": table.latex(), "table.csv": table.csv()}
+
+    @cached_property
+    def _data_sets(self) -> list[str]:
+        return list(dict.fromkeys(entry.data for entry in self.entries))
+
+    @cached_property
+    def _significant(self) -> set[tuple[str, str, str, str]]:
+        """The data set, the model, the better method and the worse one of each significant difference.
+
+        Each column is one more chance of a false finding, so the correction covers every pair in the grid.
+        """
+        names = [names for names, results in self.comparisons.items() for _ in results.differences]
+        pairs = corrected([pair for results in self.comparisons.values() for pair in results.differences])
+        return {
+            (*at, pair.better, pair.worse) for at, pair in zip(names, pairs, strict=True) if pair.significant
+        }
+
+    def _summaries(self, model: str, method: str) -> dict[str, Summary]:
+        """By the name of each data set that the method ran on."""
+        entries = [entry for entry in self.entries if entry.model == model]
+        return {
+            e.data: summary for e in entries for summary in e.results.summaries if summary.method == method
+        }
+
+    def _best(self, data: str, model: str, methods: Sequence[str]) -> list[str]:
+        """Those of `methods` with the highest score in one comparison."""
+        summaries = self[data, model].summaries
+        means = {s.method: s.score.mean for s in summaries if s.score and s.method in methods}
+        return [method for method, mean in means.items() if isclose(mean, max(means.values()))]
+
+    def _figures(self, model: str, method: str, methods: Sequence[str]) -> dict[str, Any]:
+        """One row. It has an average only if it has a score on each data set, and all are percentages."""
+        summaries = self._summaries(model, method)
+        row: dict[str, Any] = {"model": model, "method": method}
+        for data in self._data_sets:
+            mean = deviation = is_beaten = None
+            if data in summaries and (score := summaries[data].score):
+                mean, deviation = score.mean, _deviation(summaries[data].by_seed)
+                best = self._best(data, model, methods)
+                is_beaten = any((data, model, rival, method) in self._significant for rival in best)
+            row[f"{data}: mean"], row[f"{data}: sd"] = mean, deviation
+            row[f"{data}: significantly below the best"] = is_beaten
+
+        row["average"] = row["average sd"] = None
+        means = [s.score.mean for data, s in summaries.items() if s.score and self[data, model].percent]
+        if len(means) == len(self._data_sets):
+            row["average"], by_seed = fmean(means), [s.by_seed for s in summaries.values()]
+            if len(set(map(len, by_seed))) == 1:
+                row["average sd"] = _deviation(np.mean(by_seed, axis=0))
+        answered = [s for s in summaries.values() if s.score] or list(summaries.values())
+        row[CALLS] = fmean(s.calls for s in answered)
+        row["dollars/input"] = mean_dollars([s.dollars for s in answered])
+        return row
+
+    def _score_cell(self, row: Mapping[str, Any], data: str, methods: Sequence[str]) -> TableCell:
+        if (mean := row[f"{data}: mean"]) is None:
+            return NO_SCORE
+        percent = self[data, row["model"]].percent
+        text = score_text(mean, percent)
+        rest = "†" * row[f"{data}: significantly below the best"] + _spread(row[f"{data}: sd"], percent)
+        return Bold(text, rest) if row["method"] in self._best(data, row["model"], methods) else text + rest
+
     def _caveats(self, methods: Sequence[str]) -> list[str]:
-        """One line for each comparison, and one for each remark on a row, however often it was made."""
+        """One line for each comparison, and one for each caveat on a row, however often it was made."""
         lines = []
-        remarks: dict[str, list[Place]] = {}
-        for place, results in self.comparisons.items():
+        remarks: dict[str, list[str]] = {}
+        for names, results in self.comparisons.items():
             facts = [f"{results.distinct_inputs:,} distinct test inputs"]
             if results.overlap:
                 facts.append(f"{results.overlap} test items are also in the training set")
             if failed := sum(summary.failed for summary in results.summaries if summary.method in methods):
                 facts.append(f"{failed} failed requests are left out (run again to fill them in)")
-            lines.append(" ".join([f"{place}: {'; '.join(facts)}.", *results.notes]))
-            trials = (trial for trial in results.trials if trial.method in methods)
-            notes = [
-                (t.method, note) for t in trials for note in t.notes if not note.startswith(ROUTINE_NOTES)
-            ]
+            lines.append(" ".join([f"{title(*names)}: {'; '.join(facts)}.", *results.notes]))
+            trials = [trial for trial in results.trials if trial.method in methods]
+            notes = [(t.method, note) for t in trials for note in t.notes if note.kind == "caveat"]
             for remark in dict.fromkeys(f"{method}: {first_line(note)}" for method, note in notes):
-                remarks.setdefault(remark, []).append(place)
-        for remark, places in remarks.items():
-            is_everywhere = len(places) == len(self.comparisons)
-            lines.append(remark if is_everywhere else f"{remark} ({', '.join(map(str, places))})")
+                remarks.setdefault(remark, []).append(title(*names))
+        for remark, titles in remarks.items():
+            lines.append(
+                remark if len(titles) == len(self.comparisons) else f"{remark} ({', '.join(titles)})"
+            )
         return lines
+
+
+def _deviation(by_seed: Sequence[float]) -> float | None:
+    """The sample standard deviation over seeds. A single trial has none."""
+    known = [score for score in by_seed if not np.isnan(score)]
+    return float(np.std(known, ddof=1)) if len(known) > 1 else None
+
+
+def _average_cell(mean: float | None, deviation: float | None) -> str:
+    return NO_SCORE if mean is None else score_text(mean, percent=True) + _spread(deviation, percent=True)
+
+
+def _spread(deviation: float | None, percent: bool) -> str:
+    return "" if deviation is None else f" ± {score_text(deviation, percent)}"

@@ -1,207 +1,157 @@
-"""Compile each method under each seed, and run every result on the same test inputs."""
+"""The trials of a comparison, each method's score and cost in them, and the differences between methods."""
 
-import tempfile
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from statistics import fmean
+from typing import NamedTuple
 
-import dspy
+import numpy as np
+from numpy.typing import NDArray
 
-from aps_dspy.base.storage import StrPath
-from aps_dspy.comparison.candidates import candidates_in_words, heat_map
-from aps_dspy.comparison.compiled import compile_spend, compiled_notes
-from aps_dspy.comparison.provenance import data_record, described, program_record, versions
-from aps_dspy.comparison.records import Item, Trial
-from aps_dspy.comparison.results import Results
-from aps_dspy.evaluators import check_evaluator
-from aps_dspy.inputs.encoder import clip
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import as_text, input_text, inputs_of
-from aps_dspy.labelling.cell import Metric
-from aps_dspy.optimizer.aps import APS
-from aps_dspy.optimizer.method import Method
-from aps_dspy.outcomes.outcome import Outcome, worst_score
-from aps_dspy.outcomes.stored import StoredOutcomes
-from aps_dspy.program.answering import evaluate
-from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Estimate
-from aps_dspy.spending.journal import journal_in, timestamp
-from aps_dspy.spending.ledger import shared_dollar_cap
-from aps_dspy.spending.prices import Prices
-from aps_dspy.student.signatures import output_names
-
-MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
-MAX_ANSWER = 200
-
-Row: TypeAlias = Method | dspy.Module  # An optimizer, or a program that is compiled already.
+from aps_dspy.base.note import Note
+from aps_dspy.base.statistics import ALPHA, Interval, mean_interval, paired_gain, paired_p
+from aps_dspy.base.values import Floats, Frozen
+from aps_dspy.inputs.near_duplicates import group_means
+from aps_dspy.outcomes.outcome import Outcome, Status
+from aps_dspy.spending.spend import Spend
 
 
-@dataclass(frozen=True, kw_only=True)
-class PreparedComparison:
-    """What `Comparison.prepare` returns: a comparison with its data, checked and ready to `run`."""
+class Item(Frozen):
+    """One test example. Its text is None in results that were made fit for publishing."""
 
-    estimate: Estimate
-    rows: Mapping[str, Row]
-    student: dspy.Module
-    train: list[dspy.Example]
-    test: list[dspy.Example]
-    ids: Sequence[str] | None
-    metric: Metric
-    seeds: Sequence[int]
-    run_dir: StrPath | None
-    max_dollars: float | None
-    prices: Prices | None
-    progress: Callable[[str], object]
-
-    def run(self) -> Results:
-        """Make the calls. Replies that the run folder has are not paid for again."""
-        self.check_evaluators()
-        with shared_dollar_cap(self.max_dollars):
-            return self.run_checked()
-
-    def check_evaluators(self) -> None:
-        """The one check that an estimate leaves out, because it may load a model."""
-        for row in self.rows.values():
-            if isinstance(row, APS):
-                check_evaluator(row.evaluator, ["", *(row.prompts or ())])
-
-    def run_checked(self) -> Results:
-        """`run` without its check and its cap, for a grid, which has one of each for all its comparisons."""
-        started = timestamp(datetime.now(UTC))
-        with journal_in(self.run_dir) as journal:
-            has_earlier_run = bool(journal and journal.has_reusable_entries)
-        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* training examples ")  # The estimate has warned once.
-            trials = self._trials(self.run_dir or scratch)
-        groups = InputGroups(self.train + self.test, output_names(self.student))
-        trained = set(map(groups.group_id, self.train))
-        return Results(
-            settings=self._settings(),
-            versions=versions(),
-            overlap=sum(groups.group_id(example) in trained for example in self.test),
-            items=_items(self.test, self.ids, groups),
-            trials=_on_one_scale(trials),
-            notes=_reuse_notes(trials, started) if has_earlier_run else [],
-        )
-
-    def _trials(self, run_dir: StrPath) -> list[Trial]:
-        trials: list[Trial] = []
-        for seed in self.seeds:
-            for name, row in self.rows.items():
-                if isinstance(row, Method):
-                    # The page shows one heat map, of the first seed.
-                    wants_map = seed == self.seeds[0] and not any(trial.heat_map for trial in trials)
-                    trials.append(self._compile(name, replace(row, seed=seed, run_dir=run_dir), wants_map))
-                elif seed == self.seeds[0]:  # No seed changes it, so more trials would feign a spread of 0.
-                    self.progress(name)
-                    trial = self._test(name, seed, row, run_dir, self.prices)
-                    trials.append(trial.model_copy(update={"notes": compiled_notes(row, self.test)}))
-        return trials
-
-    def _compile(self, name: str, method: Method, wants_map: bool) -> Trial:
-        self.progress(f"{name}, seed {method.seed}")
-        program = method.compile(self.student, trainset=self.train)
-        if (report := program.report) and report.sample:  # The results must not keep it.
-            self.progress(f"Nothing scored under {name}. Here is one run.\n{report.sample}")
-        assert method.run_dir
-        trial = self._test(name, method.seed, program, method.run_dir, method.prices, method.num_threads)
-        if not (wants_map and isinstance(method, APS) and trial.verdict):
-            return trial
-        table = StoredOutcomes.from_run(method.run_dir).table
-        return trial.model_copy(update={"heat_map": heat_map(table, method.database.encoder, method.seed)})
-
-    def _test(
-        self,
-        name: str,
-        seed: int,
-        program: dspy.Module,
-        run_dir: StrPath,
-        prices: Prices | None,
-        num_threads: int | None = None,
-    ) -> Trial:
-        cells, answering = evaluate(
-            program, self.test, self.metric, run_dir=run_dir, num_threads=num_threads, prices=prices
-        )
-        report = program.report if isinstance(program, PromptSelector) else None
-        return Trial(
-            method=name,
-            seed=seed,
-            compile=compile_spend(program),
-            answering=answering,
-            verdict=report.verdict if report and report.assessment else None,
-            notes=list(report.notes) if report else [],
-            prompts=candidates_in_words(program, self.student),
-            demos=sum(len(predictor.demos) for predictor in program.predictors()),
-            outcomes=[_clipped(cell.outcome) for cell in cells],
-            replies=[clip(cell.reply, MAX_TEXT) for cell in cells],
-        )
-
-    def _settings(self) -> dict[str, Any]:
-        lms = self._lms()
-        return {
-            "models": sorted({lm.model for lm in lms}),
-            "lms": described(lms),
-            "adapter": described(dspy.settings.adapter or "DSPy's default"),
-            "program": program_record(self.student),
-            "metric": described(self.metric),
-            "seeds": list(self.seeds),
-            "train": data_record(self.train),
-            "test": data_record(self.test),
-            "methods": {
-                # A compiled program's instructions may quote the data, so they go with its trial.
-                name: described(row) if isinstance(row, Method) else {"class": type(row).__name__}
-                for name, row in self.rows.items()
-            },
-        }
-
-    def _lms(self) -> list[dspy.BaseLM]:
-        programs = [self.student]
-        lms: list[dspy.BaseLM] = []
-        for row in self.rows.values():
-            if isinstance(row, APS):
-                programs += [p for p in (row.programs or {}).values() if isinstance(p, dspy.Module)]
-                lms += (row.models or {}).values()
-            elif isinstance(row, PromptSelector):
-                lms += row.bindings.lms
-            elif isinstance(row, dspy.Module):
-                programs.append(row)
-        own = [predictor.lm or dspy.settings.lm for program in programs for predictor in program.predictors()]
-        return list(dict.fromkeys(filter(None, own + lms)))
+    id: str
+    input: str | None = None
+    gold: str | None = None
+    group: int | None = None  # Repeats and near duplicates share one. With None, the text decides.
 
 
-def _on_one_scale(trials: list[Trial]) -> list[Trial]:
-    """A run with no prediction gets the same score under every method."""
-    worst = worst_score(outcome for trial in trials for outcome in trial.outcomes)
-    return [t.model_copy(update={"outcomes": [o.floored(worst) for o in t.outcomes]}) for t in trials]
+class HeatMap(Frozen):
+    """The mean training score of each variant in each cluster of inputs."""
+
+    sizes: list[int]
+    examples: list[str]  # The input nearest each centre.
+    scores: list[list[float | None]]  # Clusters by variants; None where no such cell was run.
 
 
-def _reuse_notes(trials: list[Trial], started: str) -> list[str]:
-    """Methods also share replies within one run. Only those from before it could be out of date."""
-    spends = [spend for trial in trials for spend in (trial.compile, trial.answering) if spend]
-    earlier = [spend.reused_since for spend in spends if spend.reused_since and spend.reused_since <= started]
-    if not earlier:
-        return []
-    return [
-        f"These results rest on replies reused from an earlier run, the oldest from {min(earlier)}. "
-        "To ask afresh, use a new run folder."
-    ]
+class Trial(Frozen):
+    """One method under one seed. `outcomes` and `replies` follow the order of the items."""
+
+    method: str
+    seed: int
+    compile: Spend
+    answering: Spend | None = None  # For all the test items. Version 1 did not keep it.
+    verdict: str | None = None
+    notes: list[Note] = []
+    prompts: list[str] = []  # The variants, in words.
+    demos: int = 0
+    heat_map: HeatMap | None = None
+    outcomes: list[Outcome]
+    replies: list[str] = []
 
 
-def _items(test: list[dspy.Example], ids: Sequence[str] | None, groups: InputGroups) -> list[Item]:
-    # A group's id is a hash of an input, which could be guessed. Published results get a plain number.
-    numbers: dict[str, int] = {}
-    return [
-        Item(
-            id=str(name),
-            input=clip(input_text(inputs_of(example)), MAX_TEXT),
-            gold=clip(as_text(example.get("answer", example.labels())), MAX_TEXT),
-            group=numbers.setdefault(groups.group_id(example), len(numbers)),
-        )
-        for name, example in zip(range(len(test)) if ids is None else ids, test, strict=True)
-    ]
+class Summary(NamedTuple):
+    """One method's score and cost. Costs are means over seeds, and counts are totals.
+
+    `calls`, `tokens` and `dollars` are for one test input. Dollars are None where a price is unknown.
+    """
+
+    method: str
+    score: Interval | None  # None if every request failed.
+    by_seed: list[float]
+    compile_calls: float
+    compile_tokens: float
+    calls: float
+    tokens: float
+    unanswered: int
+    cut_off: int
+    failed: int
+    compile_dollars: float | None = None
+    dollars: float | None = None
 
 
-def _clipped(outcome: Outcome) -> Outcome:
-    return replace(outcome, answer=outcome.answer and clip(outcome.answer, MAX_ANSWER))
+class Difference(NamedTuple):
+    """`better` scored at least as high as `worse` on the items that both have a score for."""
+
+    better: str
+    worse: str
+    gain: Interval
+    wins: int
+    losses: int
+    p: float
+    adjusted_p: float = 1
+
+    @property
+    def significant(self) -> bool:
+        return self.adjusted_p < ALPHA
+
+    def against(self, method: str) -> str:
+        """The other of the two methods."""
+        return self.worse if self.better == method else self.better
+
+
+def input_scores(trials: Sequence[Trial], groups: NDArray[np.intp]) -> Floats:
+    """One score for each distinct input, or NaN where its requests failed.
+
+    Seeds share their items, and the items of a group are one input, so neither is independent evidence.
+    """
+    scores = np.array([[outcome.score for outcome in trial.outcomes] for trial in trials], dtype=float)
+    return group_means(np.ma.masked_invalid(scores).mean(axis=0).filled(np.nan), groups)
+
+
+def summarise(trials: Sequence[Trial], groups: NDArray[np.intp]) -> Summary:
+    """Of the trials of one method."""
+    scores = _known(input_scores(trials, groups))
+    by_seed = [_known(input_scores([trial], groups)) for trial in trials]
+    outcomes = [outcome for trial in trials for outcome in trial.outcomes]
+    scored = [outcome for outcome in outcomes if outcome.score is not None]
+    return Summary(
+        method=trials[0].method,
+        score=mean_interval(scores, *_range(scores)) if scored else None,
+        by_seed=[float(seed.mean()) if len(seed) else np.nan for seed in by_seed],
+        compile_calls=fmean(trial.compile.calls for trial in trials),
+        compile_tokens=fmean(trial.compile.input_tokens + trial.compile.output_tokens for trial in trials),
+        calls=fmean([outcome.calls for outcome in scored] or [0]),
+        tokens=fmean([outcome.input_tokens + outcome.output_tokens for outcome in scored] or [0]),
+        unanswered=sum(outcome.answer is None for outcome in scored),
+        cut_off=sum(outcome.status is Status.CUT_OFF for outcome in scored),
+        failed=len(outcomes) - len(scored),
+        compile_dollars=mean_dollars([trial.compile.dollars for trial in trials]),
+        dollars=mean_dollars([outcome.dollars for outcome in scored]),
+    )
+
+
+def mean_dollars(dollars: Sequence[float | None]) -> float | None:
+    """None if any is unknown."""
+    known = [amount for amount in dollars if amount is not None]
+    return fmean(known) if known and len(known) == len(dollars) else None
+
+
+def paired_differences(scores: Mapping[str, Floats]) -> list[Difference]:
+    """Of every two methods that have an input in common, given each one's `input_scores`."""
+    low, high = _range(np.concatenate(list(scores.values())))
+    pairs = []
+    for a, b in combinations(scores, 2):
+        if not len(gaps := _known(scores[a] - scores[b])):
+            continue
+        better, worse, gaps = (a, b, gaps) if gaps.sum() >= 0 else (b, a, -gaps)
+        wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+        pairs.append(Difference(better, worse, paired_gain(gaps, high - low), wins, losses, paired_p(gaps)))
+    return corrected(pairs)
+
+
+def corrected(pairs: Sequence[Difference]) -> list[Difference]:
+    """With Holm's (1979) correction: the smallest of n p-values is multiplied by n, the next by n - 1..."""
+    p_values = np.array([pair.p for pair in pairs])
+    order, adjusted = np.argsort(p_values), np.empty(len(pairs))
+    multiplied = p_values[order] * np.arange(len(pairs), 0, -1)
+    adjusted[order] = np.maximum.accumulate(multiplied).clip(max=1)  # They keep their order.
+    return [pair._replace(adjusted_p=float(p)) for pair, p in zip(pairs, adjusted, strict=True)]
+
+
+def _known(scores: Floats) -> Floats:
+    return scores[~np.isnan(scores)]
+
+
+def _range(scores: Floats) -> tuple[float, float]:
+    """From 0 to 1, unless the scores show that the metric goes further."""
+    return np.nanmin(scores, initial=0), np.nanmax(scores, initial=1)

@@ -2,17 +2,21 @@
 
 from typing import Any
 
+from aps_dspy.base.frames import as_examples
 from aps_dspy.data.benchmarks import BENCHMARKS, load_benchmark
 from aps_dspy.data.columns import Columns
 from aps_dspy.data.files import load_file
-from aps_dspy.data.records import as_examples
+from aps_dspy.data.source import Source, hold_out, load_source
 
 __all__ = [
     "BENCHMARKS",
     "Columns",
+    "Source",
     "as_examples",
+    "hold_out",
     "load_benchmark",
     "load_file",
+    "load_source",
     "synthetic_examples",
     "synthetic_match",
 ]

@@ -9,9 +9,9 @@ import dspy
 
 from aps_dspy.answers import choice_match, number_match
 from aps_dspy.base.errors import APSError
-from aps_dspy.data.header import Wanted
-from aps_dspy.data.nested import Row
-from aps_dspy.data.tables import read_table
+from aps_dspy.data.cells import Row
+from aps_dspy.data.formats import read_table
+from aps_dspy.data.rows import Expected
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def benchmark_rows(name: str, split: str) -> list[Row]:
     if split not in benchmark.files:
         raise APSError(f"{name} has no split {split!r}. Choose from: {', '.join(benchmark.files)}.")
     if folder := os.environ.get("APS_DATA_DIR"):
-        rows = read_table(Path(folder).expanduser() / benchmark.files[split], Wanted([{"question"}])).rows
+        rows = read_table(Path(folder).expanduser() / benchmark.files[split], Expected([{"question"}])).rows
     else:
         rows = _from_hub(benchmark, split)
     return [{"question": row["question"].strip(), **benchmark.read(row)} for row in rows]

@@ -9,46 +9,45 @@ from typing import Any, TypeVar
 
 import dspy
 
-from aps_dspy.answers import without_thoughts
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
-from aps_dspy.data import answer_lists, golds
-from aps_dspy.data.asking import Question, answered, placed
-from aps_dspy.data.cells import cell_text, structure_in
-from aps_dspy.data.chat import chat_question, is_chat
-from aps_dspy.data.choosing import Chosen, choose_columns, wanted_names
-from aps_dspy.data.columns import Columns, Hints
-from aps_dspy.data.doubts import refuse_checks
-from aps_dspy.data.golds import Accepted, AnswerForm
-from aps_dspy.data.header import Table, Wanted
-from aps_dspy.data.names import CLASSES, SCORED_OPTIONS, name_words, role_name
-from aps_dspy.data.nested import Row, value_at
-from aps_dspy.data.options import (
+from aps_dspy.data.answer_column import class_names, read_answers, with_decimal_points, with_minus_signs
+from aps_dspy.data.cells import Row, cell_text, chat_question, is_chat, structure_in, value_at
+from aps_dspy.data.choosing import ChosenColumns, choose_columns, expected_names
+from aps_dspy.data.columns import (
+    NAMING_FORMS,
+    SCORED_OPTIONS,
+    Ambiguity,
+    AnswerForm,
+    Columns,
+    Layout,
+    advising,
+    located,
+    role_name,
+)
+from aps_dspy.data.formats import read_table
+from aps_dspy.data.multiple_choice import (
     LETTER,
     MOST_OPTIONS,
-    READINGS,
+    Accepted,
     Option,
     lettered,
+    option_scores,
     options_in_cell,
     options_in_columns,
     options_in_text,
+    right_options,
 )
-from aps_dspy.data.tables import read_table
+from aps_dspy.data.rows import Expected, RawTable
 
 T = TypeVar("T")
 
-RESERVED = {
-    "answer",
-    "options",
-    "config",
-    "demos",
-    "lm",
-    "signature",
-    *dir(dspy.Example),
-    *dir(dspy.Signature),
-}
+# No input field may have one of these names.
+RESERVED = {"answer", "options", "config", "demos", "lm", "signature"}.union(
+    dir(dspy.Example), dir(dspy.Signature)
+)
 NEARLY_ALL = 0.9  # Public data sets have a few broken rows.
-USUAL_COLUMNS, NO_HINTS = Columns(), Hints()
+USUAL_COLUMNS, NO_LAYOUT = Columns(), Layout()
 
 
 @dataclass(frozen=True)
@@ -57,11 +56,12 @@ class FileExamples:
 
     examples: list[dspy.Example]
     rows: list[Row]
-    columns: Chosen
+    columns: ChosenColumns
     answer_is: AnswerForm | None = None  # What the user said, of this file or of the earlier one.
     reading: AnswerForm | None = None  # How the answers were found to name their options or classes.
 
 
+@advising
 def load_file(
     path: StrPath, columns: Columns = USUAL_COLUMNS, *, encoding: str = "utf-8", need_answers: bool = True
 ) -> list[dspy.Example]:
@@ -71,45 +71,40 @@ def load_file(
     input `options`, as in ["A)oak", "B)fir"]. The label is `answer`: text, or a list of accepted answers.
     A file that could be read in more than one way is refused, and `columns` settles it.
     """
-
-    def read(encoding: str = encoding, input: tuple[str, ...] = columns.inputs, **flags: Any) -> FileExamples:
-        return read_file(Path(path), replace(columns, inputs=input, **flags), encoding, need_answers)
-
-    return answered(read).examples
+    return read_file(Path(path), columns, encoding, need_answers).examples
 
 
 def read_file(
-    path: Path, columns: Columns, encoding: str, need_answers: bool, hints: Hints = NO_HINTS
+    path: Path, columns: Columns, encoding: str, need_answers: bool, earlier: Layout = NO_LAYOUT
 ) -> FileExamples:
-    table = _table(path, wanted_names(columns, hints), encoding, hints)
-    return examples_in(table, str(path), columns, need_answers, hints)
+    table = _table(path, expected_names(columns, earlier), encoding, earlier)
+    return examples_in(table, str(path), columns, need_answers, earlier)
 
 
-def _table(path: Path, wanted: Wanted, encoding: str, hints: Hints) -> Table:
+def _table(path: Path, expected: Expected, encoding: str, earlier: Layout) -> RawTable:
     """The earlier file's `rows` hold if this file has them, and its encoding and quoting if need be."""
-    earlier = hints.columns
-    if earlier.rows and not wanted.rows:
-        with suppress(Question):
-            return _table(path, replace(wanted, rows=earlier.rows), encoding, hints)
+    if earlier.rows and not expected.rows:
+        with suppress(Ambiguity):
+            return _table(path, replace(expected, rows=earlier.rows), encoding, earlier)
     try:
-        table = read_table(path, wanted, encoding)
-    except Question as question:
-        asked = {flag for way in question.ways for flag in way.flags}
-        if "encoding" in asked and encoding == "utf-8" and hints.encoding not in (None, encoding):
-            return _table(path, wanted, str(hints.encoding), hints)
+        table = read_table(path, expected, encoding)
+    except Ambiguity as ambiguity:
+        asked = {flag for way in ambiguity.ways for flag in way.flags}
+        if "encoding" in asked and encoding == "utf-8" and earlier.encoding not in (None, encoding):
+            return _table(path, expected, str(earlier.encoding), earlier)
         if "quotes" in asked and earlier.quotes is not None:
-            return _table(path, replace(wanted, quotes=earlier.quotes), encoding, hints)
+            return _table(path, replace(expected, quotes=earlier.quotes), encoding, earlier)
         raise
-    if table.has_header is None and "".join(hints.columns.inputs).isdecimal():
-        return read_table(path, replace(wanted, header=False), encoding)  # The earlier file had none.
+    if table.has_header is None and "".join(earlier.likely_inputs).isdecimal():
+        return read_table(path, replace(expected, header=False), encoding)  # The earlier file had none.
     return table
 
 
 def examples_in(
-    table: Table, source: str, columns: Columns, need_answers: bool, hints: Hints = NO_HINTS
+    table: RawTable, source: str, columns: Columns, need_answers: bool, earlier: Layout = NO_LAYOUT
 ) -> FileExamples:
     """The examples in a table, which refusals call `source`."""
-    chosen = choose_columns(source, table, columns, hints, need_answers)
+    chosen = choose_columns(source, table, columns, earlier, need_answers)
 
     def each_row(names: Sequence[str], read: Callable[..., T]) -> list[T]:
         """Reads the values of some columns in every row. A refusal is told where it happened."""
@@ -118,7 +113,7 @@ def examples_in(
             try:
                 found.append(read(*(value_at(row, name) for name in names)))
             except ValueError as error:
-                raise placed(f"{', '.join(map(repr, names))} in row {number} of {source}", error) from None
+                raise located(f"{', '.join(map(repr, names))} in row {number} of {source}", error) from None
         return found
 
     values: dict[str, list[Any]] = {
@@ -131,18 +126,19 @@ def examples_in(
             raise APSError(f"Row {number} of {source} has nothing in {chosen.question!r}.")
     if chosen.options:
         values["options"] = list(map(lettered, options))
-    inputs, reading, earlier = list(values), None, hints.columns
+    inputs, reading = list(values), None
     # How answers name their options is only likely to hold for another file. What a list means does hold.
-    answer_is = columns.answer_is or (None if earlier.answer_is in READINGS else earlier.answer_is)
+    answer_is = columns.answer_is or (None if earlier.answer_is in NAMING_FORMS else earlier.answer_is)
 
     if chosen.answer:
         cells = [value_at(row, chosen.answer) for row in table.rows]
         labels = columns.labels or earlier.labels
-        accepted = _accepted(cells, chosen, answer_is, labels, partial(each_row, [chosen.answer]))
+        each_cell = partial(each_row, [chosen.answer])
+        accepted = read_answers(cells, chosen.answer, chosen.options, answer_is, labels, each_cell)
         if not chosen.options and (inline := _inline_options(questions, accepted)):
             values["options"] = inline  # For the grader only, since the question already shows them.
         elif answer_is != "as-typed":
-            accepted, reading = _interpreted(accepted, options, table, chosen, columns, hints)
+            accepted, reading = _interpreted(accepted, options, table, chosen, columns, earlier)
         if answer_is == "set":
             values["answer"] = list(map(_as_set, accepted, cells))
         else:
@@ -158,7 +154,7 @@ def _input_text(value: Any) -> str:
     return chat_question(value) if is_chat(value) else cell_text(value)
 
 
-def _field_names(chosen: Chosen) -> dict[str, str]:
+def _field_names(chosen: ChosenColumns) -> dict[str, str]:
     """Each input's column, under the name of its field."""
     fields = {}
     for number, column in enumerate(chosen.inputs, 1):
@@ -171,55 +167,17 @@ def _field_names(chosen: Chosen) -> dict[str, str]:
     return fields
 
 
-def _options(cells: Sequence[Any], chosen: Chosen) -> list[Option]:
+def _options(cells: Sequence[Any], chosen: ChosenColumns) -> list[Option]:
     if len(cells) != 1:
         by_column = dict(zip(chosen.options, cells, strict=True))
         options = options_in_columns(by_column, shuffle=chosen.answer in by_column)
     elif role_name(chosen.options[0]) in SCORED_OPTIONS:
-        options = [Option(cell_text(text)) for text in golds.option_scores(cells[0])]
+        options = [Option(cell_text(text)) for text in option_scores(cells[0])]
     else:
         options = options_in_cell(cells[0])
     if len(options) > MOST_OPTIONS:
         raise APSError(f"it has {len(options)} options, and there are letters for {MOST_OPTIONS}.")
     return options
-
-
-def _accepted(
-    cells: list[Any],
-    chosen: Chosen,
-    form: AnswerForm | None,
-    labels: Sequence[str],
-    each_cell: Callable[[Callable[[Any], Accepted]], list[Accepted]],
-) -> list[Accepted]:
-    """The items of each row's answer. Unless `form` says what several of them mean, the user may be asked."""
-    column = str(chosen.answer)
-    is_marked = column in chosen.options and any(map(golds.are_marked_options, cells))
-    if is_marked or role_name(column) in SCORED_OPTIONS:
-        return each_cell(golds.best_scored)
-    if form == "as-typed":
-        return each_cell(golds.typed_answer)
-    are_classes = bool(labels) or not CLASSES.isdisjoint(name_words(column))
-    are_spelled = are_classes or golds.are_saved_structures(cells)
-    are_joined = form == "set" or (form == "any-of" and are_classes)
-
-    def decoded(cell: Any) -> Any:
-        if are_joined:
-            return answer_lists.items_in(cell, labels)
-        return structure_in(cell) if are_spelled else cell
-
-    def items(cell: Any) -> Accepted:
-        return list(filter(None, map(without_thoughts, golds.accepted_answers(decoded(cell), column))))
-
-    accepted = each_cell(items)
-    if form == "set":
-        answer_lists.refuse_sequences(list(map(decoded, cells)))
-    if not form:
-        answer_lists.refuse_lists(list(map(decoded, cells)), accepted, column, bool(chosen.options))
-    if not form and not chosen.options:
-        if are_classes:
-            answer_lists.refuse_joined_classes(accepted, column, labels)
-        refuse_checks(accepted, column)
-    return accepted
 
 
 def _as_set(items: Accepted, cell: Any) -> list[str] | str:
@@ -239,17 +197,17 @@ def _inline_options(questions: list[str], accepted: list[Accepted]) -> list[list
 def _interpreted(
     accepted: list[Accepted],
     options: list[list[Option]],
-    table: Table,
-    chosen: Chosen,
+    table: RawTable,
+    chosen: ChosenColumns,
     columns: Columns,
-    hints: Hints,
+    earlier: Layout,
 ) -> tuple[list[Accepted], AnswerForm | None]:
     """The answers as options, as classes or as numbers, and the form that they were found to have."""
-    form, likely = columns.answer_is if columns.answer_is in READINGS else None, hints.columns
+    form = columns.answer_is if columns.answer_is in NAMING_FORMS else None
     if chosen.options:
         form = "text" if chosen.answer in chosen.options else form
-        return golds.right_options(accepted, options, form, hints.reading)
-    if columns.labels or (likely.labels and (hints.reading or likely.answer_is == "any-of")):
-        return golds.class_names(accepted, columns.labels or likely.labels, form or hints.reading)
-    accepted = golds.with_decimal_points(accepted, columns.decimal, likely.decimal, table.separator)
-    return golds.with_minus_signs(accepted), None
+        return right_options(accepted, options, form, earlier.likely_reading)
+    if columns.labels or (earlier.labels and (earlier.likely_reading or earlier.answer_is == "any-of")):
+        return class_names(accepted, columns.labels or earlier.labels, form or earlier.likely_reading)
+    accepted = with_decimal_points(accepted, columns.decimal, earlier.decimal, table.separator)
+    return with_minus_signs(accepted), None

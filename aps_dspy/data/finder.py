@@ -6,14 +6,11 @@ from string import ascii_lowercase
 from typing import Any
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.data import names
-from aps_dspy.data.asking import Question, Way
-from aps_dspy.data.cells import is_empty, structure_in
-from aps_dspy.data.chat import chat_answer, is_chat
-from aps_dspy.data.golds import are_marked_options
-from aps_dspy.data.header import Table
-from aps_dspy.data.names import name_words, parent_of, plain_name, role_name
-from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
+from aps_dspy.data import columns as names
+from aps_dspy.data.cells import SAMPLE_ROWS, chat_answer, is_chat, is_empty, structure_in, value_at
+from aps_dspy.data.columns import Ambiguity, Way, name_words, parent_of, plain_name, role_name
+from aps_dspy.data.multiple_choice import are_marked_options
+from aps_dspy.data.rows import RawTable, value_paths
 
 LETTERS_IN_A_WORD = 3  # In scripts that are written without spaces.
 MOST_LISTED = 20
@@ -40,7 +37,7 @@ def _word_count(text: str) -> float:
 class ColumnFinder:
     """Finds columns in one table, and words the refusals."""
 
-    def __init__(self, source: str, table: Table) -> None:
+    def __init__(self, source: str, table: RawTable) -> None:
         self.source, self.table = source, table
         self.paths = value_paths(table.columns, table.rows)
         self.filled = [column for column in self.paths if self._has_values(column)]
@@ -59,7 +56,7 @@ class ColumnFinder:
         found = self.matching(name)
         if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
             if self.table.has_header is None:
-                raise Question(
+                raise Ambiguity(
                     f"The first line of {self.source} ({listed(self.table.columns)}) may be a header "
                     "or an example.",
                     [Way("if it is a header", header=True), Way("if it is an example", header=False)],
@@ -75,10 +72,10 @@ class ColumnFinder:
         problem = f"several values under {name!r}" if found else f"no column named {name!r}"
         raise self._refusal(problem, flag, found or self.paths)
 
-    def all_of(self, wanted: Sequence[str], among: Collection[str]) -> list[str]:
+    def all_of(self, hinted: Sequence[str], among: Collection[str]) -> list[str]:
         """The hinted columns, or none unless the file has them all."""
         columns = []
-        for name in wanted:
+        for name in hinted:
             found = [column for column in self.matching(name) if column in among]
             if not found and self._is_inner_path(name):
                 found = [name]
@@ -100,9 +97,9 @@ class ColumnFinder:
         others = list(filter(self._varies, others)) or others
         inputs = tuple([column for column in others if self.mean_words(column) > 1] or others[:1])
         if inputs and answers:
-            ways = [Way(input=inputs, answer=answers[0])]
+            ways = [Way(inputs=inputs, answer=answers[0])]
         else:
-            ways = [Way(input=(column,)) for column in free[:MOST_GUESSES]]
+            ways = [Way(inputs=(column,)) for column in free[:MOST_GUESSES]]
         raise self._refusal("no column named 'question'", "--input", self.paths, ways)
 
     def answer(self, free: list[str], inputs: list[str], likely: str | None, needed: bool) -> str | None:
@@ -169,7 +166,7 @@ class ColumnFinder:
         columns = [column for column in reversed(free) if "id" not in name_words(column)]
         return sorted(list(filter(self._varies, columns)) or columns, key=unlikeliness)
 
-    def _no_answer(self, problem: str, free: list[str]) -> Question:
+    def _no_answer(self, problem: str, free: list[str]) -> Ambiguity:
         ways = [Way(answer=column) for column in self._likely_answers(free)[:MOST_GUESSES]]
         return self._refusal(problem, "--answer", free, ways)
 
@@ -196,11 +193,12 @@ class ColumnFinder:
 
     def _usual(self, free: list[str], groups: Sequence[Collection[str]], role: str, flag: str) -> str | None:
         """The column in the best group of names. One at the top of the row beats any that is nested."""
-        for candidates in ([column for column in free if not parent_of(column)], free):
+        for columns in ([column for column in free if not parent_of(column)], free):
             for group in groups:
-                found = [column for column in candidates if role_name(column) in group]
+                found = [column for column in columns if role_name(column) in group]
                 if len(found) > 1:
-                    ways = [Way("", **{flag[2:]: name if role == "answer" else (name,)}) for name in found]
+                    setting = "inputs" if role == "question" else role
+                    ways = [Way("", **{setting: name if role == "answer" else (name,)}) for name in found]
                     raise self._refusal(f"more than one column that could be the {role}", flag, found, ways)
                 if found:
                     return found[0]
@@ -213,9 +211,11 @@ class ColumnFinder:
     def _has_values(self, column: str) -> bool:
         return not all(is_empty(value_at(row, column)) for row in self.table.rows)
 
-    def _refusal(self, problem: str, flag: str, choices: Sequence[str], ways: Sequence[Way] = ()) -> Question:
+    def _refusal(
+        self, problem: str, flag: str, choices: Sequence[str], ways: Sequence[Way] = ()
+    ) -> Ambiguity:
         if self.table.has_header is False:
-            return Question(
+            return Ambiguity(
                 f"{self.source} seems to have no header, so its columns go by number, from 1 to "
                 f"{len(self.table.columns)}.",
                 ways or [Way("if its first line is one", header=True)],
@@ -223,4 +223,4 @@ class ColumnFinder:
         if self.table.has_header is None:
             ways = [*ways, Way("if the first line is an example", header=False)]
         choice = f" The columns to choose from ({flag}) are {listed(choices)}." if choices else ""
-        return Question(f"{self.source} has {problem}.{choice}", ways)
+        return Ambiguity(f"{self.source} has {problem}.{choice}", ways)

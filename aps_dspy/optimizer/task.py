@@ -10,7 +10,7 @@ import dspy
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
-from aps_dspy.data.records import as_examples
+from aps_dspy.base.frames import as_examples
 from aps_dspy.inputs.groups import InputGroups
 from aps_dspy.labelling.costs import Costs
 from aps_dspy.proposers.description import TaskDescription

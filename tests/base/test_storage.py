@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from aps_dspy import APSError
-from aps_dspy.base.storage import Versioned, check_writable, keep_copy, write_text
+from aps_dspy.base.storage import Versioned, check_output, check_writable, keep_copy, write_text
 
 
-class Note(Versioned):
+class Memo(Versioned):
     FORMAT = "note"
     text: str = ""
 
@@ -45,10 +45,23 @@ def test_the_check_leaves_nothing_behind():
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("content", [b"[1]", b'{"format": "other"}', b"\xff", b""])
+@pytest.mark.parametrize("content", [b"[1]", b'{"format": "other"}', b"\xff"])
 def test_only_a_file_of_the_format_may_be_replaced(content):
-    Note().save("ours.json")
-    Note.check_replaceable("ours.json")
+    Memo().save("ours.json")
+    Memo.check_replaceable("ours.json")
     Path("theirs.json").write_bytes(content)
     with pytest.raises(APSError, match="not a file that APS wrote"):
-        Note.check_replaceable("theirs.json")
+        Memo.check_replaceable("theirs.json")
+
+
+def test_an_empty_file_holds_nothing_to_lose():
+    Path("empty.json").touch()
+    Memo.check_replaceable("empty.json")
+
+
+def test_overwrite_replaces_any_file_but_one_that_is_read():
+    Path("theirs.json").write_text("[1]")
+    Path("link.json").symlink_to("theirs.json")
+    check_output("theirs.json", Memo.is_in, overwrite=True, reads=["gsm8k", None])
+    with pytest.raises(APSError, match="reads"):
+        check_output("link.json", Memo.is_in, overwrite=True, reads=["theirs.json"])

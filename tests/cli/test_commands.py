@@ -2,8 +2,11 @@ import csv
 import json
 from pathlib import Path
 
+import dspy
 import pytest
 
+from aps_dspy import PlainAdapter
+from aps_dspy.recipe import SelectorFile
 from tests.fakes import ADD, aps, examples, student
 from tests.server import KEY
 
@@ -37,26 +40,6 @@ def test_a_selector_from_python_needs_its_program(run, engine):
     aps().compile(student(), trainset=examples()).save("mine.json")
     assert "--program module:name" in run("run mine.json hello @")[2]
     assert "Score: 1.000" in run("run mine.json --data test.csv --program tests.fakes:student @")[2]
-
-
-def test_compare_holds_out_part_of_a_file(run):
-    status, out, _ = run(
-        "compare train.csv --prompts prompts.txt --methods no-prompt,fixed,aps,aps@3 --seeds 2 @"
-    )
-    assert status == 0 and "aps scores highest" in out and "0 of the 13 test inputs" in out
-    assert Path("comparison/report.html").exists()
-
-
-def test_compare_gives_the_output_budget_to_aps_alone(run):
-    run(
-        "compare train.csv --prompts prompts.txt --methods fixed,aps,self-consistency@3 --output-budget 0.5 @"
-    )
-    methods = json.loads(Path("comparison/results.json").read_text())["settings"]["methods"]
-    assert [(method["output_budget"], method["k"]) for method in methods.values()] == [
-        (None, 1),
-        (0.5, 1),
-        (None, 3),
-    ]
 
 
 def test_a_limit_for_short_answers_does_not_reach_the_prompt_model(run, server):
@@ -108,3 +91,9 @@ def test_codes_stay_as_typed_and_the_columns_are_remembered(run, server):
     assert "text metric" in run("compile codes.csv --input agent --answer nummer --method original @")[2]
     rows = map(json.loads, run("run selector.json --data codes.csv @")[1].splitlines())
     assert [(row["answer"], row["score"]) for row in rows] == [("007", 1), ("007", 0)]
+
+
+def test_a_selector_from_the_command_line_loads_in_python(run, server):
+    run("compile train.csv --prompts prompts.txt @")
+    with dspy.context(lm=server.lm(), adapter=PlainAdapter()):
+        assert SelectorFile("selector.json").load()(question="What is the sum of 1 and 2?").answer == "3"

@@ -223,7 +223,7 @@ def test_a_gateway_is_sent_such_a_name_as_it_is(run, server, name):
     assert server.bodies[-1]["model"] == name
 
 
-def test_other_programs_are_candidates(run, server):
+def test_other_programs_are_variants(run, server):
     programs = f"--add-program rule={__name__}:sums --add-program {__name__}:thinker"
     assert run(f"compile train.csv --no-prompts {programs} @")[0] == 0
     missing = run("run selector.json hello @")[2]

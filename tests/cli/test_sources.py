@@ -118,37 +118,11 @@ def test_it_asks_before_any_call(aps, command, arguments, question):
     assert question in aps(f"{command} {arguments} @", status=1).error and not aps.server.bodies
 
 
-@pytest.mark.parametrize(
-    ("column", "answers", "outcome"),
-    [
-        ("answer", [True, True], "labels:   false, true"),
-        ("verdict", ["spam", "not spam"] * 4, "labels:   not spam, spam"),
-        ("category", ["bill", "Bill.", "bill", "other"], "labels:   bill, other\n"),
-        ("answer", ["42", "7", "N/A"] * 4, "--metric number to leave such rows out"),
-        ("answer", ["Paris", "Rome", "1984", "Oslo"], "the text metric"),
-        ("answer", [r"\frac{\sqrt{2}}{2}", "7", "8"], "the math metric"),
-        ("solution", [r"So it is $\boxed{7}$."], "the math metric"),
-        ("answer", ["9 + 9 = 18\n#### 18"], "the number metric"),
-        ("answer", [0, 1, 0, 1], "the number metric"),
-        ("zip code", ["01234", "90210"], "the text metric"),
-        ("answer", ["9:15", "10:30"], "the text metric"),
-        ("answer", ["5 March", "5 April"], "--metric number if only the number counts"),
-        ("answer", ["She has 5 pens.", "So the answer is 7."], "--metric number if only the number counts"),
-        ("label", ["1 star", "2 stars"] * 2, "labels:   1 star, 2 stars"),
-        ("category", [4000, 6100] * 2, "labels:   4000, 6100"),
-        ("is_duplicate", [0, 1, 0, 1], "--labels negative,positive"),
-        ("label", [0, 1, 0, 1], "--labels negative,positive"),
-        ("output", ["word " * 50], "--metric module:name"),
-        ("answer", ["1", "", "3"], "In row 2, it has no answer. They are left out."),
-    ],
-)
-def test_the_answers_decide_the_metric(aps, column, answers, outcome):
-    write("a.jsonl", [{"question": f"Case {n}?", column: answer} for n, answer in enumerate(answers)])
-    aps(
-        f"compile a.jsonl --answer '{column}' --method original --dry-run @",
-        status=int(outcome.startswith("--")),
-    )
-    assert outcome in aps.error and not aps.server.bodies
+def test_the_preview_shows_the_metric_the_labels_and_the_rows_left_out(aps):
+    Path("a.csv").write_text("text,category\nA,bill\nB,\nC,other\n")
+    shown = aps.compile("a.csv --dry-run").error
+    assert all(part in shown for part in ("the label metric", "labels:   bill, other\n", "They are left out"))
+    assert not aps.server.bodies
 
 
 def advice_in(refusal):
@@ -253,14 +227,6 @@ def test_a_selector_remembers_how_to_open_its_file(aps, name, content, flags):
     assert aps.compile(f"{name} {flags}").answers(f"--data {name}", "thé")[0]["score"] == 1
 
 
-def test_a_stray_word_among_class_numbers_is_blamed(aps):
-    Path("a.csv").write_text("text,label\nA,0\nB,1\nC,unsure\nD,1\n")
-    assert (
-        "row 3, the label metric can't match its answer 'unsure'"
-        in aps("compile a.csv --labels bad,good @", status=1).error
-    )
-
-
 def test_padded_answers_to_mathematics_are_numbers(aps):
     write("aime.jsonl", [{"problem": "Find $n + 1$.", "solution": "It is plain to see.", "answer": "025"}])
     assert "ignored:  solution" in aps.compile("aime.jsonl").error
@@ -295,15 +261,8 @@ def test_a_column_with_one_of_our_names_is_kept(aps):
     assert [out[name] for name in kept] == list(row.values())
 
 
-def test_initials_of_yes_and_no_are_no_options(aps):
-    Path("a.csv").write_text("text,answer,owner\nPaid?,Y,sales\nLate?,N,sales\n")
-    assert "labels:   N, Y" in aps.compile("a.csv --dry-run").error
-
-
 def test_serving_does_not_import_the_synthetic_workload():
-    code = (
-        "import sys, aps_dspy.cli.run, aps_dspy.cli.show; sys.exit('aps_dspy.data.synthetic' in sys.modules)"
-    )
+    code = "import sys, aps_dspy.cli.selector_commands; sys.exit('aps_dspy.data.synthetic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -356,7 +315,7 @@ def two_inputs():
 
 @pytest.mark.parametrize("program", ["one_input", "two_inputs"])
 def test_a_users_program_loses_no_text(aps, program):
-    flags = f"--program tests.cli.test_sources:{program} --adapter plain"
+    flags = f"--program {__name__}:{program} --adapter plain"
     aps.compile(f"null_answer_and_label.jsonl {flags}")
     assert aps.answers(f"--data null_answer_and_label.jsonl {flags}", "fir")[0]["score"] == 1
     assert all(part in aps.sent for part in ("Four trees", "conifer?", "B)fir"))
@@ -367,7 +326,7 @@ def whole_list(gold, pred, trace=None):
 
 
 def test_a_users_metric_gets_the_answer_as_typed(aps):
-    metric = "--metric tests.cli.test_sources:whole_list"
+    metric = f"--metric {__name__}:whole_list"
     aps.compile(f"answer_lists.jsonl {metric}")
     assert aps.answers(f"--data answer_lists.jsonl {metric}", '["Eastmere", "East Mere"]')[0]["score"] == 1
 

@@ -9,10 +9,9 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from aps_dspy import APSError, Comparison, Outcome, PlainAdapter, Results, TransformerEvaluator
+from aps_dspy import APSError, Comparison, PlainAdapter, Results, TransformerEvaluator
 from aps_dspy.baselines import OPRO, FixedPrompt, NaivePrompt, Original, Peer
-from aps_dspy.comparison.records import Item, Trial
-from aps_dspy.spending.spend import Spend
+from tests.comparison.scored import scored
 from tests.fakes import ADD, MULTIPLY, PROMPTS, Engine, aps, exact, examples, formatted, lm_of, solve, student
 from tests.server import KEY
 
@@ -29,15 +28,6 @@ def compare(rows=None, prompts=PROMPTS, name="APS", **settings):
     return comparison.run(student(), trainset=examples(), testset=rows or examples(30, start=38))
 
 
-def scored(**scores):
-    trials = [
-        Trial(method=name, seed=0, compile=Spend(), outcomes=list(map(Outcome, row)))
-        for name, row in scores.items()
-    ]
-    items = [Item(id=str(i)) for i in range(len(trials[0].outcomes))]
-    return Results(settings={}, versions={}, overlap=0, items=items, trials=trials)
-
-
 def test_shared_replies_are_paid_once_and_charged_in_full(engine):
     results = compare(seeds=(0, 1), run_dir="run")
     assert [(s.score.mean, s.compile_calls) for s in results.summaries] == [(0, 0), (0.5, 120), (1, 120)]
@@ -51,40 +41,6 @@ def test_shared_replies_are_paid_once_and_charged_in_full(engine):
     again = compare(seeds=(0, 1), run_dir="run")
     assert again.summaries == results.summaries and not engine.texts
     assert "reused from an earlier run" in str(again.without_text()) and "reused" not in str(results)
-
-
-def test_five_wins_and_no_loss_is_not_significant():
-    (pair,) = scored(a=[1] * 180, b=[0] * 5 + [1] * 175).differences
-    assert (pair.test, pair.p, pair.significant) == ("exact McNemar", 0.0625, False)
-
-
-def test_p_values_are_corrected_and_graded_scores_bootstrapped():
-    results = scored(a=[1] * 20, b=[0] * 6 + [1] * 14, c=[0.1, 0.3] * 10)
-    exact_pair, graded, _ = results.differences
-    assert exact_pair.p < 0.05 and exact_pair.adjusted_p >= exact_pair.p
-    assert (
-        graded.test == "paired bootstrap"
-        and graded.adjusted_p == 3 * graded.p
-        and 0.7 < graded.gain.low < 0.8
-    )
-
-
-@pytest.mark.parametrize(("wins", "losses"), [(9, 2), (7, 1), (5, 0), (1, 0)])
-def test_one_graded_tie_does_not_make_a_difference_significant(wins, losses):
-    a, b = [1] * wins + [0] * losses + [1] * 50, [0] * wins + [1] * losses + [1] * 50
-    (exact_pair,), (graded,) = scored(a=a, b=b).differences, scored(a=[*a, 0.5], b=[*b, 0.5]).differences
-    assert graded.test == "paired bootstrap" and graded.p == pytest.approx(exact_pair.p)
-
-
-def test_the_verdict_says_when_failures_flatter_the_leader():
-    results = scored(a=[1] * 10 + [0] * 8 + [None] * 82, b=[1] * 18 + [0] * 82, c=[None] * 100)
-    assert results.verdict.endswith("On the inputs where neither failed, it is significantly worse than b.")
-
-
-def test_a_failed_request_is_left_out_and_said_so():
-    results = scored(a=[1, 1, None, None], b=[1, 1, 1, 1])
-    assert results.summaries[0].score.mean == 1 and results.differences[0].wins == 0
-    assert "2 failed requests are left out" in str(results)
 
 
 def test_the_dollar_cap_covers_the_whole_comparison(server):
@@ -186,43 +142,6 @@ def test_the_report_in_a_browser_keeps_markup_as_text_and_searches(engine):
         assert MARKUP in item.text and browser.find_element(By.TAG_NAME, "body").text.count(MARKUP) >= 2
 
 
-def test_holms_correction_matches_a_worked_example():
-    results = scored(a=[1] * 20, b=[0] * 7 + [1] * 13, c=[0] * 8 + [1] * 12)
-    assert [pair.p for pair in results.differences] == [2 / 2**7, 2 / 2**8, 1]
-    assert [pair.adjusted_p for pair in results.differences] == [4 / 2**7, 6 / 2**8, 1]
-
-
-def test_old_results_count_twins_once_with_or_without_their_text():
-    stored = scored(a=[1] * 15, b=[0] * 15).to_json() | {"version": 1}
-    forms = ["What is {} + 1?", "what is {}+1", "Please answer: What is {} + 1? Thanks"]
-    stored["items"] = [{"id": "x", "input": form.format(n)} for n in range(5) for form in forms]
-    results = Results.from_json(stored)
-    for version in (results, Results.from_json(results.without_text().to_json())):
-        (pair,) = version.differences
-        assert (pair.wins, pair.significant) == (5, False) and "5 distinct inputs" in str(version)
-        assert version.summaries[0].score == scored(a=[1] * 5).summaries[0].score
-
-
-@pytest.mark.parametrize("name", Results.FILES)
-@pytest.mark.parametrize("earlier_results", [False, True])
-def test_writing_never_replaces_a_file_of_the_users(name, earlier_results):
-    results, own = scored(a=[1, 0]), Path("out", name)
-    own.parent.mkdir()
-    if earlier_results:
-        results.save("out/results.json")
-    own.write_text("question,answer\n")
-    for step in (Results.check_folder, results.write):
-        with pytest.raises(APSError, match=f"{name} is not a file that APS wrote"):
-            step("out")
-    assert own.read_text() == "question,answer\n"
-
-
-def test_writing_replaces_earlier_results():
-    scored(a=[1, 0]).write("out")
-    scored(b=[None, None]).write("out")
-    assert list(Results.load("out/results.json").by_method) == ["b"]
-
-
 def reworded(rows):
     return [
         row.copy(question=f"Please answer: {row.question.lower()}").with_inputs("question") for row in rows
@@ -259,25 +178,8 @@ def test_models_and_programs_are_compared_in_dollars(engine):
     assert "cost/1,000" not in str(scored(a=[1, 0]))
 
 
-def test_results_of_version_2_open():
-    results = Results.load(Path(__file__).parents[1] / "fixtures" / "v2" / "results.json")
-    results.write("out")
-    assert (len(results.items), results.distinct_inputs, results.leader.method) == (8, 6, "APS")
-    assert results.leader.dollars > 0 and results.trials[1].prompts[1] == "big"
-
-
 def rule(question):
     return "no idea"
-
-
-def test_notes_for_publishing_quote_no_prompt_or_request():
-    stored = scored(a=[1]).to_json()
-    stored["trials"][0]["notes"] = [
-        "The writer's: 'Use Ann\\'s…' #1f, \"It's 4\", big.",
-        "None.\nRequest:\n  Ann",
-    ]
-    notes = Results.from_json(stored).without_text().trials[0].notes
-    assert notes == ["The writer's: (left out) #1f, (left out), big.", "None."]
 
 
 def test_only_the_heat_map_that_the_page_shows_is_made(engine):

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aps_dspy import APSError, Comparison, DataSet, Grid, GridResults, Outcome, PromptSelector, Results
+from aps_dspy import APSError, Comparison, DataSet, Grid, GridResults, PromptSelector, Results
+from aps_dspy.base.note import Note
 from aps_dspy.baselines import Original
-from aps_dspy.comparison.places import Place
-from aps_dspy.comparison.records import Item, Trial
-from aps_dspy.spending.spend import Spend
+from aps_dspy.comparison.grid_results import subfolder
+from tests.comparison.scored import scored_by_seed
 from tests.fakes import ADD, MULTIPLY, Engine, aps, exact, examples, formatted, lm_of, solve, student
 
 
@@ -34,17 +34,6 @@ def told():
     return dspy.Predict(dspy.Signature("question -> answer", ADD))
 
 
-def scored(groups=None, **by_seed):
-    """Each method's scores, as seeds by items."""
-    trials = [
-        Trial(method=name, seed=seed, compile=Spend(), outcomes=list(map(Outcome, row)))
-        for name, rows in by_seed.items()
-        for seed, row in enumerate(rows)
-    ]
-    items = [Item(id=str(i), group=group) for i, group in enumerate(groups or range(len(trials[0].outcomes)))]
-    return Results(settings={"models": [], "seeds": []}, versions={}, overlap=0, items=items, trials=trials)
-
-
 def test_a_grid_runs_each_data_set_on_each_model_and_resumes(engine):
     big = able()
     grid = Grid(
@@ -57,7 +46,7 @@ def test_a_grid_runs_each_data_set_on_each_model_and_resumes(engine):
     assert grid.estimate().calls == 2 * (2 * 2 * 6 + 6) and not engine.requests and not Path("run").exists()
     results = grid.run()
     means = {
-        (ln.model, ln.method): [s and s.mean for s in ln.scores.values()] for ln in results.table().lines
+        (row["model"], row["method"]): [row["a: mean"], row["b: mean"]] for row in results.table().figures
     }
     assert means == {
         ("small", "original"): [0, 0],
@@ -134,29 +123,31 @@ def test_a_compiled_program_is_a_row_that_is_tested_once(engine):
 
 
 def test_the_spread_is_over_seeds_and_twins_count_once():
-    first = scored([0, 0, 0, 1], a=[[1, 1, 1, 0], [1, 1, 1, 1], [0, 0, 0, 0]], once=[[1, 1, 1, 1]])
-    second = scored(a=[[1, 0], [0, 0], [1, 1]], once=[[1, 0]])
+    first = scored_by_seed([0, 0, 0, 1], a=[[1, 1, 1, 0], [1, 1, 1, 1], [0, 0, 0, 0]], once=[[1, 1, 1, 1]])
+    second = scored_by_seed(a=[[1, 0], [0, 0], [1, 1]], once=[[1, 0]])
     results = GridResults.of({("x", "m"): first, ("y", "m"): second})
-    a, once = results.table().lines
-    assert a.scores["x"][:2] == (0.5, statistics.stdev([0.5, 1, 0]))
-    assert a.average[:2] == (0.5, 0)  # What a seed gains on one data set, it loses on the other.
-    assert once.scores["x"].deviation is None and once.average[:2] == (0.75, None)
+    a, once = results.table().figures
+    assert (a["x: mean"], a["x: sd"]) == (0.5, statistics.stdev([0.5, 1, 0]))
+    assert (a["average"], a["average sd"]) == (0.5, 0)  # What a seed gains on one, it loses on the other.
+    assert (once["x: sd"], once["average"], once["average sd"]) == (None, 0.75, None)
     assert "50.0 ± 50.0" in str(results) and "x on m: 2 distinct test inputs" in str(results)
 
 
 def test_more_seeds_or_columns_do_not_make_a_gap_significant():
     def is_beaten(columns, wins, seeds=1):
-        results = scored(a=[[1] * 20] * seeds, b=[[0] * wins + [1] * (20 - wins)] * seeds)
+        results = scored_by_seed(a=[[1] * 20] * seeds, b=[[0] * wins + [1] * (20 - wins)] * seeds)
         table = GridResults.of({(str(n), "m"): results for n in range(columns)}).table()
-        return table.lines[1].scores["0"].is_beaten
+        return table.figures[1]["0: significantly below the best"]
 
     assert is_beaten(1, wins=6) and not is_beaten(2, wins=6) and not is_beaten(1, wins=5, seeds=5)
 
 
 def test_scores_on_other_scales_are_not_averaged_and_failures_are_no_zeros():
-    results = GridResults.of({("x", "m"): scored(a=[[7, 9]], b=[[None] * 2]), ("y", "m"): scored(a=[[1, 0]])})
-    a, b = results.table().lines
-    assert a.average is None and b.scores == {"x": None, "y": None}
+    results = GridResults.of(
+        {("x", "m"): scored_by_seed(a=[[7, 9]], b=[[None] * 2]), ("y", "m"): scored_by_seed(a=[[1, 0]])}
+    )
+    a, b = results.table().figures
+    assert a["average"] is b["x: mean"] is b["y: mean"] is None
     assert "average" not in str(results) and "2 failed requests" in str(results)
     with pytest.raises(APSError, match="some of: a, b"):
         results.table(["c"])
@@ -164,7 +155,7 @@ def test_scores_on_other_scales_are_not_averaged_and_failures_are_no_zeros():
 
 def test_users_text_stays_text_in_every_format():
     method, name = r"[a]_1 & \input{x} 5%|", "=../<b>#"
-    one = scored(**{"plain": [[1] * 9] * 2, method: [[0] * 9] * 2})
+    one = scored_by_seed(**{"plain": [[1] * 9] * 2, method: [[0] * 9] * 2})
     results = GridResults.of({(name, "m"): one, ("method", "m"): one})
     results.write("out")
     latex, markdown = (Path("out", file).read_text("utf-8") for file in ("table.tex", "table.md"))
@@ -184,7 +175,7 @@ def test_users_text_stays_text_in_every_format():
 
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_names_get_folders_of_their_own_inside_the_grids(one, other):
-    first, second = Place(one, "m").folder, Place(other, "m").folder
+    first, second = subfolder(one, "m"), subfolder(other, "m")
     assert len(first.parts) == 2 and "." not in str(first)
     assert (str(first).casefold() == str(second).casefold()) == (one == other)
 
@@ -194,3 +185,21 @@ def test_without_models_a_student_keeps_its_own(engine):
     program.set_lm(lm_of(able(), "fake/own"))
     results = Grid(data={"a": data_set(student=program)}, methods={"original": Original}).run()
     assert results["a", "fake/own"].leader.score.mean == 1 and not engine.requests
+
+
+def test_the_table_leaves_out_routine_notes_and_each_comparison_keeps_them():
+    one = scored_by_seed(
+        a=[[1]], notes=["The cap was reached.", Note("Two variants were dropped.", "routine")]
+    )
+    results = GridResults.from_json(GridResults.of({("x", "m"): one}).without_text().to_json())
+    assert "cap was reached" in str(results) and "dropped" not in str(results)
+    assert "dropped" in str(results["x"])
+
+
+def test_the_routine_notes_of_version_3_are_still_known():
+    notes = ["The cap was reached.", "Dropped as hopeless after their first inputs: big."]
+    results = Results.from_json(scored_by_seed(a=[[1]], notes=notes).to_json() | {"version": 3})
+    assert [(note, note.kind) for note in results.trials[0].notes] == [
+        (notes[0], "caveat"),
+        (notes[1], "routine"),
+    ]
