@@ -11,7 +11,7 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
 from aps_dspy.base.values import Frozen
 from aps_dspy.data.columns import Layout
-from aps_dspy.data.source import plain_student
+from aps_dspy.data.sources import plain_student
 from aps_dspy.harness_tasks import Division
 from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector

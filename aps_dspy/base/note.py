@@ -25,13 +25,14 @@ class Note(str):
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
         """A caveat is stored as its text, and another note as its text and its kind."""
         stored = core_schema.plain_serializer_function_ser_schema(cls._stored)
-        return core_schema.no_info_plain_validator_function(cls._loaded, serialization=stored)
+        return core_schema.no_info_plain_validator_function(cls.of, serialization=stored)
 
     def _stored(self) -> str | dict[str, str]:
         return str(self) if self.kind == "caveat" else {"text": str(self), "kind": self.kind}
 
     @classmethod
-    def _loaded(cls, stored: Any) -> "Note":
+    def of(cls, stored: Any) -> "Note":
+        """From a note, from plain text, or from what was stored."""
         match stored:
             case Note():
                 return stored

@@ -17,7 +17,7 @@ from aps_dspy.cli.terminal import Output, Repeated, Switch, preview, say
 from aps_dspy.comparison import DataSet, Grid, GridResults
 from aps_dspy.comparison.comparison import PreparedComparison
 from aps_dspy.comparison.grid import PreparedGrid
-from aps_dspy.data.source import NAMED, Split, hold_out
+from aps_dspy.data.sources import NAMED, Split, hold_out
 from aps_dspy.recipe import SelectorFile
 from aps_dspy.student.function import Function
 from aps_dspy.student.signatures import output_names
@@ -43,34 +43,23 @@ def compare_command(
 ) -> None:
     """Compare methods on one task, or on several tasks and models.
 
-    Parameters
-    ----------
-    source
-        A benchmark, a file of examples, or a generative lm-eval task, by its name or its YAML file.
-    more_sources
-        With these, the result is a table of methods by sources.
-    methods
-        Separated by commas: aps, paper, original, no-prompt, fixed, naive, ape, ape-voting, opro, auto-cot,
-        random, fixed-voting, self-consistency, nearest-examples, nearest-answer, knn, miprov2, gepa, or your
-        own as module:name. aps@5 sets k.
-    compiled
-        A row for a program that is compiled already, as NAME=selector.json or NAME=module:name. Repeat it for
-        more. If it is for only one of the sources, add ,source=SOURCE.
-    grid_model
-        Another model to run the whole comparison on, written as for --add-model. Repeat it for more.
-    test
-        A file of test examples, one for each source. By default a benchmark's or task's test split, or a
-        third of your file.
-    limit
-        Use only this many test examples, from the top.
-    seeds
-        How many seeds to run each method under.
-    output
-        The folder for the tables, the JSON and the HTML report.
-    overwrite
-        Replace what is in that folder, even results for other data.
-    ids_only
-        Leave the data's text and the replies out of the results.
+    Args:
+        source: A benchmark, a file of examples, or a generative lm-eval task, by its name or its YAML file.
+        more_sources: With these, the result is a table of methods by sources.
+        methods: Separated by commas: aps, paper, original, no-prompt, fixed, naive, ape, ape-voting, opro,
+            auto-cot, random, fixed-voting, self-consistency, nearest-examples, nearest-answer, knn, miprov2,
+            gepa, or your own as module:name. aps@5 sets k.
+        compiled: A row for a program that is compiled already, as NAME=selector.json or NAME=module:name.
+            Repeat it for more. If it is for only one of the sources, add ,source=SOURCE.
+        grid_model: Another model to run the whole comparison on, written as for --add-model. Repeat it for
+            more.
+        test: A file of test examples, one for each source. By default a benchmark's or task's test split, or
+            a third of your file.
+        limit: Use only this many test examples, from the top.
+        seeds: How many seeds to run each method under.
+        output: The folder for the tables, the JSON and the HTML report.
+        overwrite: Replace what is in that folder, even results for other data.
+        ids_only: Leave the data's text and the replies out of the results.
     """
     require_count("--seeds", seeds)
     require_count("--limit", 1 if limit is None else limit)

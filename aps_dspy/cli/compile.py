@@ -36,23 +36,15 @@ def compile_command(
 ) -> None:
     """Compile a selector and save it.
 
-    Parameters
-    ----------
-    source
-        gsm8k, multiarith, aqua, synthetic; a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file; or a
-        generative lm-eval task, by its name or its YAML file.
-    output
-        The JSON file to write.
-    overwrite
-        Replace the output even if it holds something else, such as a selector for other data.
-    method
-        aps, paper, or a baseline's name as in `aps compare`.
-    k
-        The most variants that may be asked for one input.
-    seed
-        For sampling, clustering and folds.
-    valset
-        A file of examples that the report is scored on.
+    Args:
+        source: gsm8k, multiarith, aqua, synthetic; a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file; or a
+            generative lm-eval task, by its name or its YAML file.
+        output: The JSON file to write.
+        overwrite: Replace the output even if it holds something else, such as a selector for other data.
+        method: aps, paper, or a baseline's name as in `aps compare`.
+        k: The most variants that may be asked for one input.
+        seed: For sampling, clustering and folds.
+        valset: A file of examples that the report is scored on.
     """
     train, harness = load_training(source, data, task, flags.instruction)
     if harness and valset:

@@ -7,7 +7,7 @@ import dspy
 from aps_dspy.baselines import Original
 from aps_dspy.cli.terminal import say
 from aps_dspy.comparison import Comparison
-from aps_dspy.data.source import plain_student
+from aps_dspy.data.sources import plain_student
 from aps_dspy.data.synthetic import synthetic_examples, synthetic_match
 from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.models.local import local_lm
@@ -26,16 +26,11 @@ def demo_command(
 ) -> None:
     """Watch APS work on a synthetic workload, with a local model and no key.
 
-    Parameters
-    ----------
-    model
-        The Hugging Face model that answers and writes prompts.
-    max_calls
-        The cap for compiling.
-    limit
-        How many unseen inputs to test on, of 120.
-    seed
-        For sampling, clustering and folds.
+    Args:
+        model: The Hugging Face model that answers and writes prompts.
+        max_calls: The cap for compiling.
+        limit: How many unseen inputs to test on, of 120.
+        seed: For sampling, clustering and folds.
     """
     started = time.monotonic()
     say("The synthetic workload mixes dates, cities, reviews and e-mail addresses. No input says what to do.")

@@ -26,21 +26,14 @@ def eval_command(
 ) -> None:
     """Score a saved selector or baseline with lm-eval.
 
-    Parameters
-    ----------
-    file
-        A saved selector or baseline.
-    flags
-        Passed on to lm-eval, as in --tasks aps_gsm8k --limit 100 --output_path results --log_samples.
-    program
-        Your own DSPy program as module:name.
-    add_program
-        A program that the selector was compiled with, as NAME=module:name.
-    run_dir
-        Keep the replies in this folder, and reuse all that it has. By default, kept replies only finish a run
-        that was cut short.
-    max_dollars
-        Stop before spending more.
+    Args:
+        file: A saved selector or baseline.
+        flags: Passed on to lm-eval, as in --tasks aps_gsm8k --limit 100 --output_path results --log_samples.
+        program: Your own DSPy program as module:name.
+        add_program: A program that the selector was compiled with, as NAME=module:name.
+        run_dir: Keep the replies in this folder, and reuse all that it has. By default, kept replies only
+            finish a run that was cut short.
+        max_dollars: Stop before spending more.
     """
     if not importlib.util.find_spec("lm_eval"):
         raise APSError("This needs lm-eval. Install aps-dspy[lm-eval].")
@@ -66,9 +59,7 @@ def eval_command(
 def tasks_command(*, path: Switch = False) -> None:
     """List the lm-eval tasks.
 
-    Parameters
-    ----------
-    path
-        Print their folder, for lm_eval's --include_path.
+    Args:
+        path: Print their folder, for lm_eval's --include_path.
     """
     print(PATH if path else "\n".join(TASKS))

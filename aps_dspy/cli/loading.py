@@ -13,7 +13,7 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.cli.model_flags import ModelFlags, Models
 from aps_dspy.cli.model_spec import KEY_VARIABLE, ModelSpec
-from aps_dspy.data.source import plain_student
+from aps_dspy.data.sources import plain_student
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.recipe import Recipe, SavedModel, SelectorFile
 from aps_dspy.variants.variant import ORIGINAL
@@ -68,8 +68,9 @@ def _needs_no_argument(function: Callable[..., Any]) -> bool:
 
 
 def saved_model(spec: ModelSpec) -> SavedModel:
+    """What a selector's file may keep of it."""
     server = "shared" if spec.key_variable == KEY_VARIABLE else "own" if spec.api_base else "none"
-    return SavedModel(server=server, **{name: getattr(spec, name) for name in ASKING})
+    return SavedModel.model_validate({name: getattr(spec, name) for name in ASKING} | {"server": server})
 
 
 def load_selector(
@@ -141,4 +142,4 @@ def _as_before(before: SavedModel, typed: ModelSpec | None) -> ModelSpec:
         **before.model_dump(include=ASKING),
     )
     changes = {name: value for name, value in vars(typed or saved).items() if value is not None}
-    return replace(saved, **changes | {"model": before.model})
+    return replace(replace(saved, **changes), model=before.model)

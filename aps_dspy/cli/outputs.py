@@ -20,7 +20,7 @@ from aps_dspy.cli.terminal import say
 from aps_dspy.comparison import GridResults, Results
 from aps_dspy.comparison.grid_results import subfolder
 from aps_dspy.comparison.provenance import data_record
-from aps_dspy.data.source import Split
+from aps_dspy.data.sources import Split
 from aps_dspy.optimizer import basis
 from aps_dspy.outcomes import stored
 from aps_dspy.outcomes.outcome import Status

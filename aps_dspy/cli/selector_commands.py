@@ -19,7 +19,7 @@ from aps_dspy.cli.outputs import UNANSWERED, AnswersFile, answers_folder, check_
 from aps_dspy.cli.terminal import Repeated, Switch, harmless, preview, say
 from aps_dspy.data.cells import cell_text, json_text, value_at
 from aps_dspy.data.columns import parent_of
-from aps_dspy.data.source import Source, typed_inputs, typed_source
+from aps_dspy.data.sources import Source, typed_inputs, typed_source
 from aps_dspy.inputs.text import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.program.answering import estimate, evaluate
@@ -47,31 +47,19 @@ def run_command(
 ) -> None:
     """Answer inputs with a saved selector, as one JSON object a line.
 
-    Parameters
-    ----------
-    file
-        A saved selector or baseline.
-    inputs
-        Questions to answer. For a program with several input fields, JSON objects.
-    source
-        A benchmark or a file to answer. It is scored if it has answers.
-    split
-        Of a benchmark.
-    limit
-        Answer only this many, from the top.
-    output
-        Write to this .jsonl or .csv file.
-    overwrite
-        Replace the output even if it holds something else.
-    run_dir
-        Keep the replies in this folder, and reuse all that it has. By default, kept replies only finish a run
-        that was cut short.
-    max_dollars
-        Stop before spending more.
-    dry_run
-        Print the estimate and stop.
-    add_program
-        A program that the selector was compiled with, as NAME=module:name.
+    Args:
+        file: A saved selector or baseline.
+        inputs: Questions to answer. For a program with several input fields, JSON objects.
+        source: A benchmark or a file to answer. It is scored if it has answers.
+        split: Of a benchmark.
+        limit: Answer only this many, from the top.
+        output: Write to this .jsonl or .csv file.
+        overwrite: Replace the output even if it holds something else.
+        run_dir: Keep the replies in this folder, and reuse all that it has. By default, kept replies only
+            finish a run that was cut short.
+        max_dollars: Stop before spending more.
+        dry_run: Print the estimate and stop.
+        add_program: A program that the selector was compiled with, as NAME=module:name.
     """
     if bool(inputs) == bool(source):
         raise APSError("Give either inputs to answer or --data.")
@@ -178,16 +166,11 @@ def show_command(
 ) -> None:
     """Print a selector's report and variants, or rank the variants for one input. It makes no LM call.
 
-    Parameters
-    ----------
-    file
-        A saved selector or baseline.
-    text
-        An input to rank the variants for. For a program with several input fields, a JSON object.
-    program
-        Your own DSPy program as module:name, to check that the file fits it.
-    html
-        Also write the report as a web page, with a plot of score against cost.
+    Args:
+        file: A saved selector or baseline.
+        text: An input to rank the variants for. For a program with several input fields, a JSON object.
+        program: Your own DSPy program as module:name, to check that the file fits it.
+        html: Also write the report as a web page, with a plot of score against cost.
     """
     opened = SelectorFile(file)
     saved = opened.saved

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from dspy.adapters import Prompt
 
 from aps_dspy.data.grading import RULES, accepted
-from aps_dspy.data.source import Source
+from aps_dspy.data.sources import Source
 from aps_dspy.inputs.text import inputs_of
 from aps_dspy.models.adapter import plain_request
 

@@ -254,7 +254,7 @@ class PreparedComparison:
             compile=report.spend if report else Spend(),  # Only a selector knows what it cost.
             answering=spend,
             verdict=report.verdict if report and report.assessment else None,
-            notes=report.notes if report else [],
+            notes=list(map(Note.of, report.notes)) if report else [],
             prompts=provenance.variants_in_words(program, self.student),
             demos=sum(len(predictor.demos) for predictor in program.predictors()),
             outcomes=[_clipped(cell.outcome) for cell in cells],

@@ -1,7 +1,7 @@
 """A finished comparison: what may be concluded from it, and its tables and files."""
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -31,6 +31,7 @@ METHOD_NOTE = (
     "Intervals are 95%, each on its own. Adjusted p is Holm's, over every pair of methods. "
     "Both cover the choice of test inputs; another seed may compile a better or a worse program."
 )
+ITEM_COLUMNS = ("score", "answer", "output_tokens", "input_tokens", "calls", "status", "dollars", "seconds")
 MOST_PAIRED_METHODS = 4  # With more, a terminal shows only the leader's pairs.
 
 
@@ -253,7 +254,7 @@ class Results(Exported):
         rows = [
             {"method": trial.method, "seed": trial.seed}
             | item.model_dump(exclude={"group"})
-            | {name: value for name, value in asdict(outcome).items() if name != "usage"}  # It fits no cell.
+            | {name: getattr(outcome, name) for name in ITEM_COLUMNS}
             | {"group": int(group)}
             for trial in self.trials
             for item, group, outcome in zip(self.items, self.groups, trial.outcomes, strict=True)

@@ -6,7 +6,7 @@ from aps_dspy.base.frames import as_examples
 from aps_dspy.data.benchmarks import BENCHMARKS, load_benchmark
 from aps_dspy.data.columns import Columns
 from aps_dspy.data.files import load_file
-from aps_dspy.data.source import Source, hold_out, load_source
+from aps_dspy.data.sources import Source, hold_out, load_source
 
 __all__ = [
     "BENCHMARKS",

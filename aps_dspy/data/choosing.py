@@ -6,10 +6,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.data import columns as names
 from aps_dspy.data.answer_column import CLASS_NUMBER
 from aps_dspy.data.cells import is_empty, structure_in
 from aps_dspy.data.columns import (
+    AFTER_QUESTION,
+    ANSWER_NAMES,
+    ANSWERS,
+    BEFORE_QUESTION,
+    FILING,
+    OPTIONS,
+    QUESTION_NAMES,
     Ambiguity,
     Columns,
     Layout,
@@ -44,10 +50,10 @@ def expected_names(columns: Columns, earlier: Layout) -> Expected:
         found = {plain_name(column), plain_name(column.partition(".")[0])} if column else set()
         return {name for name in found if not name.isdecimal()}
 
-    usual = names.QUESTION_NAMES
+    usual = QUESTION_NAMES
     inputs = [spellings(column) or usual for column in columns.inputs]
     inputs = inputs or [spellings(column) | usual for column in earlier.likely_inputs] or [usual]
-    answer = spellings(columns.answer) or spellings(earlier.answer_column) | names.ANSWER_NAMES
+    answer = spellings(columns.answer) or spellings(earlier.answer_column) | ANSWER_NAMES
     return Expected(inputs, answer, columns.header, columns.rows, columns.quotes)
 
 
@@ -71,7 +77,7 @@ def choose_columns(
     if not inputs:
         chat = [answer] if answer and file.is_chat(answer) else []
         inputs = [file.question([*free, *chat], answer)]
-    listing = [column for column in inputs[1:] if role_name(column) in names.OPTIONS]
+    listing = [column for column in inputs[1:] if role_name(column) in OPTIONS]
     inputs = [column for column in inputs if column not in listing]
     question = next((column for column in inputs if role_name(column) == "question"), inputs[0])
     free = [column for column in free if column not in inputs]
@@ -99,8 +105,8 @@ def choose_columns(
 def _with_companions(inputs: list[str], question: str, free: list[str]) -> list[str]:
     """Adds the columns that usually go with a question, from the top of the row or from beside it."""
     near = [column for column in free if parent_of(column) in ("", parent_of(question))]
-    before = [column for column in near if role_name(column) in names.BEFORE_QUESTION]
-    return [*before, *inputs, *(column for column in near if role_name(column) in names.AFTER_QUESTION)]
+    before = [column for column in near if role_name(column) in BEFORE_QUESTION]
+    return [*before, *inputs, *(column for column in near if role_name(column) in AFTER_QUESTION)]
 
 
 def _refuse_json(file: ColumnFinder, column: str) -> None:
@@ -164,7 +170,7 @@ def _files_rows(file: ColumnFinder, column: str) -> bool:
     """Whether it sorts the rows under a few headings, such as the subject "Counting & Probability"."""
     texts = file.texts([column])
     are_headings = file.mean_words(column) <= MOST_WORDS_IN_A_HEADING and 2 * len(set(texts)) <= len(texts)
-    return are_headings and not names.FILING.isdisjoint(name_words(column))
+    return are_headings and not FILING.isdisjoint(name_words(column))
 
 
 def _is_copy(file: ColumnFinder, column: str, inputs: Sequence[str]) -> bool:
@@ -178,9 +184,7 @@ def _is_copy(file: ColumnFinder, column: str, inputs: Sequence[str]) -> bool:
 
 def _is_judged(file: ColumnFinder, column: str, answer: str) -> bool:
     """Whether it is named like an answer, yet doesn't give the answer, as a label to accept or reject."""
-    return any(role_name(column) in group for group in names.ANSWERS) and bool(
-        _conflicts(file, [column], answer)
-    )
+    return any(role_name(column) in group for group in ANSWERS) and bool(_conflicts(file, [column], answer))
 
 
 def _conflicts(file: ColumnFinder, columns: Sequence[str], answer: str) -> list[tuple[int, int]]:

@@ -43,9 +43,8 @@ from aps_dspy.data.rows import Expected, RawTable
 T = TypeVar("T")
 
 # No input field may have one of these names.
-RESERVED = {"answer", "options", "config", "demos", "lm", "signature"}.union(
-    dir(dspy.Example), dir(dspy.Signature)
-)
+RESERVED = {"answer", "options", "config", "demos", "lm", "signature"}
+RESERVED |= {*dir(dspy.Example), *dir(dspy.Signature)}
 NEARLY_ALL = 0.9  # Public data sets have a few broken rows.
 USUAL_COLUMNS, NO_LAYOUT = Columns(), Layout()
 

@@ -6,9 +6,25 @@ from string import ascii_lowercase
 from typing import Any
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.data import columns as names
 from aps_dspy.data.cells import SAMPLE_ROWS, chat_answer, is_chat, is_empty, structure_in, value_at
-from aps_dspy.data.columns import Ambiguity, Way, name_words, parent_of, plain_name, role_name
+from aps_dspy.data.columns import (
+    ANSWER_NAMES,
+    ANSWERS,
+    ONE_OPTION,
+    OPTIONS,
+    POSSIBLE_ANSWERS,
+    QUESTION_NAMES,
+    QUESTIONS,
+    SCORED_OPTIONS,
+    WRONG_OPTION,
+    Ambiguity,
+    Way,
+    may_be_input,
+    name_words,
+    parent_of,
+    plain_name,
+    role_name,
+)
 from aps_dspy.data.multiple_choice import are_marked_options
 from aps_dspy.data.rows import RawTable, value_paths
 
@@ -86,14 +102,14 @@ class ColumnFinder:
 
     def question(self, free: list[str], answer: str | None) -> str:
         """The column with a question's usual name, or else a chat. A refusal suggests the likeliest flags."""
-        found = self._usual(free, names.QUESTIONS, "question", "--input")
+        found = self._usual(free, QUESTIONS, "question", "--input")
         if found := found or next(filter(self.is_chat, free), None):
             return found
         for column in self.paths:
-            if column not in self.filled and role_name(column) in names.QUESTION_NAMES:
+            if column not in self.filled and role_name(column) in QUESTION_NAMES:
                 raise APSError(f"Row 1 of {self.source} has nothing in {column!r}, and nor has any other.")
         answers = [answer] if answer else self._likely_answers(free)[:1]
-        others = [column for column in free if column not in answers and names.may_be_input(column)]
+        others = [column for column in free if column not in answers and may_be_input(column)]
         others = list(filter(self._varies, others)) or others
         inputs = tuple([column for column in others if self.mean_words(column) > 1] or others[:1])
         if inputs and answers:
@@ -110,34 +126,34 @@ class ColumnFinder:
         # Deep in a row, a value that never changes is a setting, such as `ground_truth: false`.
         is_one_row = len(self.table.rows) == 1
         varied = [column for column in free if is_one_row or not parent_of(column) or self._varies(column)]
-        found = found or self._usual(varied, names.ANSWERS, "answer", "--answer")
+        found = found or self._usual(varied, ANSWERS, "answer", "--answer")
         found = found or next(filter(self.is_marked, free), None)
         found = found or next(filter(self._ends_with_reply, chats), None)
         if found or not needed:
             return found
-        if empty := [column for column in self.paths if role_name(column) in names.ANSWERS[0]]:
+        if empty := [column for column in self.paths if role_name(column) in ANSWERS[0]]:
             raise self._no_answer(f"nothing in {empty[0]!r}", free)
-        if found := self._usual(free, names.POSSIBLE_ANSWERS, "answer", "--answer"):
+        if found := self._usual(free, POSSIBLE_ANSWERS, "answer", "--answer"):
             return found
         raise self._no_answer("no column named 'answer'", free)
 
     def options(self, free: list[str], answer: str | None) -> list[str]:
         """One column that lists them, a run such as A, B, C, or the answer with its distractors."""
-        if answer and (role_name(answer) in names.SCORED_OPTIONS or self.is_marked(answer)):
+        if answer and (role_name(answer) in SCORED_OPTIONS or self.is_marked(answer)):
             return [answer]
         free = [column for column in free if column != answer]
-        listing = self._usual(free, [names.OPTIONS], "options", "--options")
+        listing = self._usual(free, [OPTIONS], "options", "--options")
         if listing := listing or (answer and self._quiz_options(free, answer)):
             return [listing]
         runs: dict[str, dict[str, str]] = {}
         for column in free:
-            if not column.isdecimal() and (match := names.ONE_OPTION.fullmatch(role_name(column))):
+            if not column.isdecimal() and (match := ONE_OPTION.fullmatch(role_name(column))):
                 runs.setdefault(match[1], {})[match[2]] = column
         for run in runs.values():
             for order in (list(ascii_lowercase), [str(n) for n in range(26)], [str(n) for n in range(1, 27)]):
                 if len(run) > 1 and run.keys() == set(order[: len(run)]):
                     return [run[label] for label in order[: len(run)]]
-        wrong = [column for column in free if names.WRONG_OPTION.fullmatch(role_name(column))]
+        wrong = [column for column in free if WRONG_OPTION.fullmatch(role_name(column))]
         return [answer, *wrong] if wrong and answer else []
 
     def is_chat(self, column: str) -> bool:
@@ -161,7 +177,7 @@ class ColumnFinder:
 
         def unlikeliness(column: str) -> tuple[bool, bool, bool]:
             is_prose = self.mean_words(column) >= PROSE_WORDS
-            return role_name(column) not in names.ANSWER_NAMES, is_prose, not names.may_be_input(column)
+            return role_name(column) not in ANSWER_NAMES, is_prose, not may_be_input(column)
 
         columns = [column for column in reversed(free) if "id" not in name_words(column)]
         return sorted(list(filter(self._varies, columns)) or columns, key=unlikeliness)
@@ -174,7 +190,7 @@ class ColumnFinder:
         """A column `answers` that lists the options, because the column `key` says which one is correct."""
         listing = next((column for column in free if role_name(column) == "answers" and column != key), None)
         is_called_correct = role_name(key).startswith("correct")
-        if not listing or not (is_called_correct or role_name(key) in names.ANSWER_NAMES):
+        if not listing or not (is_called_correct or role_name(key) in ANSWER_NAMES):
             return None
         rows = list(zip(map(structure_in, self.sample(listing)), self.texts([key]), strict=True))
         if not all(isinstance(items, list | dict) and len(items) > 1 for items, _ in rows):

@@ -15,13 +15,14 @@ def test_compile_show_and_run(run, server):
     status, out, _ = run("compile train.csv --prompts prompts.txt --dry-run --price 1 2 @")
     assert status == 0 and "$" in out and not server.bodies
     status, out, _ = run("compile train.csv --prompts prompts.txt @")
-    assert status == 0 and out.index("total") < out.index("beats the best fixed prompt")
+    report = SelectorFile("selector.json").saved.report
+    assert status == 0 and report.gain_claimed and out.index("total") < out.index(report.verdict)
     assert server.keys == {f"Bearer {KEY}"} and server.bodies[0]["temperature"] == 0
     assert not any(
         KEY in path.read_text() or server.url in path.read_text() for path in Path().rglob("*.json*")
     )
 
-    assert "120 LM calls" in run("show selector.json")[1]
+    assert str(report) in run("show selector.json")[1]
     assert ADD in run("show selector.json 'What is the sum of 1 and 2?'")[1].splitlines()[0]
     assert "Give --api-base" in run("run selector.json 'sum of 1 and 2'")[2]
     line = json.loads(run(f"run selector.json 'What is the sum of 1 and 2?' --api-base {server.url}")[1])
@@ -95,5 +96,7 @@ def test_codes_stay_as_typed_and_the_columns_are_remembered(run, server):
 
 def test_a_selector_from_the_command_line_loads_in_python(run, server):
     run("compile train.csv --prompts prompts.txt @")
-    with dspy.context(lm=server.lm(), adapter=PlainAdapter()):
+    with dspy.context(
+        lm=dspy.LM("hosted_vllm/mine", api_base=server.url, api_key=KEY, cache=False), adapter=PlainAdapter()
+    ):
         assert SelectorFile("selector.json").load()(question="What is the sum of 1 and 2?").answer == "3"

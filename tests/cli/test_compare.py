@@ -89,7 +89,9 @@ def test_compare_holds_out_part_of_a_file(run):
     status, out, _ = run(
         "compare train.csv --prompts prompts.txt --methods no-prompt,fixed,aps,aps@3 --seeds 2 @"
     )
-    assert status == 0 and "aps scores highest" in out and "0 of the 13 test inputs" in out
+    results = Results.load("comparison/results.json")
+    assert status == 0 and results.verdict in out
+    assert (results.leader.method, results.overlap, len(results.items)) == ("aps", 0, 13)
     assert Path("comparison/report.html").exists()
 
 

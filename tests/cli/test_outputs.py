@@ -1,6 +1,7 @@
 """No command loses a file, and none prints a score that the served model didn't earn."""
 
 import csv
+import html
 import json
 import shutil
 import stat
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from aps_dspy.recipe import SelectorFile
 from tests.fakes import examples
 
 COMPILE = "compile train.csv --prompts prompts.txt --price 1 1 @"
@@ -165,4 +167,4 @@ def test_the_reports_page_can_be_written_again(compiled):
         == compiled("show selector.json --html page.html")[0]
         == 0
     )
-    assert "best fixed" in Path("page.html").read_text()
+    assert SelectorFile("selector.json").saved.report.verdict in html.unescape(Path("page.html").read_text())

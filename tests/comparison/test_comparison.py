@@ -32,11 +32,9 @@ def test_shared_replies_are_paid_once_and_charged_in_full(engine):
     results = compare(seeds=(0, 1), run_dir="run")
     assert [(s.score.mean, s.compile_calls) for s in results.summaries] == [(0, 0), (0.5, 120), (1, 120)]
     assert len(engine.texts) == len(set(engine.texts)) <= 120 + 90
-    assert (
-        results.overlap == 2
-        and "APS scores highest" in results.verdict
-        and "better than original, fixed" in results.verdict
-    )
+    assert results.overlap == 2 and results.verdict.startswith("APS")
+    assert [pair.worse for pair in results.leads if pair.significant] == ["original", "fixed"]
+    assert "better than original, fixed" in results.verdict
     engine.texts.clear()
     again = compare(seeds=(0, 1), run_dir="run")
     assert again.summaries == results.summaries and not engine.texts

@@ -263,7 +263,7 @@ def test_a_column_with_one_of_our_names_is_kept(aps):
 
 def test_serving_does_not_import_the_synthetic_workload():
     code = "import sys, aps_dspy.cli.selector_commands; sys.exit('aps_dspy.data.synthetic' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).returncode == 0
 
 
 def test_the_synthetic_workload_is_graded_without_thoughts(aps):

@@ -81,14 +81,15 @@ def load_source(
         raise APSError(
             f"There is no metric {metric!r}. Choose from {', '.join(grading.RULES)}, or give module:name."
         )
-    earlier, chosen_metric = like or NO_LAYOUT, metric
+    if metric == "set" and not columns.answer_is:
+        columns = replace(columns, answer_is="set")
+    earlier, is_users_choice = like or NO_LAYOUT, bool(metric)
     names = input_names(student) if student else []
     output = list(signatures(student)[-1].output_fields)[-1] if student else "answer"
     remembered = earlier.metric if earlier.metric in grading.METRICS else None
     metric = metric or ("set" if columns.answer_is == "set" else remembered)
     likely = earlier.model_copy(update={"fields": names, "answer_column": earlier.answer_column or output})
-    to_read = replace(columns, answer_is=columns.answer_is or ("set" if chosen_metric == "set" else None))
-    read = _read(name, split, _for_metric(to_read, metric, likely), encoding, need_answers, likely)
+    read = _read(name, split, _for_metric(columns, metric, likely), encoding, need_answers, likely)
 
     if "answer" not in read.examples[0]:
         metric = None
@@ -101,7 +102,7 @@ def load_source(
     kept, notes = list(range(len(examples))), list[str]()
     if isinstance(metric, str) and name not in NAMED:  # The user's own may cost calls, so is not tried.
         use: grading.Use = "answering" if not need_answers else "training" if like is None else "testing"
-        kept, notes = grading.gradable(name, examples, metric, use, is_users_choice=bool(chosen_metric))
+        kept, notes = grading.gradable(name, examples, metric, use, is_users_choice)
 
     names = names or _fields_of(examples[0])
     by_name = not read.columns.are_in_order
