@@ -6,14 +6,27 @@ from string import ascii_lowercase
 from typing import Any
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.data import names
-from aps_dspy.data.asking import Question, Way
-from aps_dspy.data.cells import is_empty, structure_in
-from aps_dspy.data.chat import chat_answer, is_chat
-from aps_dspy.data.golds import are_marked_options
-from aps_dspy.data.header import Table
-from aps_dspy.data.names import name_words, parent_of, plain_name, role_name
-from aps_dspy.data.nested import SAMPLE_ROWS, value_at, value_paths
+from aps_dspy.data.cells import SAMPLE_ROWS, chat_answer, is_chat, is_empty, structure_in, value_at
+from aps_dspy.data.columns import (
+    ANSWER_NAMES,
+    ANSWERS,
+    ONE_OPTION,
+    OPTIONS,
+    POSSIBLE_ANSWERS,
+    QUESTION_NAMES,
+    QUESTIONS,
+    SCORED_OPTIONS,
+    WRONG_OPTION,
+    Ambiguity,
+    Way,
+    may_be_input,
+    name_words,
+    parent_of,
+    plain_name,
+    role_name,
+)
+from aps_dspy.data.multiple_choice import are_marked_options
+from aps_dspy.data.rows import RawTable, value_paths
 
 LETTERS_IN_A_WORD = 3  # In scripts that are written without spaces.
 MOST_LISTED = 20
@@ -40,7 +53,7 @@ def _word_count(text: str) -> float:
 class ColumnFinder:
     """Finds columns in one table, and words the refusals."""
 
-    def __init__(self, source: str, table: Table) -> None:
+    def __init__(self, source: str, table: RawTable) -> None:
         self.source, self.table = source, table
         self.paths = value_paths(table.columns, table.rows)
         self.filled = [column for column in self.paths if self._has_values(column)]
@@ -59,7 +72,7 @@ class ColumnFinder:
         found = self.matching(name)
         if not found and name.isdecimal() and 1 <= int(name) <= len(self.table.columns):
             if self.table.has_header is None:
-                raise Question(
+                raise Ambiguity(
                     f"The first line of {self.source} ({listed(self.table.columns)}) may be a header "
                     "or an example.",
                     [Way("if it is a header", header=True), Way("if it is an example", header=False)],
@@ -75,10 +88,10 @@ class ColumnFinder:
         problem = f"several values under {name!r}" if found else f"no column named {name!r}"
         raise self._refusal(problem, flag, found or self.paths)
 
-    def all_of(self, wanted: Sequence[str], among: Collection[str]) -> list[str]:
+    def all_of(self, hinted: Sequence[str], among: Collection[str]) -> list[str]:
         """The hinted columns, or none unless the file has them all."""
         columns = []
-        for name in wanted:
+        for name in hinted:
             found = [column for column in self.matching(name) if column in among]
             if not found and self._is_inner_path(name):
                 found = [name]
@@ -89,20 +102,20 @@ class ColumnFinder:
 
     def question(self, free: list[str], answer: str | None) -> str:
         """The column with a question's usual name, or else a chat. A refusal suggests the likeliest flags."""
-        found = self._usual(free, names.QUESTIONS, "question", "--input")
+        found = self._usual(free, QUESTIONS, "question", "--input")
         if found := found or next(filter(self.is_chat, free), None):
             return found
         for column in self.paths:
-            if column not in self.filled and role_name(column) in names.QUESTION_NAMES:
+            if column not in self.filled and role_name(column) in QUESTION_NAMES:
                 raise APSError(f"Row 1 of {self.source} has nothing in {column!r}, and nor has any other.")
         answers = [answer] if answer else self._likely_answers(free)[:1]
-        others = [column for column in free if column not in answers and names.may_be_input(column)]
+        others = [column for column in free if column not in answers and may_be_input(column)]
         others = list(filter(self._varies, others)) or others
         inputs = tuple([column for column in others if self.mean_words(column) > 1] or others[:1])
         if inputs and answers:
-            ways = [Way(input=inputs, answer=answers[0])]
+            ways = [Way(inputs=inputs, answer=answers[0])]
         else:
-            ways = [Way(input=(column,)) for column in free[:MOST_GUESSES]]
+            ways = [Way(inputs=(column,)) for column in free[:MOST_GUESSES]]
         raise self._refusal("no column named 'question'", "--input", self.paths, ways)
 
     def answer(self, free: list[str], inputs: list[str], likely: str | None, needed: bool) -> str | None:
@@ -113,34 +126,34 @@ class ColumnFinder:
         # Deep in a row, a value that never changes is a setting, such as `ground_truth: false`.
         is_one_row = len(self.table.rows) == 1
         varied = [column for column in free if is_one_row or not parent_of(column) or self._varies(column)]
-        found = found or self._usual(varied, names.ANSWERS, "answer", "--answer")
+        found = found or self._usual(varied, ANSWERS, "answer", "--answer")
         found = found or next(filter(self.is_marked, free), None)
         found = found or next(filter(self._ends_with_reply, chats), None)
         if found or not needed:
             return found
-        if empty := [column for column in self.paths if role_name(column) in names.ANSWERS[0]]:
+        if empty := [column for column in self.paths if role_name(column) in ANSWERS[0]]:
             raise self._no_answer(f"nothing in {empty[0]!r}", free)
-        if found := self._usual(free, names.POSSIBLE_ANSWERS, "answer", "--answer"):
+        if found := self._usual(free, POSSIBLE_ANSWERS, "answer", "--answer"):
             return found
         raise self._no_answer("no column named 'answer'", free)
 
     def options(self, free: list[str], answer: str | None) -> list[str]:
         """One column that lists them, a run such as A, B, C, or the answer with its distractors."""
-        if answer and (role_name(answer) in names.SCORED_OPTIONS or self.is_marked(answer)):
+        if answer and (role_name(answer) in SCORED_OPTIONS or self.is_marked(answer)):
             return [answer]
         free = [column for column in free if column != answer]
-        listing = self._usual(free, [names.OPTIONS], "options", "--options")
+        listing = self._usual(free, [OPTIONS], "options", "--options")
         if listing := listing or (answer and self._quiz_options(free, answer)):
             return [listing]
         runs: dict[str, dict[str, str]] = {}
         for column in free:
-            if not column.isdecimal() and (match := names.ONE_OPTION.fullmatch(role_name(column))):
+            if not column.isdecimal() and (match := ONE_OPTION.fullmatch(role_name(column))):
                 runs.setdefault(match[1], {})[match[2]] = column
         for run in runs.values():
             for order in (list(ascii_lowercase), [str(n) for n in range(26)], [str(n) for n in range(1, 27)]):
                 if len(run) > 1 and run.keys() == set(order[: len(run)]):
                     return [run[label] for label in order[: len(run)]]
-        wrong = [column for column in free if names.WRONG_OPTION.fullmatch(role_name(column))]
+        wrong = [column for column in free if WRONG_OPTION.fullmatch(role_name(column))]
         return [answer, *wrong] if wrong and answer else []
 
     def is_chat(self, column: str) -> bool:
@@ -164,12 +177,12 @@ class ColumnFinder:
 
         def unlikeliness(column: str) -> tuple[bool, bool, bool]:
             is_prose = self.mean_words(column) >= PROSE_WORDS
-            return role_name(column) not in names.ANSWER_NAMES, is_prose, not names.may_be_input(column)
+            return role_name(column) not in ANSWER_NAMES, is_prose, not may_be_input(column)
 
         columns = [column for column in reversed(free) if "id" not in name_words(column)]
         return sorted(list(filter(self._varies, columns)) or columns, key=unlikeliness)
 
-    def _no_answer(self, problem: str, free: list[str]) -> Question:
+    def _no_answer(self, problem: str, free: list[str]) -> Ambiguity:
         ways = [Way(answer=column) for column in self._likely_answers(free)[:MOST_GUESSES]]
         return self._refusal(problem, "--answer", free, ways)
 
@@ -177,7 +190,7 @@ class ColumnFinder:
         """A column `answers` that lists the options, because the column `key` says which one is correct."""
         listing = next((column for column in free if role_name(column) == "answers" and column != key), None)
         is_called_correct = role_name(key).startswith("correct")
-        if not listing or not (is_called_correct or role_name(key) in names.ANSWER_NAMES):
+        if not listing or not (is_called_correct or role_name(key) in ANSWER_NAMES):
             return None
         rows = list(zip(map(structure_in, self.sample(listing)), self.texts([key]), strict=True))
         if not all(isinstance(items, list | dict) and len(items) > 1 for items, _ in rows):
@@ -196,11 +209,12 @@ class ColumnFinder:
 
     def _usual(self, free: list[str], groups: Sequence[Collection[str]], role: str, flag: str) -> str | None:
         """The column in the best group of names. One at the top of the row beats any that is nested."""
-        for candidates in ([column for column in free if not parent_of(column)], free):
+        for columns in ([column for column in free if not parent_of(column)], free):
             for group in groups:
-                found = [column for column in candidates if role_name(column) in group]
+                found = [column for column in columns if role_name(column) in group]
                 if len(found) > 1:
-                    ways = [Way("", **{flag[2:]: name if role == "answer" else (name,)}) for name in found]
+                    setting = "inputs" if role == "question" else role
+                    ways = [Way("", **{setting: name if role == "answer" else (name,)}) for name in found]
                     raise self._refusal(f"more than one column that could be the {role}", flag, found, ways)
                 if found:
                     return found[0]
@@ -213,9 +227,11 @@ class ColumnFinder:
     def _has_values(self, column: str) -> bool:
         return not all(is_empty(value_at(row, column)) for row in self.table.rows)
 
-    def _refusal(self, problem: str, flag: str, choices: Sequence[str], ways: Sequence[Way] = ()) -> Question:
+    def _refusal(
+        self, problem: str, flag: str, choices: Sequence[str], ways: Sequence[Way] = ()
+    ) -> Ambiguity:
         if self.table.has_header is False:
-            return Question(
+            return Ambiguity(
                 f"{self.source} seems to have no header, so its columns go by number, from 1 to "
                 f"{len(self.table.columns)}.",
                 ways or [Way("if its first line is one", header=True)],
@@ -223,4 +239,4 @@ class ColumnFinder:
         if self.table.has_header is None:
             ways = [*ways, Way("if the first line is an example", header=False)]
         choice = f" The columns to choose from ({flag}) are {listed(choices)}." if choices else ""
-        return Question(f"{self.source} has {problem}.{choice}", ways)
+        return Ambiguity(f"{self.source} has {problem}.{choice}", ways)

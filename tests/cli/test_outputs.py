@@ -1,6 +1,7 @@
 """No command loses a file, and none prints a score that the served model didn't earn."""
 
 import csv
+import html
 import json
 import shutil
 import stat
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from aps_dspy.recipe import SelectorFile
 from tests.fakes import examples
 
 COMPILE = "compile train.csv --prompts prompts.txt --price 1 1 @"
@@ -35,17 +37,17 @@ def compiled(run, server):
     [
         ("compare results.csv -o . --overwrite @", "this command reads"),
         ("compare train.csv --test results.csv -o . @", "this command reads"),
-        ("compare train.csv -o . @", "did not write it"),
+        ("compare train.csv -o . @", "not a file that APS wrote"),
         ("compile train.csv --valset v.json -o v.json --overwrite @", "this command reads"),
         ("compile train.csv --valset v.json -o link.json @", "this command reads"),
-        ("compile train.csv -o v.json @", "did not write it"),
-        ("show selector.json --html train.csv", "did not write it"),
+        ("compile train.csv -o v.json @", "not a file that APS wrote"),
+        ("show selector.json --html train.csv", "not a file that APS wrote"),
         ("compile train.csv -o outcomes.json --run-dir . @", "run folder needs"),
         ("compile train.csv -o new.json --run-dir new.json @", "run folder needs"),
         ("run selector.json --data test.csv -o journal.jsonl --run-dir . @", "run folder needs"),
         ("compile test.csv @", "compiled on other data"),
         ("run selector.json --data test.csv -o ./test.csv --overwrite @", "this command reads"),
-        ("run selector.json --data test.csv -o train.csv @", "did not write it"),
+        ("run selector.json --data test.csv -o train.csv @", "not a file that APS wrote"),
         ("compile train.csv -o train.csv/out.json @", "can't be written"),
         ("compare train.csv -o train.csv/out @", "can't be written"),
         ("run selector.json --data test.csv -o train.csv/out.csv @", "can't be written"),
@@ -165,4 +167,4 @@ def test_the_reports_page_can_be_written_again(compiled):
         == compiled("show selector.json --html page.html")[0]
         == 0
     )
-    assert "best fixed" in Path("page.html").read_text()
+    assert SelectorFile("selector.json").saved.report.verdict in html.unescape(Path("page.html").read_text())
