@@ -13,8 +13,8 @@ from aps_dspy.base.values import Frozen
 from aps_dspy.data.columns import Layout
 from aps_dspy.data.sources import plain_student
 from aps_dspy.harness_tasks import Division
-from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.program.state import SavedSelector
 
 AdapterName = Literal["plain", "xml", "chat", "json"]
 Temperature = float | Literal["default"]

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from aps_dspy.evaluators import FixedEvaluator
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.proposers.task import MIN_INPUTS
 from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.proposers.database import prompt_count
 from aps_dspy.proposers.meta_prompts import meta_prompt
-from aps_dspy.proposers.task import Task
+from aps_dspy.proposers.task import MIN_INPUTS, Task
 from aps_dspy.proposers.writer import PromptRequest, generate
 from aps_dspy.report import assess
 from aps_dspy.selection import Strategy

@@ -12,9 +12,8 @@ from aps_dspy.baselines.peer import MAX_VALIDATION, TRIALS, Peer, ProposerAdapte
 from aps_dspy.dspy_internals import InstructionProposer
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.proposers.task import MIN_INPUTS
-from aps_dspy.proposers.task import Task
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.proposers.task import MIN_INPUTS, Task
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL
 
 SCALE_SAMPLE = 5  # Runs that show the metric's scale.

@@ -1,4 +1,4 @@
-"""The paper's Fixed Prompt, and controls that tell choosing for each input apart from luck and extra calls."""
+"""The paper's Fixed Prompt, and controls that tell real selection from luck and from extra calls."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -17,7 +17,7 @@ from aps_dspy.optimizer.method import Optimized
 from aps_dspy.proposers.examples import MAX_DEMOS, pool_of, why_no_labels, with_labels
 from aps_dspy.proposers.task import Task
 from aps_dspy.selection import Policy
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.predictor import current_call, prepare_as_it_is
 from aps_dspy.variants.variant import Demos, Variant

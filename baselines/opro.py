@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from math import inf, isqrt
 from statistics import fmean
 
+from aps_dspy.base.note import Note
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.proposers.task import MIN_INPUTS
 from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.outcomes.outcome import Outcome, worst_score
 from aps_dspy.proposers.meta_prompts import paragraphs
-from aps_dspy.proposers.task import Task
+from aps_dspy.proposers.task import MIN_INPUTS, Task
 from aps_dspy.proposers.writer import instruction_in
 from aps_dspy.selection import Policy
 from aps_dspy.spending.spend import Stage
@@ -66,7 +66,7 @@ class OPRO(Method):
             score(list(filter(None, map(_instruction, replies))))
         scores = _means(columns)
         ranked = sorted(scores, key=lambda prompt: -scores[prompt]) or [""]
-        note = f"It kept the best of {len(scores)} instructions on {inputs} training inputs."
+        note = Note(f"It kept the best of {len(scores)} instructions on {inputs} training inputs.", "routine")
         return Optimized(Policy.fixed(ranked), notes=[runner.score_check.note or note])
 
     def _size(self, task: Task) -> tuple[int, int]:

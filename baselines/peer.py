@@ -22,8 +22,8 @@ from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.proposers.task import Task
 from aps_dspy.proposers.writer import without_chatter
 from aps_dspy.selection import Policy
-from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.faults import OPTIONAL_TEMPERATURE
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import prepare_as_it_is
 from aps_dspy.variants.student import program_digest

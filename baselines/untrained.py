@@ -10,7 +10,7 @@ from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.proposers.meta_prompts import paragraphs
 from aps_dspy.proposers.task import Task
 from aps_dspy.selection import Policy
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.predictor import prompted
 from aps_dspy.variants.variant import ORIGINAL, Variant
 

@@ -12,13 +12,13 @@ from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import StrPath
 from aps_dspy.harness_tasks import TASKS, functions
-from aps_dspy.inputs.text import as_text
+from aps_dspy.inputs.view import as_text
 from aps_dspy.program.answering import evaluate
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Spend
-from aps_dspy.student.signatures import input_names
 from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.student import input_names
 from aps_dspy.variants.variant import ORIGINAL
 
 # A task's names for its token limit. lm-eval takes the first.

@@ -116,3 +116,42 @@ def accuracy(program, rows):
 
 def rankings(program):
     return [program.rank(**row.inputs()) for row in examples(6, start=500)]
+
+
+class TwoSteps(dspy.Module):
+    def __init__(self):
+        self.draft = dspy.Predict("question -> notes")
+        self.final = dspy.ChainOfThought("question, notes -> answer")
+
+    def forward(self, question):
+        return self.final(question=question, notes=self.draft(question=question).notes)
+
+
+def agent(engine, used):
+    def look_up(word: str) -> str:
+        used.append(word)
+        return f"found {len(used)}"
+
+    def reply(text):
+        call = {"name": "submit", "args": {"answer": solve(text)}}
+        if "found " not in text:
+            call = {"name": "look_up", "args": {"word": "x"}}
+        return json.dumps({"next_thought": "Go on.", "tool_calls": {"tool_calls": [call]}})
+
+    engine.reply = reply
+    return dspy.ReAct("question -> answer", tools=[look_up])
+
+
+TOPICS = {"refund for my order": "billing", "password does not work": "login", "parcel is late": "delivery"}
+
+
+def tickets(count, start=0):
+    topics = list(TOPICS.items())
+    rows = [(f"The {topics[i % 3][0]}, number {i}", topics[i % 3][1]) for i in range(start, start + count)]
+    return [dspy.Example(question=q, answer=a).with_inputs("question") for q, a in rows]
+
+
+def copier(text):
+    """A model that can only repeat the answer of the last example that it is shown."""
+    shown = re.findall(r"<answer>\s*([\w-]+)\s*</answer>", text)
+    return formatted(text, shown[-1] if shown else "unsure")

@@ -1,10 +1,12 @@
 """A selector with the variants that a test chooses, and no compile."""
 
-from aps_dspy import PromptSelector
+
+
+from aps_dspy import Outcome, OutcomeTable, PromptSelector
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from aps_dspy.selection import Policy
 from aps_dspy.variants.demo_pool import Demo, DemoPool
-from tests.fakes import examples
+from tests.fakes import aps, examples, formatted, student
 
 
 def selector_of(student, variants, k=1, **bound):
@@ -17,3 +19,22 @@ def selector_of(student, variants, k=1, **bound):
         pool = DemoPool.of(demos, [row.question for row in rows], DEFAULT_ENCODER)
         program.selection.bindings = program.bindings.with_demos("labels", pool)
     return program
+
+
+VOTERS = [f"Voter {n}." for n in range(5)]
+
+
+def voting(engine, replies, program=None, **settings):
+    """A selector that ranks the voters in order, and a model in which each gives its reply."""
+    k = len(replies)
+    rows = [[Outcome(float(j <= i % k), answer="same") for j in range(k)] for i in range(20)]
+    table = OutcomeTable(["an input"] * 20, VOTERS[:k], rows)
+
+    def reply(text):
+        given = next(given for voter, given in zip(VOTERS, replies, strict=False) if voter in text)
+        if isinstance(given, Exception):
+            raise given
+        return formatted(text, given() if callable(given) else given)
+
+    engine.reply = reply
+    return aps(**{"k": k, "voting": "majority"} | settings).fit(program or student(), table)

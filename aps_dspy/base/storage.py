@@ -112,11 +112,6 @@ class Exported(Versioned):
         raise NotImplementedError
 
 
-def only_adds_fields(stored: dict[str, Any]) -> dict[str, Any]:
-    """The migration to a version whose new fields all have defaults."""
-    return stored
-
-
 def check_format(stored: Any, name: str, version: int, source: object) -> None:
     if not isinstance(stored, Mapping) or stored.get("format") != name:
         raise APSError(f"{source} is not in the {name} format, or is damaged.")

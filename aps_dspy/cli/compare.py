@@ -19,8 +19,7 @@ from aps_dspy.comparison.comparison import PreparedComparison
 from aps_dspy.comparison.grid import PreparedGrid
 from aps_dspy.data.sources import NAMED, Split, hold_out
 from aps_dspy.recipe import SelectorFile
-from aps_dspy.student.function import Function
-from aps_dspy.student.signatures import output_names
+from aps_dspy.variants.student import Function, output_names
 
 
 def compare_command(

@@ -14,8 +14,8 @@ from aps_dspy.cli.model_flags import ModelFlags
 from aps_dspy.cli.optimizer_flags import OptimizerFlags, method_named
 from aps_dspy.cli.outputs import check_apart, keep_earlier
 from aps_dspy.cli.terminal import Output, Switch, preview, say
-from aps_dspy.program.file import SavedSelector
 from aps_dspy.program.selector import PromptSelector
+from aps_dspy.program.state import SavedSelector
 from aps_dspy.recipe import Recipe, SelectorFile
 
 

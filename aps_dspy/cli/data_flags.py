@@ -12,7 +12,7 @@ from aps_dspy.cli.loading import imported, own_program
 from aps_dspy.cli.terminal import Repeated
 from aps_dspy.data.columns import AnswerForm, Columns, DecimalMark, Layout
 from aps_dspy.data.sources import NAMED, Source, load_source, plain_student
-from aps_dspy.student.signatures import input_names, output_names
+from aps_dspy.variants.student import input_names, output_names
 
 if TYPE_CHECKING:
     from aps_dspy.harness_tasks.source import TaskSource

@@ -22,8 +22,8 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import bundled_model_table, model_info, resolve
 from aps_dspy.models.local import DEFAULT_MAX_TOKENS, local_lm
 from aps_dspy.recipe import Temperature
-from aps_dspy.spending.concessions import ANY_SERVER, OPTIONAL_TEMPERATURE
-from aps_dspy.spending.identity import model_list
+from aps_dspy.spending.faults import ANY_SERVER, OPTIONAL_TEMPERATURE
+from aps_dspy.spending.reuse import model_list
 
 KEY_VARIABLE = "APS_API_KEY"
 NO_KEY = "none"  # Given no key at all, DSPy would send a server the one that is meant for the provider.

@@ -21,8 +21,7 @@ from aps_dspy.comparison import GridResults, Results
 from aps_dspy.comparison.grid_results import subfolder
 from aps_dspy.comparison.provenance import data_record
 from aps_dspy.data.sources import Split
-from aps_dspy.optimizer import basis
-from aps_dspy.outcomes import stored
+from aps_dspy.optimizer.run_folder import OUTCOMES_FILE, PROPOSAL_SET_FILE
 from aps_dspy.outcomes.outcome import Status
 from aps_dspy.spending import journal
 
@@ -30,7 +29,7 @@ Rows = Sequence[Mapping[str, Any]]
 R = TypeVar("R", Results, GridResults)
 
 RUNS = Path("aps-runs")
-RUN_FILES = (journal.FILE_NAME, stored.FILE_NAME, basis.FILE_NAME)
+RUN_FILES = (journal.FILE_NAME, OUTCOMES_FILE, PROPOSAL_SET_FILE)
 ALWAYS_WRITTEN = {"input", "reply", "prompt", "calls", "status"}  # By every release, into a file of answers.
 UNANSWERED = ("failed", "refused", "not_run")
 LONGEST_FIELD = 2**31 - 1  # The csv module's own limit is shorter than some inputs.

@@ -20,12 +20,12 @@ from aps_dspy.cli.terminal import Repeated, Switch, harmless, preview, say
 from aps_dspy.data.cells import cell_text, json_text, value_at
 from aps_dspy.data.columns import parent_of
 from aps_dspy.data.sources import Source, typed_inputs, typed_source
-from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.inputs.view import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.program.answering import estimate, evaluate
 from aps_dspy.recipe import SelectorFile
 from aps_dspy.spending.spend import total_dollars
-from aps_dspy.student.signatures import input_names
+from aps_dspy.variants.student import input_names
 from aps_dspy.variants.variant import Variant
 
 

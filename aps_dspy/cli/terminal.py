@@ -12,7 +12,7 @@ from dspy.adapters import Prompt
 
 from aps_dspy.data.grading import RULES, accepted
 from aps_dspy.data.sources import Source
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.models.adapter import plain_request
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]

@@ -18,26 +18,26 @@ from aps_dspy.comparison.provenance import described
 from aps_dspy.comparison.results import Results
 from aps_dspy.comparison.trials import Item, Trial
 from aps_dspy.evaluators import check_evaluator
+from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.encoder import clip
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import as_text, input_text, inputs_of
+from aps_dspy.inputs.view import as_text, input_text, inputs_of
 from aps_dspy.labelling.cell import Metric
-from aps_dspy.labelling.costs import Costs
+from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.optimizer.aps import APS
-from aps_dspy.optimizer.method import Method, require_prices
-from aps_dspy.optimizer.task import Examples, checked
+from aps_dspy.optimizer.method import Method
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from aps_dspy.outcomes.outcome import Outcome, worst_score
-from aps_dspy.outcomes.stored import StoredOutcomes
 from aps_dspy.program import answering
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.proposers.task import Examples, checked
+from aps_dspy.spending.billing import require_prices
 from aps_dspy.spending.journal import journal_in, timestamp
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
-from aps_dspy.spending.spend import Spend
-from aps_dspy.student.signatures import input_names, output_names
+from aps_dspy.spending.spend import Estimate, Spend, Stage
 from aps_dspy.variants.bindings import Bindings
-from aps_dspy.variants.preparing import prepare_as_it_is
+from aps_dspy.variants.predictor import prepare_as_it_is
+from aps_dspy.variants.student import input_names, output_names
 
 MAX_TEXT = 4000  # Characters that the results keep of an input or a reply.
 MAX_ANSWER = 200
@@ -158,12 +158,12 @@ class Comparison:
         if isinstance(program, PromptSelector):
             bindings, prices = program.bindings, {**program.selection.prices, **prices}
         # A module with no predictor leaves only the calls of the metric.
-        scoring = Costs(Bindings(dspy.Module()), test, prices, metric=self.metric).runs("", len(test))
+        scoring = RunCosts(Bindings(dspy.Module()), test, prices, metric=self.metric).runs("", len(test))
         stages = [*answering.estimate(program, test, prices).stages, scoring]
-        self._require_prices(Costs(bindings, test, prices, metric=self.metric))
+        self._require_prices(RunCosts(bindings, test, prices, metric=self.metric))
         return Stage.total(f"{name}: answer, at most", stages)
 
-    def _require_prices(self, costs: Costs, writer: dspy.BaseLM | None = None) -> None:
+    def _require_prices(self, costs: RunCosts, writer: dspy.BaseLM | None = None) -> None:
         if self.max_dollars is not None:
             lms = [*costs.bindings.lms, *(lm for lm, _ in costs.metric_calls), writer]
             require_prices(filter(None, lms), costs.prices, "max_dollars")

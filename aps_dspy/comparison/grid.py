@@ -14,10 +14,10 @@ from aps_dspy.comparison.comparison import Comparison, MethodOrProgram, Prepared
 from aps_dspy.comparison.grid_results import GridResults, subfolder, title
 from aps_dspy.labelling.cell import Metric
 from aps_dspy.optimizer.method import Method
-from aps_dspy.optimizer.task import Examples, checked
-from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.proposers.task import Examples, checked
 from aps_dspy.spending.ledger import shared_dollar_cap
 from aps_dspy.spending.prices import Prices
+from aps_dspy.spending.spend import Estimate, Stage
 
 Methods = Mapping[str, MethodOrProgram | Callable[..., Method]]
 

@@ -12,15 +12,14 @@ from dspy.teleprompt import Teleprompter
 
 from aps_dspy.base.storage import digest
 from aps_dspy.comparison.trials import HeatMap
-from aps_dspy.evaluators import Distinct
 from aps_dspy.inputs.clusters import cluster, cluster_count
+from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.encoder import clip
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.optimizer.aps import APS
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.student.signatures import own_instructions
+from aps_dspy.variants.student import own_instructions
 from aps_dspy.variants.variant import ORIGINAL
 
 LIBRARIES = (
@@ -114,12 +113,12 @@ def variants_in_words(program: dspy.Module, student: dspy.Module) -> list[str]:
 
 def heat_map(table: OutcomeTable, encoder: str, seed: int) -> HeatMap:
     """Each variant's mean score in each cluster of the distinct inputs, over the cells that were run."""
-    distinct = Distinct.of(table)
-    scores = np.ma.masked_invalid(distinct.mean(table.scores))
-    clusters = cluster(distinct.texts, cluster_count(HEAT_MAP_CLUSTERS, distinct.texts), encoder, seed)
+    texts = [table.inputs[row] for row in table.distinct]
+    scores = np.ma.masked_invalid(table.by_input(table.scores))
+    clusters = cluster(texts, cluster_count(HEAT_MAP_CLUSTERS, texts), encoder, seed)
     return HeatMap(
         sizes=list(map(len, clusters)),
-        examples=[clip(distinct.texts[members[0]], EXAMPLE_CHARACTERS) for members in clusters],
+        examples=[clip(texts[members[0]], EXAMPLE_CHARACTERS) for members in clusters],
         scores=[scores[members].mean(axis=0).tolist() for members in clusters],  # A masked mean becomes None.
     )
 

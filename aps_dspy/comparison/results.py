@@ -11,7 +11,7 @@ from pydantic import model_validator
 
 from aps_dspy.base.note import Note
 from aps_dspy.base.statistics import Interval, score_text
-from aps_dspy.base.storage import Exported, StrPath, only_adds_fields
+from aps_dspy.base.storage import Exported, StrPath
 from aps_dspy.base.tables import Table, csv_text, markdown_text
 from aps_dspy.comparison.trials import (
     Difference,
@@ -22,7 +22,7 @@ from aps_dspy.comparison.trials import (
     paired_differences,
     summarise,
 )
-from aps_dspy.inputs.near_duplicates import duplicate_groups
+from aps_dspy.inputs.duplicates import duplicate_groups
 from aps_dspy.spending.spend import money
 
 LEFT_OUT = "(left out)"
@@ -43,7 +43,7 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _from_version_3(stored: dict[str, Any]) -> dict[str, Any]:
+def _from_version_2(stored: dict[str, Any]) -> dict[str, Any]:
     """Its notes had no kind. These are the routine ones that it could hold."""
     routine = ("Dropped as hopeless", "Left out of selection", "The selector's file", "It kept the best")
     for trial in stored["trials"]:
@@ -65,7 +65,7 @@ class Results(Exported):
     """
 
     FORMAT: ClassVar[str] = "aps-results"
-    MIGRATIONS = (_from_version_1, only_adds_fields, _from_version_3)
+    MIGRATIONS = (_from_version_1, _from_version_2)
     JSON_FILE = "results.json"
     FILES = {
         JSON_FILE: "",

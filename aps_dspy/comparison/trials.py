@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from aps_dspy.base.note import Note
 from aps_dspy.base.statistics import ALPHA, Interval, mean_interval, paired_gain, paired_p
 from aps_dspy.base.values import Floats, Frozen
-from aps_dspy.inputs.near_duplicates import group_means
+from aps_dspy.inputs.duplicates import group_means
 from aps_dspy.outcomes.outcome import Outcome, Status
 from aps_dspy.spending.spend import Spend
 

@@ -8,7 +8,7 @@ import math
 import re
 from typing import Any, NamedTuple, Self
 
-from aps_dspy.answers.fields import spelled_structure
+from aps_dspy.answers.text import spelled_structure
 from aps_dspy.base.errors import APSError
 
 Row = dict[str, Any]

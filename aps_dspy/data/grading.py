@@ -18,7 +18,7 @@ from aps_dspy.data.choosing import ChosenColumns
 from aps_dspy.data.columns import CLASSES, Ambiguity, Way, may_be_input, name_words
 from aps_dspy.data.finder import listed
 from aps_dspy.data.multiple_choice import LETTER
-from aps_dspy.inputs.text import input_id
+from aps_dspy.inputs.view import input_id
 
 RULES = {
     "number": "the reply's final number must equal the answer",

@@ -17,10 +17,10 @@ from aps_dspy.data.choosing import ChosenColumns
 from aps_dspy.data.columns import LISTS, OPTIONS, Columns, Layout, advising, plain_name
 from aps_dspy.data.files import NO_LAYOUT, USUAL_COLUMNS, FileExamples, examples_in, read_file
 from aps_dspy.data.rows import RawTable
-from aps_dspy.inputs.groups import InputGroups
-from aps_dspy.inputs.text import inputs_of
+from aps_dspy.inputs.duplicates import InputGroups
+from aps_dspy.inputs.view import inputs_of
 from aps_dspy.models.adapter import plain_request
-from aps_dspy.student.signatures import input_names, output_names, signatures
+from aps_dspy.variants.student import input_names, output_names, signatures
 
 MetricOrName = Callable[..., Any] | str
 

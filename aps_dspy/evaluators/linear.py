@@ -85,7 +85,7 @@ class Regression:
         return FeatureSpace({kind: features(self.texts, kind, self.encoder) for kind in self.kinds})
 
     def learn(self, grid: Floats) -> FittedScorer:
-        """Predict a value for each cell, such as its cost. If the input doesn't help, columns get their mean."""
+        """Predict each cell's value, such as its cost. If the input doesn't help, a column gets its mean."""
         values = self.table.by_input(grid)
         if self.has_enough_inputs and not np.isnan(values).all():
             # A variant that was never run has nothing to be learned from.

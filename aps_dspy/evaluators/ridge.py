@@ -2,8 +2,8 @@
 
 On principal components, ridge regression is one division for each component. A row's leave-one-out residual
 is its residual divided by one minus its leverage: Rifkin and Lippert, "Notes on Regularized Least Squares"
-(2007), as in scikit-learn's `RidgeCV`. Unlike that, this takes targets with gaps, and shares its decomposition
-between the scores and the costs. The intercept is not shrunk.
+(2007), as in scikit-learn's `RidgeCV`. Unlike that, this takes targets with gaps, and shares its
+decomposition between the scores and the costs. The intercept is not shrunk.
 
 Targets are inputs by variants, with NaN for a gap. Coordinates are inputs by components.
 """
@@ -18,7 +18,7 @@ from scipy.linalg import eigh
 
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.gaps import known_mean
-from aps_dspy.inputs.features import FeatureKind
+from aps_dspy.inputs.features import VARIANCE_SHARES, FeatureKind
 
 SHRINKAGES = (0.3, 1, 3, 10, 30, 100, 300)
 RESOLUTION = 1e-5  # In single precision, a component under this share of the largest is rounding error.
@@ -50,12 +50,13 @@ class Components:
 
 
 class FeatureSpace(Components):
-    """The principal components of one or more kinds of feature, each kind scaled to the same variance."""
+    """The principal components of one or more kinds of feature, each scaled to its share of the variance."""
 
     def __init__(self, blocks: Mapping[FeatureKind, Singles]) -> None:
         self.sizes = {kind: block.shape[1] for kind, block in blocks.items()}
         variances = [max(float(block.var(axis=0).sum()), TINY) for block in blocks.values()]
-        scales = 1 / np.sqrt(np.array(variances, dtype=np.float32) * len(blocks))
+        shares = np.array([VARIANCE_SHARES[kind] for kind in blocks])
+        scales = np.sqrt(shares / shares.sum() / variances)
         self.scales = np.repeat(scales, list(self.sizes.values()))  # One for each feature.
         super().__init__(np.hstack(list(blocks.values())) * self.scales.astype(np.float32))
         self._parts: dict[bytes, Components] = {}

@@ -14,6 +14,8 @@ from aps_dspy.inputs.encoder import clip, embed
 
 FeatureKind = Literal["embeddings", "words", "pairs"]
 
+# How much each kind counts beside the others. On the recorded training rows, words told the most.
+VARIANCE_SHARES: dict[FeatureKind, float] = {"words": 2, "pairs": 1, "embeddings": 1}
 BUCKETS = 1024
 MAX_CHARACTERS = 4000
 WORD = re.compile(r"\w+")

@@ -15,12 +15,10 @@ from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.view import as_text, inputs_of, outputs_of
 from aps_dspy.outcomes.outcome import Bill, Outcome, PassedOver, Status, Usage
-from aps_dspy.spending.faults import Fault, fault_of, is_empty, is_outage, is_refusal
-from aps_dspy.spending.ledger import Charge
-from aps_dspy.spending.run import Run
-from aps_dspy.spending.spend import total_dollars
-from aps_dspy.spending.steady_use import in_steady_use
-from aps_dspy.spending.stopping import Stop
+from aps_dspy.spending.billing import Charge
+from aps_dspy.spending.faults import Fault, Stop, fault_of, is_empty, is_outage, is_refusal
+from aps_dspy.spending.meter import Run
+from aps_dspy.spending.spend import in_steady_use, total_dollars
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import Scoring
 from aps_dspy.variants.student import call, holds_tools
@@ -238,7 +236,7 @@ def _bill(charges: Sequence[Charge]) -> Bill:
 
 
 def steadily_priced(rows: Sequence[Sequence[Cell]]) -> list[list[Cell]]:
-    """With the costs of steady use, where the provider's cache was still cold. `charges` stay the real ones."""
+    """Outcomes get the costs of steady use where the provider's cache was cold. `charges` stay real."""
     steady = iter(in_steady_use([(cell.variant, cell.charges) for row in rows for cell in row]))
 
     def priced(cell: Cell) -> Cell:

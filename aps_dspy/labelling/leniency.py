@@ -116,7 +116,7 @@ def _ignored_at(predictions: Sequence[GoldPrediction], names: Sequence[str]) -> 
 
 
 def _scores_alike(
-    predictions: Sequence[GoldPrediction], path: Path, difference: Difference
+    predictions: Sequence[GoldPrediction], path: Path, difference: DifferenceKind
 ) -> Iterator[bool]:
     """For each pair of answers that differ only so, and that the metric could be asked about."""
     kind = difference.of

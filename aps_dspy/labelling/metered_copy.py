@@ -16,10 +16,9 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.spending.interception import unbound
 from aps_dspy.spending.meter import Meter
-from aps_dspy.variants.student import parts_of
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import Prompted, current_call
-from aps_dspy.variants.student import copy_program
+from aps_dspy.variants.student import copy_program, parts_of
 
 
 def metered_copy(bindings: Bindings, meter: Meter, hosted: bool = False) -> Bindings:
@@ -94,8 +93,8 @@ NOT_KEPT = object()
 def resumable(tool: Tool, meter: Meter) -> Tool:
     """Keeps a tool's results until its run has finished, so that resuming doesn't repeat its side effects.
 
-    After that they are never used again, because the data behind a tool may change. Only functions and methods
-    are wrapped, and only results that are plain JSON are kept.
+    After that they are never used again, because the data behind a tool may change. Only functions and
+    methods are wrapped, and only results that are plain JSON are kept.
     """
     journal = meter.journal
     if journal is None or not (inspect.isfunction(tool) or inspect.ismethod(tool)):

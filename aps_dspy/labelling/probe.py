@@ -21,8 +21,8 @@ from dspy.lm15 import Message, Request, Response, Usage
 from aps_dspy.dspy_internals import CallResult, PreparedCall, build_request
 from aps_dspy.inputs.view import as_text, inputs_of
 from aps_dspy.labelling.cell import Metric, adapted
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.interception import intercepting
-from aps_dspy.spending.stopping import Stop
 from aps_dspy.variants.student import call
 
 PROBING = "aps_probing"

@@ -23,14 +23,12 @@ from aps_dspy.labelling.probe import References, is_probing
 from aps_dspy.labelling.score_check import ScoreCheck
 from aps_dspy.outcomes.outcome import NOT_RUN, Status, worst_score
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.journal import journal_in
 from aps_dspy.spending.ledger import Ledger
-from aps_dspy.spending.meter import Meter
+from aps_dspy.spending.meter import Meter, Run
 from aps_dspy.spending.prices import Prices
-from aps_dspy.spending.run import Run
-from aps_dspy.spending.spend import Spend
-from aps_dspy.spending.stopping import Stop
+from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import Scoring, prepare_as_it_is
 from aps_dspy.variants.variant import ORIGINAL, Variant

@@ -12,8 +12,8 @@ from pydantic_core import to_json
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import parse_value, user_message
-from aps_dspy.inputs.text import as_text, is_label_set
-from aps_dspy.student.signatures import own_instructions
+from aps_dspy.inputs.view import as_text, is_label_set
+from aps_dspy.variants.student import own_instructions
 
 
 class PlainAdapter(dspy.Adapter):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 import dspy
 
 from aps_dspy.base.errors import APSError, require_count
+from aps_dspy.base.note import Note
 from aps_dspy.base.storage import StrPath
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator, check_evaluator
 from aps_dspy.inputs.view import InputView
@@ -16,7 +17,7 @@ from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.probe import References
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.optimizer.field_votes import FieldVoting, refit_notes
-from aps_dspy.optimizer.method import Method, Optimized, require_prices
+from aps_dspy.optimizer.method import Method, Optimized
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.racing import Race
 from aps_dspy.optimizer.run_folder import OUTCOMES_FILE, ProposalSet, StoredOutcomes, metric_name
@@ -30,9 +31,8 @@ from aps_dspy.proposers.task import Task
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.selection.left_out import seldom_run
-from aps_dspy.spending.estimate import Stage
-from aps_dspy.spending.prices import price_of
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.billing import price_of, require_prices
+from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.variants.bindings import Bindings, Models, Origin, Programs, check_bound
 from aps_dspy.variants.predictor import prepare, prompted
 from aps_dspy.variants.variant import Variant, as_variant
@@ -334,7 +334,7 @@ def _left_out_notes(table: OutcomeTable, dropped: Collection[Variant] = ()) -> I
     """`dropped` have been named already."""
     left_out = [table.variants[j] for j in seldom_run(table)]
     if names := [variant.name for variant in left_out if variant not in dropped]:
-        yield f"Left out of selection, for having too few scores: {', '.join(names)}."
+        yield Note(f"Left out of selection, for having too few scores: {', '.join(names)}.", "routine")
 
 
 def _texts(name: str, given: Any, kind: Any = str) -> tuple[Any, ...] | None:

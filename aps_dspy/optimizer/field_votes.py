@@ -12,8 +12,8 @@ from typing import Any
 import dspy
 import numpy as np
 
+from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.answers.records import FieldVote
 from aps_dspy.base.statistics import estimated_lead
 from aps_dspy.base.storage import digest
 from aps_dspy.labelling.runner import Runner
@@ -26,7 +26,7 @@ from aps_dspy.selection.fitter import VOTE_GAIN, counting
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.replay import play_on
 from aps_dspy.selection.strategy import LEAST_FIELD_VOTERS
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.student import output_names
 
 DECIDING_SHARE, MOST_DECIDING = 1 / 3, 100

@@ -11,6 +11,7 @@ from dspy.teleprompt import Teleprompter
 from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
+from aps_dspy.base.note import Note
 from aps_dspy.base.storage import StrPath
 from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.view import inputs_of
@@ -25,10 +26,10 @@ from aps_dspy.proposers.task import Examples, Task, checked, prepared_teacher, w
 from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Report
 from aps_dspy.selection import Policy
-from aps_dspy.spending.estimate import Estimate, Stage
+from aps_dspy.spending.billing import require_prices
 from aps_dspy.spending.ledger import Ledger
-from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices, Tariff, price_of
-from aps_dspy.spending.spend import Spend
+from aps_dspy.spending.prices import BATCH_DISCOUNT, Prices
+from aps_dspy.spending.spend import Estimate, Spend, Stage
 from aps_dspy.variants.bindings import Bindings, Origin
 from aps_dspy.variants.predictor import prepare
 from aps_dspy.variants.student import output_names
@@ -207,14 +208,8 @@ def _examples_held(bindings: Bindings, policy: Policy) -> Iterator[str]:
     """Says how much training text the selector carries with it."""
     pools = bindings.keeping_only(policy.shown_demos).demos.values()
     if held := {demo.input_id for pool in pools for demo in pool.demos if demo.steps}:
-        yield (
+        yield Note(
             f"The selector's file holds {len(held):,} training examples, and a variant that shows examples "
-            "sends some of them to the model with each input. demos=False keeps them out."
+            "sends some of them to the model with each input. demos=False keeps them out.",
+            "routine",
         )
-
-
-def require_prices(lms: Iterable[dspy.BaseLM], prices: Prices | None, needed_by: str) -> None:
-    for lm in lms:
-        if not price_of(lm, prices):
-            tariff = Tariff(lm, prices)
-            raise tariff.unknown(tariff.terms(), needed_by)

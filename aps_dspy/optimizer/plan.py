@@ -10,7 +10,7 @@ from math import isqrt
 
 import dspy
 
-from aps_dspy.answers.records import FieldVote
+from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.inputs.clusters import cluster_count
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.proposers.database import FIRST_INPUTS_PER_CLUSTER, Database, Sample, prompt_count
@@ -31,7 +31,7 @@ from aps_dspy.proposers.kinds import (
 from aps_dspy.proposers.meta_prompts import Approaches, approaches_for
 from aps_dspy.proposers.task import MIN_INPUTS, Task
 from aps_dspy.selection import Strategy
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.student import output_names
 from aps_dspy.variants.variant import Demos, Variant
 
@@ -73,7 +73,7 @@ class Plan(Task):
 
     @cached_property
     def kinds(self) -> list[VariantKind]:
-        """The kinds of variant in order of promise, cut where more would leave too few inputs to choose by."""
+        """The kinds of variant in order of promise, cut where more would leave too few inputs."""
         always: list[VariantKind] = [UsersOwn(self.given)]
         if self.writes_prompts:
             count = self.database.count_prompts(self.clusters, self._usual_prompts)
@@ -160,7 +160,7 @@ class Plan(Task):
 
     @cached_property
     def _shows_gold(self) -> bool:
-        """Worked examples are better for a program that reasons. Where none will come, the answers must do."""
+        """Worked examples are better for a program that reasons. If none will come, the answers must do."""
         if not self.shows_examples:
             return False
         has_worked = self._shows_working and (self._has_second_round or bool(self.teacher))
@@ -290,7 +290,7 @@ class Plan(Task):
 
     @cached_property
     def merged_answers(self) -> int:
-        """How many answers that were merged field by field a judge may be asked to score: one for each input."""
+        """How many answers, merged field by field, a judge may be asked to score: one for each input."""
         if (
             not (self.strategy.may_vote_by_field(self.reader) and self.costs.metric_calls)
             or self.strategy.share

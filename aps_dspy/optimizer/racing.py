@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.note import Note
 from aps_dspy.base.values import Floats
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.score_check import CHECK_THE_METRIC
@@ -80,7 +81,8 @@ class Race:
             yield nothing_scored.replace(CHECK_THE_METRIC, advice, 1)
             return
         if self.dropped:
-            yield f"Dropped as hopeless after their first inputs: {', '.join(v.name for v in self.dropped)}."
+            names = ", ".join(variant.name for variant in self.dropped)
+            yield Note(f"Dropped as hopeless after their first inputs: {names}.", "routine")
         if self.rows < PLAN_TOLERANCE * plan.inputs and len(self.running) > 1:
             planned = plan.labelling.calls / plan.inputs / len(plan.placeholders)
             taken = self._calls_taken / self.table.was_run.sum()
@@ -106,8 +108,8 @@ class Race:
     def _drop_hopeless(self) -> None:
         """Stop running the variants that are far behind the leader, and never did better.
 
-        One of the user's own, another model, or any under a budget may be worth its low cost for the few inputs
-        that it does solve, so it goes only if it solves none. One that calls no LM always stays.
+        One of the user's own, another model, or any under a budget may be worth its low cost for the few
+        inputs that it does solve, so it goes only if it solves none. One that calls no LM always stays.
         """
         quality = dict(zip(self.running, self._quality(self.running).T, strict=True))
         leader = quality[self._best(self.running)]
@@ -118,7 +120,7 @@ class Race:
                 self.running.remove(variant)
 
     def _recall_specialists(self) -> None:
-        """Try the user's dropped variants on later inputs that nothing solved. One that solves any runs again.
+        """Try the user's dropped variants on inputs that nothing solved. One that solves any runs again.
 
         A written prompt has met its own cluster by now, but what the user's own suit is unknown.
         """

@@ -21,7 +21,7 @@ PARTS = 10  # Stand-ins cost more than was planned, so the cap should end the ru
 def validate(
     plan: Plan, runner: Runner, bindings: Bindings, policy: Policy, table: OutcomeTable
 ) -> OutcomeTable | None:
-    """The outcomes of the policy that was fitted to `table`, and of its rivals. None if no input fits the caps."""
+    """The outcomes that the policy and its rivals need. None if no input fits the caps."""
     if not (valset := plan.validated):
         return None
     rivals = {ORIGINAL, table.variants[best_fixed(table)]}

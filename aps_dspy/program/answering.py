@@ -11,7 +11,6 @@ from aps_dspy.labelling.cell import Cell, Metric
 from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.program.selector import PromptSelector
-from aps_dspy.spending.estimate import Estimate, Stage
 from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.spend import Estimate, Spend, Stage

@@ -14,14 +14,13 @@ from aps_dspy.dspy_internals import PreparedCall, request_kwargs
 from aps_dspy.evaluators.evaluator import is_built_in
 from aps_dspy.proposers.writer import with_written_prompt
 from aps_dspy.selection import Policy
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.interception import bound, intercepting
-from aps_dspy.spending.stopping import Stop
-from aps_dspy.variants.student import parts_of
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.context_window import fitting_demos
 from aps_dspy.variants.demo_pool import Demo
 from aps_dspy.variants.predictor import Prompted, Role, unprepare
-from aps_dspy.variants.student import Function, call, copy_program, holds_tools
+from aps_dspy.variants.student import Function, call, copy_program, holds_tools, parts_of
 from aps_dspy.variants.variant import Variant
 
 ANYWAY = "To export one variant anyway, pass it or its name from program.variants to export."

@@ -1,7 +1,8 @@
 """Open the pickles of release 0.2.0, which hold that release's own objects under the names that they had.
 
-Each name that has gone is put back: code as what took its place, and data as a plain `Record`. The records are
-then turned into the JSON that the same release would have saved, which the usual migrations take from there.
+Each name that has gone is put back: code as what took its place, and data as a plain `Record`. The records
+are then turned into the JSON that the same release would have saved, which the usual migrations take from
+there.
 """
 
 import os

@@ -148,9 +148,9 @@ class _KeylessPickler(cloudpickle.Pickler):
 
 
 def _public_name(part: Any) -> str | None:
-    if isinstance(part, type | FunctionType) and is_built_in(part):
+    if isinstance(part, (type, FunctionType)) and is_built_in(part):
         for module in PUBLIC_MODULES:
-            if vars(sys.modules.get(module, sys)).get(part.__name__) is part:
+            if getattr(sys.modules.get(module), part.__name__, None) is part:
                 return f"{module}:{part.__name__}"
     return None
 

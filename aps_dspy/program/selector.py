@@ -233,7 +233,11 @@ class PromptSelector(dspy.Module):
 
     def pickled_state(self) -> dict[str, Any]:
         """What `pickling` saves in place of the attributes."""
-        others = {name: v for name, v in self.__getstate__().items() if name not in ("selection", "student")}
+        others = {
+            name: v
+            for name, v in dspy.Module.__getstate__(self).items()
+            if name not in ("selection", "student")
+        }
         return others | {"contents": pickling.contents(self.selection, self.bindings)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -255,7 +259,7 @@ class PromptSelector(dspy.Module):
         return clone
 
     def _configured_lm(self) -> AbstractContextManager[None]:
-        """MLflow configures the LM that it saved beside an old pickle, and that doesn't say if it had a key."""
+        """MLflow configures the LM that it saved beside an old pickle, which may have lost its key."""
         if self._doubts_configured_lm and (lm := dspy.settings.lm) and old_pickles.may_have_lost_key(lm):
             return dspy.context(lm=lm.copy(api_key=lost_key_of(lm)))
         return nullcontext()

@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 import numpy as np
 
-from aps_dspy.answers.records import FieldVote
+from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.base.values import Mask
 from aps_dspy.labelling.cell import passed_over
 from aps_dspy.program.attempt import Attempt, Details, Failure, HeldStream

@@ -18,7 +18,7 @@ from aps_dspy.proposers.examples import Demonstration, from_runs, pool_of, shows
 from aps_dspy.proposers.meta_prompts import Approaches, Mistake, meta_prompt, revising_meta_prompt
 from aps_dspy.proposers.task import Task
 from aps_dspy.proposers.writer import REVISING_DRAW, generate, instruction_in
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import ORIGINAL, Demos, DemoSource, Variant
 
@@ -72,7 +72,7 @@ class Proposer:
         return bool(demonstrations)
 
     def with_gold(self, demos: Demos = MATCHED, variant: Variant = ORIGINAL) -> list[Variant]:
-        """The variant with gold examples, if there are any. They may lack some outputs, such as the reasoning."""
+        """The variant with gold examples, if there are any. They may lack outputs such as reasoning."""
         has_pool = "labels" in self.bindings.demos or self.add_pool(
             "labels", with_labels(self.task.student, self.examples, partly=True)
         )
@@ -189,7 +189,7 @@ class TeachersRuns(VariantKind):
 
 
 class OwnRuns(VariantKind):
-    """The program's own successful runs, as worked examples. With none, gold answers at least show the form."""
+    """The program's own successful runs, as worked examples. With none, gold answers show the form."""
 
     waits = True
 

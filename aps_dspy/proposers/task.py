@@ -12,13 +12,13 @@ import dspy
 
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
-from aps_dspy.data.records import as_examples
+from aps_dspy.base.frames import as_examples
 from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.encoder import clip
 from aps_dspy.inputs.view import as_text, inputs_of
 from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.proposers.writer import Writer
-from aps_dspy.spending.estimate import Stage
+from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import prepare_as_it_is, prompted
 from aps_dspy.variants.student import input_names, own_instructions, signatures
@@ -142,8 +142,8 @@ class Task:
         # Replies may be shorter than assumed, so only the requests are certain to be paid for.
         if (self.costs.runs("", least, variants, replies=False).dollars or 0) > self.max_dollars:
             raise APSError(
-                f"max_dollars={self.max_dollars:g} is too small to learn anything: {len(variants)} variants on "
-                f"{least} inputs cost about ${(setup.dollars or 0) + least * row.dollars:.4f}."
+                f"max_dollars={self.max_dollars:g} is too small to learn anything: {len(variants)} variants "
+                f"on {least} inputs cost about ${(setup.dollars or 0) + least * row.dollars:.4f}."
             )
         return min(inputs, max(least, int((self.max_dollars - (setup.dollars or 0)) / row.dollars)))
 

@@ -15,7 +15,7 @@ from aps_dspy.dspy_internals import build_request, response_text
 from aps_dspy.inputs.encoder import embed
 from aps_dspy.inputs.view import input_text
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.spending.concessions import OPTIONAL_TEMPERATURE
+from aps_dspy.spending.faults import OPTIONAL_TEMPERATURE
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.variant import Variant
 

@@ -76,7 +76,8 @@ class _Assessor:
         self.strategy, self.policy, self.table, self.validation = strategy, policy, table, validation
         self.unit = "output tokens" if strategy.output_budget else unit_of(table)
         # A row with no score was not trained on, and can't be replayed whatever its forecast is.
-        self.forecast = training and training.forecast(policy).take((table.has_score.cumsum() - 1).clip(0))
+        rows = (table.has_score.cumsum() - 1).clip(0)
+        self.forecast = training.forecast(policy).take(rows) if training else None
 
         self.validated = None
         if validation:  # It gives the verdict, so it comes first where a judge's calls may run out.
@@ -223,7 +224,7 @@ class _Assessor:
         return [share for share in OTHER_BUDGETS if full > 0 and TOLERANCE * share * full >= means.min()]
 
     def _fallen(self, held_out: HeldOut) -> tuple[FallenClass, ...]:
-        """Where the answers are a closed set, the classes on which the original did better, the worst first."""
+        """Where the answers are a closed set, the classes that the original did better on, worst first."""
         table = self.validation if self.validation and self.validated else self.table
         ours, theirs = held_out.selector, self._original(held_out)
         if theirs is None or (classes := classes_of(table)) is None:
@@ -241,10 +242,12 @@ class _Assessor:
         return tuple(sorted(fallen, key=lambda one: one.selector - one.original))
 
     def _unproven(self) -> tuple[str, ...]:
-        """The programs that the policy asks, and that may have learned from the inputs that they are scored on.
+        """The programs that the policy asks, and that may have learned from the training inputs.
 
-        Nothing can hide an input from the user's own classifier, so cross-validation can't see that. Its score
-        can: a program that is all but perfect on the training inputs is not believed until other inputs agree.
+        Nothing can hide an input from the user's own classifier, so cross-validation can't see that. Its
+        score
+        can: a program that is all but perfect on the training inputs is not believed until other inputs
+        agree.
         """
         table, validation = self.table, self.validation
         low, high = np.nanmin(table.scores, initial=0), np.nanmax(table.scores)

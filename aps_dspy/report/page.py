@@ -1,41 +1,25 @@
 """A report as one HTML page that needs no other file, with a plot of score against cost."""
 
-import io
-from base64 import b64encode
 from itertools import cycle
 from typing import Any
 
-import jinja2
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from aps_dspy.base.rendering import image, render_page
 from aps_dspy.report import report as wording
 from aps_dspy.report.assessment import Assessment, CostBenefit, Result
 from aps_dspy.report.report import PER_INPUTS, Report
 
-# Every page that we write holds this, so that a command can tell one from a file of the user's.
-GENERATOR = '<meta name="generator" content="aps-dspy report">'
-
-STYLE: Any = {
-    "text.parse_math": False,
-    "svg.hashsalt": "aps",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 WIDE_RANGE = 30  # Where the dearest costs this many times the cheapest, the axis is logarithmic.
 
 
 def report_page(report: Report) -> str:
     """The verdict, the tables and a plot of score against cost. The page runs no script and loads nothing."""
-    found, image = report.assessment, None
-    if found and found.trade:
-        image = "data:image/svg+xml;base64," + b64encode(trade_plot(found, found.trade).encode()).decode()
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("aps_dspy.report", "."), autoescape=True)
-    return environment.get_template("page.html").render(
-        report=report, found=found, image=image, wording=wording, generator=GENERATOR
-    )
+    found = report.assessment
+    plot = _plot(found, found.trade) if found and found.trade else None
+    return render_page("report/page.html", report=report, found=found, image=plot, wording=wording)
 
 
 Offsets = tuple[tuple[int, int], ...]  # Of a name from its mark, in points. Neighbours take them in turn.
@@ -44,7 +28,7 @@ BESIDE: Offsets = ((-11, -3), (6, -3))
 BELOW: Offsets = ((4, -14), (4, -24), (4, -34))
 
 
-class TradePlot:
+class _Plot:
     """Draws results on one pair of axes."""
 
     def __init__(self, axes: Axes, found: Assessment, trade: CostBenefit) -> None:
@@ -75,11 +59,11 @@ class TradePlot:
             )
 
 
-@matplotlib.rc_context(STYLE)
-def trade_plot(found: Assessment, trade: CostBenefit) -> str:
-    """As SVG. A variant is marked with its number in the report's table."""
-    figure = Figure(figsize=(9, 4.8), layout="constrained")
-    plot = TradePlot(axes := figure.subplots(), found, trade)
+@image
+def _plot(found: Assessment, trade: CostBenefit) -> Figure:
+    """A variant is marked with its number in the report's table."""
+    figure = Figure(figsize=(9, 4.8))
+    plot = _Plot(axes := figure.subplots(), found, trade)
     singles = {str(number): single.alone for number, single in enumerate(trade.singles) if single.alone}
     selectors = [*found.alternatives, trade.own]
     budgeted = {f"{share:g}": one for one in selectors if (share := one.budget or one.output_budget)}
@@ -105,5 +89,4 @@ def trade_plot(found: Assessment, trade: CostBenefit) -> str:
     per = f"{PER_INPUTS:,} inputs" if trade.unit == "dollars" else "each input"
     axes.set(xlabel=f"{trade.unit or 'calls'} for {per}", ylabel="score")
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None})
-    return text.getvalue()
+    return figure

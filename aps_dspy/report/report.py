@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from math import ceil, isclose
-from typing import NamedTuple, Self
+from typing import Self
 
 from pydantic import Field
-from tabulate import tabulate
 
+from aps_dspy.base.note import Note
+from aps_dspy.base.tables import Table
 from aps_dspy.base.values import Frozen
 from aps_dspy.report.assessment import (
     EQUAL_WITHIN,
@@ -23,13 +24,6 @@ from aps_dspy.spending.spend import Spend, money
 PER_INPUTS = 1000
 
 
-class Table(NamedTuple):
-    """Text in columns. The first holds names, and the others figures."""
-
-    header: list[str]
-    rows: list[list[str]]
-
-
 class Report(Frozen):
     """What a compile found and what it cost. It is `program.report`, and is saved with the program.
 
@@ -44,17 +38,18 @@ class Report(Frozen):
 
     spend: Spend
     assessment: Assessment | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     sample: str = Field(default="", exclude=True)
 
     @classmethod
     def of(cls, spend: Spend, assessment: Assessment | None, notes: Iterable[str]) -> Self:
         """A note is one line. Any lines below it quote training text, and go into `sample`."""
-        parts = [note.partition("\n") for note in notes]
-        sample = "\n".join(quoted for _, _, quoted in parts if quoted)
-        return cls(
-            spend=spend, assessment=assessment, notes=tuple(line for line, _, _ in parts), sample=sample
-        )
+        lines, quotes = [], list[str]()
+        for note in map(Note.of, notes):
+            line, _, quoted = note.partition("\n")
+            lines.append(Note(line, note.kind))
+            quotes += filter(None, [quoted])
+        return cls(spend=spend, assessment=assessment, notes=tuple(lines), sample="\n".join(quotes))
 
     @property
     def verdict(self) -> str:
@@ -83,19 +78,12 @@ def _scores(found: Assessment, spend: Spend) -> list[str]:
     """The paragraphs and tables between the verdict and the cost."""
     return [
         "\n".join(measured_on(found)),
-        _text(main_table(found)),
+        main_table(found).text(ruled=False),
         "\n".join(findings(found, spend)),
         training_only(found),
-        _text(singles_table(found)),
-        _text(settings_table(found)),
+        singles_table(found).text(ruled=False),
+        settings_table(found).text(ruled=False),
     ]
-
-
-def _text(table: Table) -> str:
-    if not table.rows:
-        return ""
-    alignment = ["left"] + ["right"] * (len(table.header) - 1)
-    return tabulate(table.rows, table.header, tablefmt="plain", colalign=alignment, disable_numparse=True)
 
 
 def measured_on(found: Assessment) -> list[str]:
@@ -134,9 +122,9 @@ def singles_table(found: Assessment) -> Table:
     """Each variant alone, and how often the selector asks it. A number tells apart those of one name."""
     singles = found.trade.singles if found.trade else ()
     named = {f"{number}: {single.name}": single.alone for number, single in enumerate(singles)}
-    header, rows = _table("each alone", named, found, keep_empty=True)
-    asked = [f"{single.asked:.0%}" for single in singles]
-    return Table([*header, "asked"], [[*row, share] for row, share in zip(rows, asked, strict=True)])
+    table = _table("each alone", named, found, keep_empty=True)
+    rows = [[*row, f"{single.asked:.0%}"] for row, single in zip(table.rows, singles, strict=True)]
+    return Table([*table.header, "asked"], rows)
 
 
 def settings_table(found: Assessment) -> Table:

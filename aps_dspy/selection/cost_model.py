@@ -25,8 +25,8 @@ class CostModel(Frozen):
         rest: Predicts the cost that the length doesn't explain.
         least: For each variant, the lowest prediction.
         spread: Each input's costs are scaled by up to this share, up or down, by a hash of its text. Inputs
-            that look alike then change variant at slightly different weights of cost. So spending falls smoothly
-            as that weight rises, and a budget between two variants' costs is met by a mix of them.
+            that look alike then change variant at slightly different weights of cost. So spending falls
+            smoothly as that weight rises, and a budget between two variants' costs is met by a mix of them.
     """
 
     per_character: tuple[float, ...]

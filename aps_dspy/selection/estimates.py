@@ -1,8 +1,8 @@
 """The one estimate of each variant's score, which decides what is chosen and what is dropped.
 
 A variant is measured against a default, which it replaces only on evidence: `estimated_lead` shrinks its lead
-toward a small loss. What the evaluator says of a particular input is shrunk in the same way. Grids are distinct
-inputs by variants, from 0 to 1, with NaN for a gap.
+toward a small loss. What the evaluator says of a particular input is shrunk in the same way. Grids are
+distinct inputs by variants, from 0 to 1, with NaN for a gap.
 """
 
 from collections.abc import Collection, Sequence
@@ -38,7 +38,7 @@ class ExpectedScore(Frozen):
 
 
 class CalibratedScorer(Scorer):
-    """An evaluator's scores as advantages: scaled by how far they hold, around each variant's own estimate."""
+    """An evaluator's scores as advantages: scaled by how far they hold, around each variant's estimate."""
 
     kind: Literal["calibrated"] = "calibrated"
     scorer: AnyScorer
@@ -89,7 +89,8 @@ def estimates(quality: Floats, variants: Sequence[Variant]) -> Floats:
 def calibration_slope(held_out: Floats, quality: Floats) -> float:
     """What one unit of an evaluator's `held_out` scores is really worth. 0 unless they clearly hold.
 
-    It is the slope of the outcomes on those scores, once both are rid of each input's and each variant's mean.
+    It is the slope of the outcomes on those scores, once both are rid of each input's and each variant's
+    mean.
     """
     real = advantages(quality)
     said = np.where(np.isnan(real), np.nan, centred(held_out))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aps_dspy.base.statistics import estimated_lead
+from aps_dspy.base.statistics import USUAL_LOSS, estimated_lead
 from aps_dspy.base.values import Floats
 from aps_dspy.selection.cost_model import CostModel, Unit
 from aps_dspy.selection.logit import Weights
@@ -21,14 +21,12 @@ from aps_dspy.selection.votes import Majority, Votes, at
 from aps_dspy.selection.weighted_vote import WeightedVote, learn_stopping, learn_weights
 
 # A weight is the share of the range of scores that the mean variant's cost is worth.
-LEAST_WEIGHT, HIGHEST_WEIGHT = 0.005, 1e4  # At the highest, only cost counts.
-VOTE_GAIN = (
-    0.015  # With no budget, a further vote must be expected to add this much: for its cost and the wait.
-)
+HIGHEST_WEIGHT = 1e4  # Only cost counts.
+VOTE_GAIN = 0.015  # With no budget, a further vote must be expected to add this: for its cost and the wait.
 LEAD = 2  # A count stops once an answer leads by this many votes.
 MIN_DISAGREEMENTS = 20  # With fewer inputs to learn weights from, a count does as well.
-# Under a budget the first two votes bear more of their cost, since a cheap pair that agrees spares the dear call.
-MARKUPS = ((2.0, 4.0), (4.0, 8.0))
+# Under a budget the first two votes bear more of their cost: a cheap pair that agrees spares a dear call.
+MARKUPS = (3.0, 6.0)
 WEIGHING_WEIGHTS = (0, 0.1, 1)  # A budget's vote is learned from the orders at these weights.
 
 BISECTIONS = 14
@@ -67,17 +65,19 @@ class Fitter:
         unit = "tokens" if len(training.table.models) == 1 else training.unit
         unit = budget.unit if budget else unit
         self.costs = training.costs(unit)[self.rows] if unit else np.zeros_like(self.quality)
+        # The doubt that is left of a variant that never differed, so a much cheaper one just outweighs it.
+        self.least_weight = min(USUAL_LOSS / np.sqrt(len(self.rows)), VOTE_GAIN)
 
     def fit(self) -> Policy:
         """The best of one call and the ways to vote."""
         single = self.training.policy.changed(
-            costs=CostModel.constant(self.costs.mean(axis=0)), cost_weight=LEAST_WEIGHT
+            costs=CostModel.constant(self.costs.mean(axis=0)), cost_weight=self.least_weight
         )
         if self.budget:
             return self._within(self.budget, single)
         if self.k == 1:
             return single
-        vote = next(self._votes(single))(LEAST_WEIGHT)
+        vote = next(self._votes(single))(self.least_weight)
         # The user asked for votes, so they stay unless they do harm, as when a specialist is outvoted.
         return single if estimated_lead(self._quality(single), self._quality(vote)) > 0 else vote
 
@@ -89,14 +89,13 @@ class Fitter:
     # Votes.
 
     def _votes(self, single: Policy) -> Iterator[AtWeight]:
-        """A weighted vote stops by the weight of cost. A count can't, so it is tried with fewer voters too."""
-        markups = MARKUPS if self.budget else [()]
-        counts = [counting(single, self.k, self.training).changed(markups=each) for each in markups]
-        if self.learned and (weights := self._answer_weights(counts[0])):
-            yield from (partial(self._weighing, policy, weights) for policy in counts)
+        """A weighted vote stops by the weight of cost. A count can't, so fewer voters are tried too."""
+        count = counting(single, self.k, self.training).changed(markups=MARKUPS if self.budget else ())
+        if self.learned and (weights := self._answer_weights(count)):
+            yield partial(self._weighing, count, weights)
             return
         for voters in range(self.k, 1, -1):
-            yield partial(_at_weight, (counts[0] if self.learned else single).changed(k=voters))
+            yield partial(_at_weight, (count if self.learned else single).changed(k=voters))
 
     def _answer_weights(self, policy: Policy) -> Weights | None:
         """None if the voters disagree on too few inputs."""
@@ -124,11 +123,11 @@ class Fitter:
         options = [single] if self._bound(single, allowed) <= allowance else []
         for policy_at in [partial(_at_weight, routed), *(self._votes(routed) if self.k > 1 else ())]:
             options += filter(None, [self._at_lowest_weight(policy_at, allowed, allowance)])
-        return max(options, key=lambda one: (self._quality(one) - LEAST_WEIGHT * self._spent(one)).mean())
+        return max(options, key=lambda one: (self._quality(one) - self.least_weight * self._spent(one)).mean())
 
     def _at_lowest_weight(self, policy_at: AtWeight, allowed: Floats, allowance: float) -> Policy | None:
         """Bisect the logarithm of the weight. None if no weight is high enough."""
-        low, high = LEAST_WEIGHT, HIGHEST_WEIGHT
+        low, high = self.least_weight, HIGHEST_WEIGHT
         if self._bound(best := policy_at(low), allowed) <= allowance:
             return best
         if self._bound(best := policy_at(high), allowed) > allowance:

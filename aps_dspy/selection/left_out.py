@@ -1,7 +1,7 @@
 """The variants that are never selected: those that were run too seldom, and those that only guess.
 
-If 6 inputs in 100 are fraud, always saying "fine" scores 94 and finds nothing. A mean hides that, so where the
-answers are a closed set, the classes are looked at too.
+If 6 inputs in 100 are fraud, always saying "fine" scores 94 and finds nothing. A mean hides that, so where
+the answers are a closed set, the classes are looked at too.
 """
 
 from collections import Counter
@@ -25,13 +25,14 @@ UNKNOWN = ""
 def seldom_run(table: OutcomeTable) -> list[int]:
     """The variants whose gaps are not worth having, since each gap costs a vote that row.
 
-    They are those with few scores, unless they seem best all the same, and those that were dropped as hopeless.
+    They are those with few scores, unless they seem best all the same, and those that were dropped as
+    hopeless.
     """
     if not (gaps := np.isnan(table.scores)).any() or gaps.all():
         return []
     quality = ScoreRange.of(table.scores).quality(table.by_input(table.scores))
     best = estimates(quality, table.variants).argmax()
-    few, stopped = ~is_well_run(quality), ~table.was_run.all(axis=0)
+    few, stopped = ~is_well_run(quality), (~table.was_run).sum(axis=0) > 0
     return [
         j
         for j, own in enumerate(quality.T)

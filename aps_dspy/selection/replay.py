@@ -91,7 +91,7 @@ class Played(NamedTuple):
         return np.where(self.asked, grid, 0).sum(axis=1)
 
     def calibration(self, quality: Floats) -> Weights:
-        """The weights of a confidence. `quality` is each returned answer's, from 0 to 1, or NaN if unknown."""
+        """The weights of a confidence. `quality` is each returned answer's, from 0 to 1 or NaN."""
         return learn_confidence(
             confidence_terms(self.votes, self.decisions, self.decisions.last_steps), quality
         )

@@ -72,7 +72,7 @@ class Training:
 
     @cached_property
     def policy(self) -> Policy:
-        """One call to the variant with the best expected score, whatever it costs. All others start from it."""
+        """One call to the variant with the best expected score, whatever it costs. Others start from it."""
         return Policy(
             variants=self.table.variants,
             expected=ExpectedScore(mean=self._mean.scorer, advantages=self._advantages[0]),

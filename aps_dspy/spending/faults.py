@@ -33,7 +33,7 @@ from dspy.utils.exceptions import (
 
 from aps_dspy.dspy_internals import PreparedCall
 from aps_dspy.spending.prices import parts_text, rough_tokens
-from aps_dspy.variants.call import current_call
+from aps_dspy.variants.predictor import current_call
 
 ANY_SERVER = "hosted_vllm"  # DSPy's route to any OpenAI-compatible server. It sends the rest as it is.
 # True on an LM, or in `dspy.context`, where the user didn't choose the temperature.

@@ -22,7 +22,7 @@ from aps_dspy.spending.ledger import Ledger
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.reuse import KeptReplies, KeptReply, Keys
 from aps_dspy.spending.sender import Reply, Sender
-from aps_dspy.variants.call import current_call
+from aps_dspy.variants.predictor import current_call
 
 Defer = Callable[[PreparedCall, str], NoReturn]  # Takes a call and its key in the journal.
 

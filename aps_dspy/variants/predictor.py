@@ -1,8 +1,8 @@
 """How a variant reaches the predictors of a prepared copy of the user's program.
 
 Assigning a signature or demos for each call would race, and copying the program for each call would lose its
-traces and callbacks. So the variant travels in `dspy.context`, where other threads and tasks never see it, and
-each predictor passes it to DSPy as arguments.
+traces and callbacks. So the variant travels in `dspy.context`, where other threads and tasks never see it,
+and each predictor passes it to DSPy as arguments.
 """
 
 import asyncio
@@ -20,10 +20,9 @@ from dspy.utils.exceptions import ContextWindowExceededError
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.view import id_of
-from aps_dspy.variants.student import parts_of
 from aps_dspy.variants.context_window import fitting_demos
 from aps_dspy.variants.demo_pool import Demo
-from aps_dspy.variants.student import copy_program
+from aps_dspy.variants.student import copy_program, parts_of
 from aps_dspy.variants.variant import Variant
 
 CONTEXT_KEY = "aps_call"

@@ -10,7 +10,7 @@ from benchmarks import paper
 from benchmarks.recorded import Recording
 from benchmarks.replay import against_best_fixed
 from tests.benchmark_files import data  # noqa: F401
-from tests.evaluators.test_linear import table
+from tests.tables import table
 
 
 @pytest.mark.filterwarnings("ignore:.*gave no demo")

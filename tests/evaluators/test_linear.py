@@ -5,22 +5,13 @@ from aps_dspy import APSError, LinearEvaluator, Outcome, OutcomeTable
 from aps_dspy.base.values import Matrix
 from aps_dspy.evaluators import FixedEvaluator, Regression, good_and_bad
 from aps_dspy.inputs.encoder import Fingerprint
+from tests.tables import ENGLISH, picks, table
 
-ENGLISH = ("Who won the football match on day {}?", "How long should I bake loaf number {}?")
 CHINESE = ("第{}场足球比赛是谁赢了", "第{}个面包要烤多长时间")
 
 
-def table(kinds=ENGLISH, good=1.0, bad=0.0, missing=0.0, padding=""):
-    rng = np.random.default_rng(0)
-    rows = [
-        [Outcome(None if rng.random() < missing else good if i % 2 == j else bad) for j in range(2)]
-        for i in range(40)
-    ]
-    return OutcomeTable([padding + kinds[i % 2].format(i) for i in range(40)], ["sport", "food"], rows)
 
 
-def picks(scorer, kinds=ENGLISH, padding=""):
-    return scorer.score([padding + kind.format(777) for kind in kinds]).argmax(axis=1).tolist()
 
 
 @pytest.mark.parametrize("features", ["words", "embeddings", "both"])

@@ -10,8 +10,8 @@ from transformers import AutoTokenizer, OPTConfig, OPTForSequenceClassification
 from aps_dspy import APS, APSError, PromptSelector, TransformerEvaluator
 from aps_dspy.evaluators.fine_tuning import preference_loss
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
-from tests.evaluators.test_linear import picks, table
 from tests.fakes import PROMPTS, accuracy, exact, examples, rankings, student
+from tests.tables import picks, table
 
 
 def test_the_loss_is_bradley_terry_with_a_margin():

@@ -7,9 +7,8 @@ import pytest
 
 from aps_dspy import APSError
 from tests import provider_errors
-from tests.fakes import aps, exact, examples, rankings, student
+from tests.fakes import TwoSteps, aps, exact, examples, rankings, student
 from tests.server import Server, compile_on
-from tests.student.test_drop_in import TwoSteps
 
 
 def in_batches(server, **settings):

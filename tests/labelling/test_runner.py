@@ -6,8 +6,7 @@ import pytest
 from dspy.lm15 import ContextLengthError, RateLimitError, ServerError
 
 from aps_dspy import APSError
-from tests.fakes import ADD, Engine, Model, accuracy, aps, exact, examples, lm_of, rankings, student
-from tests.student.test_drop_in import TwoSteps
+from tests.fakes import ADD, Engine, Model, TwoSteps, accuracy, aps, exact, examples, lm_of, rankings, student
 
 
 def test_the_cap_holds_with_threads_two_predictors_format_retries_and_throttling(engine):

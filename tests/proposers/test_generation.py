@@ -5,8 +5,19 @@ import pytest
 
 from aps_dspy import APS, Database, LinearEvaluator, number_match, text_match
 from aps_dspy.data.synthetic import synthetic_examples
-from tests.fakes import ADD, MULTIPLY, Engine, accuracy, aps, exact, examples, formatted, lm_of, student
-from tests.student.test_drop_in import TwoSteps
+from tests.fakes import (
+    ADD,
+    MULTIPLY,
+    Engine,
+    TwoSteps,
+    accuracy,
+    aps,
+    exact,
+    examples,
+    formatted,
+    lm_of,
+    student,
+)
 
 
 def written(replies, rows=None, paper=True, program=None, **settings):

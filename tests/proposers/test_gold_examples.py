@@ -11,9 +11,21 @@ from dspy._vendor.lm15.types import TokenLogprob
 
 from aps_dspy import APS, LinearEvaluator, PromptSelector
 from aps_dspy.baselines import NearestAnswer, NearestExamples
-from tests.fakes import ADD, MULTIPLY, Engine, Model, exact, examples, formatted, lm_of, solve, student
-from tests.student.test_drop_in import TwoSteps
-from tests.variants.test_examples import copier, tickets
+from tests.fakes import (
+    ADD,
+    MULTIPLY,
+    Engine,
+    Model,
+    TwoSteps,
+    copier,
+    exact,
+    examples,
+    formatted,
+    lm_of,
+    solve,
+    student,
+    tickets,
+)
 
 
 def optimizer(metric=exact, **settings):

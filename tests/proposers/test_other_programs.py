@@ -14,6 +14,7 @@ from tests.fakes import (
     QUESTION,
     Engine,
     Model,
+    TwoSteps,
     accuracy,
     aps,
     exact,
@@ -23,7 +24,6 @@ from tests.fakes import (
     solve,
     student,
 )
-from tests.student.test_drop_in import TwoSteps
 
 WRITERS_CUE = '"Your task is to"'
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from aps_dspy import APSError, PlainAdapter, PromptSelector
-from aps_dspy.outcomes.stored import StoredOutcomes
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from aps_dspy.spending.billing import Endpoint, price_of
 from aps_dspy.spending.prices import Terms, region_in

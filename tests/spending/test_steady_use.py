@@ -8,7 +8,7 @@ import pytest
 
 from aps_dspy import Comparison
 from aps_dspy.baselines import Original
-from aps_dspy.outcomes.stored import StoredOutcomes
+from aps_dspy.optimizer.run_folder import StoredOutcomes
 from aps_dspy.program.answering import evaluate
 from tests.fakes import ADD, MULTIPLY, Engine, aps, exact, examples, lm_of
 from tests.server import text_of

@@ -14,30 +14,19 @@ from tests.fakes import (
     MULTIPLY,
     QUESTION,
     Engine,
+    TwoSteps,
     accuracy,
     aps,
+    copier,
     examples,
     formatted,
     lm_of,
     solve,
     student,
+    tickets,
 )
-from tests.student.test_drop_in import TwoSteps
 
-TOPICS = {"refund for my order": "billing", "password does not work": "login", "parcel is late": "delivery"}
 WORDS = LinearEvaluator(features="words")
-
-
-def tickets(count, start=0):
-    topics = list(TOPICS.items())
-    rows = [(f"The {topics[i % 3][0]}, number {i}", topics[i % 3][1]) for i in range(start, start + count)]
-    return [dspy.Example(question=q, answer=a).with_inputs("question") for q, a in rows]
-
-
-def copier(text):
-    """A model that can only repeat the answer of the last example that it is shown."""
-    shown = re.findall(r"<answer>\s*([\w-]+)\s*</answer>", text)
-    return formatted(text, shown[-1] if shown else "unsure")
 
 
 @pytest.fixture

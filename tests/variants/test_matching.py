@@ -9,8 +9,7 @@ import pytest
 
 from aps_dspy import APS, LinearEvaluator, PlainAdapter, PromptSelector, text_match
 from aps_dspy.baselines import NearestAnswer, NearestExamples
-from tests.fakes import formatted, student
-from tests.variants.test_examples import tickets
+from tests.fakes import formatted, student, tickets
 
 ANIMALS = ["cat", "dog", "horse", "tiger", "whale", "sheep", "eagle", "mouse", "shark", "zebra"]
 

@@ -8,9 +8,9 @@ import pytest
 
 from aps_dspy import APSError, Outcome, OutcomeTable, PromptSelector, Variant
 from tests.fakes import ADD, QUESTION, Engine, accuracy, aps, examples, formatted, lm_of, rankings, student
+from tests.other_models import PRICES, candidates
 
 UNSEEN = examples(8, start=200)
-PRICES = {"fake/model": (1, 2), "fake/adder": (10, 20)}
 
 
 def specialist(kind):
@@ -35,8 +35,6 @@ class Rule(dspy.Module):
         return dspy.Prediction(answer=multiply(question))
 
 
-def candidates():
-    return {"models": {"adder": lm_of(specialist("sum"), "fake/adder")}, "programs": {"rule": Rule()}}
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from aps_dspy import PromptSelector
 from tests.fakes import student
 
-FOLDER = Path(__file__).parent / "version_1"
+FOLDER = Path(__file__).parents[1] / "fixtures" / "v1" / "behaviour"
 RELEASED = json.loads((FOLDER / "behaviour.json").read_text())
 
 

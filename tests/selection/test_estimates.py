@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from tests.selection.tables import WORDS
 
 from aps_dspy import Outcome, OutcomeTable
 from aps_dspy.report import Report, assess
 from aps_dspy.selection import Policy, Strategy, replay
 from aps_dspy.spending.spend import Spend
 from tests.fakes import aps, student
-from tests.selection.tables import EASY, WORDS, changed, simulated
+from tests.selection.test_votes import simulated
+from tests.tables import EASY, changed
 
 
 def with_wins(wins, tokens=(10, 10, 10), scale=1):

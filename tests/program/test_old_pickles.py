@@ -12,16 +12,16 @@ from pathlib import Path
 import dspy
 import pytest
 from pydantic import Field
+from tests.test_pickles import QUESTION
 
 from aps_dspy import APSError, PromptSelector, Variant
 from aps_dspy.base.values import Frozen
-from tests.fakes import ADD, formatted, student
+from tests.fakes import ADD, TOPICS, formatted, student
 from tests.fixed_selector import selector_of
+from tests.pickles import keyless
 from tests.server import KEY
-from tests.test_pickles import QUESTION, keyless
-from tests.variants.test_examples import TOPICS
 
-FOLDER = Path(__file__).parent / "fixtures" / "pickle_1"
+FOLDER = Path(__file__).parents[1] / "fixtures" / "pickle_1"
 RANKINGS = json.loads((FOLDER / "rankings.json").read_text(encoding="utf-8"))
 
 

@@ -41,3 +41,19 @@ def drive(cascade, answers):
         for variant in batch:
             cascade.record(variant, answers[variant])
     return cascade
+
+
+ENGLISH = ("Who won the football match on day {}?", "How long should I bake loaf number {}?")
+
+
+def table(kinds=ENGLISH, good=1.0, bad=0.0, missing=0.0, padding=""):
+    rng = np.random.default_rng(0)
+    rows = [
+        [Outcome(None if rng.random() < missing else good if i % 2 == j else bad) for j in range(2)]
+        for i in range(40)
+    ]
+    return OutcomeTable([padding + kinds[i % 2].format(i) for i in range(40)], ["sport", "food"], rows)
+
+
+def picks(scorer, kinds=ENGLISH, padding=""):
+    return scorer.score([padding + kind.format(777) for kind in kinds]).argmax(axis=1).tolist()

@@ -6,26 +6,9 @@ import pytest
 from dspy.lm15 import AuthError, InvalidRequestError
 from dspy.utils.exceptions import LMAuthError, LMInvalidRequestError
 
-from aps_dspy import Outcome, OutcomeTable, extract_number
+from aps_dspy import extract_number
 from tests.fakes import accuracy, aps, examples, formatted, student
-
-VOTERS = [f"Voter {n}." for n in range(5)]
-
-
-def voting(engine, replies, program=None, **settings):
-    """A selector that ranks the voters in order, and a model in which each gives its reply."""
-    k = len(replies)
-    rows = [[Outcome(float(j <= i % k), answer="same") for j in range(k)] for i in range(20)]
-    table = OutcomeTable(["an input"] * 20, VOTERS[:k], rows)
-
-    def reply(text):
-        given = next(given for voter, given in zip(VOTERS, replies, strict=False) if voter in text)
-        if isinstance(given, Exception):
-            raise given
-        return formatted(text, given() if callable(given) else given)
-
-    engine.reply = reply
-    return aps(**{"k": k, "voting": "majority"} | settings).fit(program or student(), table)
+from tests.fixed_selector import VOTERS, voting
 
 
 @pytest.mark.parametrize(

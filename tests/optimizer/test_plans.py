@@ -2,6 +2,7 @@
 
 import dspy
 import pytest
+from tests.student.test_drop_in import agent
 
 from aps_dspy import APSError, number_match
 from tests.fakes import (
@@ -9,6 +10,7 @@ from tests.fakes import (
     MULTIPLY,
     QUESTION,
     Engine,
+    TwoSteps,
     accuracy,
     aps,
     exact,
@@ -17,7 +19,6 @@ from tests.fakes import (
     lm_of,
     student,
 )
-from tests.student.test_drop_in import TwoSteps, agent
 
 
 @pytest.fixture

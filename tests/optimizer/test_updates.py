@@ -6,8 +6,19 @@ import dspy
 import pytest
 
 from aps_dspy import APS, LinearEvaluator, text_match
-from tests.fakes import ADD, MULTIPLY, QUESTION, Engine, aps, examples, lm_of, rankings, student
-from tests.variants.test_examples import copier, tickets
+from tests.fakes import (
+    ADD,
+    MULTIPLY,
+    QUESTION,
+    Engine,
+    aps,
+    copier,
+    examples,
+    lm_of,
+    rankings,
+    student,
+    tickets,
+)
 
 
 def paid(engine, optimizer, rows, program=None):

@@ -6,7 +6,7 @@ from dspy.lm15 import StreamDeltaEvent, StreamEndEvent, StreamStartEvent, TextDe
 from dspy.streaming import StreamListener, StreamResponse
 
 from tests.fakes import AsyncEngine, Engine, aps, examples, student
-from tests.test_voting import voting
+from tests.fixed_selector import voting
 
 
 class Streaming(Engine):

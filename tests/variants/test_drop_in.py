@@ -1,5 +1,4 @@
 import asyncio
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import dspy
@@ -7,18 +6,11 @@ import pytest
 from dspy.utils.callback import BaseCallback
 
 from aps_dspy import APSError, PromptSelector
-from tests.fakes import ADD, MULTIPLY, accuracy, aps, exact, examples, solve, student
+from tests.fakes import ADD, MULTIPLY, TwoSteps, accuracy, agent, aps, exact, examples, student
 
 UNSEEN = examples(8, start=200)
 
 
-class TwoSteps(dspy.Module):
-    def __init__(self):
-        self.draft = dspy.Predict("question -> notes")
-        self.final = dspy.ChainOfThought("question, notes -> answer")
-
-    def forward(self, question):
-        return self.final(question=question, notes=self.draft(question=question).notes)
 
 
 class OwnThreads(TwoSteps):
@@ -41,19 +33,6 @@ class AsyncOnly(dspy.Module):
         return await self.solve.acall(question=question)
 
 
-def agent(engine, used):
-    def look_up(word: str) -> str:
-        used.append(word)
-        return f"found {len(used)}"
-
-    def reply(text):
-        call = {"name": "submit", "args": {"answer": solve(text)}}
-        if "found " not in text:
-            call = {"name": "look_up", "args": {"word": "x"}}
-        return json.dumps({"next_thought": "Go on.", "tool_calls": {"tool_calls": [call]}})
-
-    engine.reply = reply
-    return dspy.ReAct("question -> answer", tools=[look_up])
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,8 @@
 
 import copy
 import json
-import os
 import pickle
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import cloudpickle
@@ -19,33 +16,18 @@ from aps_dspy.selection import Policy
 from aps_dspy.variants.variant import Demos
 from tests.fakes import ADD, MULTIPLY, Engine, aps, examples, lm_of, rankings, student
 from tests.fixed_selector import selector_of
+from tests.pickles import NEW_KEY, QUESTION, in_new_process, keyless, reloaded, stored
 from tests.server import KEY
 
-NEW_KEY = "sk-from-the-environment"
 VENDORS_KEY = "vendor-0123456789abcdef"
-QUESTION = "What is the sum of 20 and 22?"
 
 
-def stored(folder):
-    return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file())
 
 
-def in_new_process(code, **environment):
-    """What `code` prints, as JSON."""
-    environment = os.environ | {"OPENAI_API_KEY": NEW_KEY} | environment
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
 
 
-def keyless(server, name="openai/gpt-4o-mini", **options):
-    """An LM with no key of its own."""
-    return dspy.LM(name, **{"api_base": server.url, "model_type": "chat", "cache": False} | options)
 
 
-def reloaded(program):
-    program.save("program", save_program=True)
-    return dspy.load("program", allow_pickle=True)
 
 
 def test_a_whole_program_runs_in_a_new_process_with_the_key_of_the_environment(server, monkeypatch):
