@@ -1,7 +1,5 @@
 """A selector with the variants that a test chooses, and no compile."""
 
-
-
 from aps_dspy import Outcome, OutcomeTable, PromptSelector
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from aps_dspy.selection import Policy

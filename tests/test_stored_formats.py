@@ -7,8 +7,7 @@ import dspy
 
 from aps_dspy import GridResults, PlainAdapter, PromptSelector, Results, text_match
 from tests.fakes import ADD, accuracy, aps, copier, examples, student, tickets
-from tests.other_models import candidates
-from tests.variants.test_models_and_programs import PRICES
+from tests.other_models import PRICES, candidates
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
 V2 = V1.with_name("v2")

@@ -86,7 +86,7 @@ class LinearFit(NamedTuple):
 
 
 def ridge(space: FeatureSpace, targets: Floats, shrinkage: float) -> LinearFit:
-    """LinearFit each column of `targets` to the rows that have a value in it."""
+    """Fit each column of `targets` to the rows that have a value in it."""
     weights, bias, held_out = _solve(space, _with_column_means(targets), shrinkage)
     for rows, columns in _columns_with_many_gaps(targets):
         part, cells = space.part(rows), np.ix_(np.flatnonzero(rows), np.array(columns))

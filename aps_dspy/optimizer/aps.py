@@ -209,9 +209,8 @@ class APS(Method[Plan]):
                 raise APSError(
                     "A table doesn't hold the examples that its variants show. Give the run folder."
                 )
-            stored = StoredOutcomes.of(outcomes, bindings, own=variants).model_copy(
-                update={"origin": Origin()}
-            )
+            stored = StoredOutcomes.of(outcomes, bindings, own=variants)
+            stored = stored.model_copy(update={"origin": Origin()})  # What a table was run on is unknown.
         else:
             stored = StoredOutcomes.from_run(outcomes)
             stored.check_describes(bindings, self.metric)

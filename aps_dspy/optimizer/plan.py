@@ -291,10 +291,8 @@ class Plan(Task):
     @cached_property
     def merged_answers(self) -> int:
         """How many answers, merged field by field, a judge may be asked to score: one for each input."""
-        if (
-            not (self.strategy.may_vote_by_field(self.reader) and self.costs.metric_calls)
-            or self.strategy.share
-        ):
+        may_merge = self.strategy.may_vote_by_field(self.reader) and not self.strategy.share
+        if not (may_merge and self.costs.metric_calls):
             return 0
         if not FieldVote.of(self.reader, self.student).is_declared(output_names(self.student)):
             return 0

@@ -29,9 +29,8 @@ from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.predictor import prompted, set_prompted
 from aps_dspy.variants.variant import DemoSource
 
-ON_DEMAND = {
-    "named_answer": "aps_dspy.data.synthetic:named_answer"
-}  # Imported only for a file that names it.
+# Extractors that are imported only for a file that names them.
+ON_DEMAND = {"named_answer": "aps_dspy.data.synthetic:named_answer"}
 
 
 class SavedPredictor(Frozen):

@@ -98,11 +98,8 @@ class _Assessor:
             found = found.changed(alternatives=alternatives, alternatives_held_out=self.cross_validated.how)
         if not (held_out := self.validated or self.cross_validated):
             return found
-        selector, original, scored = (
-            held_out.selector,
-            self._original(held_out),
-            held_out.selector.known.sum(),
-        )
+        selector, original = held_out.selector, self._original(held_out)
+        scored = selector.known.sum()
         return found.changed(
             selector=self._selector(held_out),
             original=result(original, limits),
@@ -154,12 +151,8 @@ class _Assessor:
 
     def _cost_benefit(self, held_out: HeldOut) -> CostBenefit | None:
         """A validation set lacks most variants, so each one's score alone is taken from cross-validation."""
-        table, unit, served, trained = (
-            self.table,
-            self.unit,
-            held_out.served,
-            self.cross_validated or held_out,
-        )
+        table, unit, served = self.table, self.unit, held_out.served
+        trained = self.cross_validated or held_out
         if (own := self._selector(trained)) is None:
             return None
         best, reference = best_fixed(table), self.folds.reference
@@ -245,9 +238,7 @@ class _Assessor:
         """The programs that the policy asks, and that may have learned from the training inputs.
 
         Nothing can hide an input from the user's own classifier, so cross-validation can't see that. Its
-        score
-        can: a program that is all but perfect on the training inputs is not believed until other inputs
-        agree.
+        score can: one that is all but perfect on the training inputs is not believed until others agree.
         """
         table, validation = self.table, self.validation
         low, high = np.nanmin(table.scores, initial=0), np.nanmax(table.scores)

@@ -34,9 +34,7 @@ class Cascade:
         self.voting = voting
         self.answers: dict[int, str | None] = {}
         self._blank = blank  # One input by variants, before any answer.
-        self.passed = (
-            left_out.copy()
-        )  # For each variant: it is not to be asked. One that has answered never is.
+        self.passed = left_out.copy()  # Who is not to be asked. A variant that has answered never is.
 
     @property
     def order(self) -> list[int]:

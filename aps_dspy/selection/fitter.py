@@ -123,7 +123,10 @@ class Fitter:
         options = [single] if self._bound(single, allowed) <= allowance else []
         for policy_at in [partial(_at_weight, routed), *(self._votes(routed) if self.k > 1 else ())]:
             options += filter(None, [self._at_lowest_weight(policy_at, allowed, allowance)])
-        return max(options, key=lambda one: (self._quality(one) - self.least_weight * self._spent(one)).mean())
+        return max(options, key=self._worth)
+
+    def _worth(self, policy: Policy) -> float:
+        return float((self._quality(policy) - self.least_weight * self._spent(policy)).mean())
 
     def _at_lowest_weight(self, policy_at: AtWeight, allowed: Floats, allowance: float) -> Policy | None:
         """Bisect the logarithm of the weight. None if no weight is high enough."""

@@ -169,10 +169,8 @@ class Strategy:
             return
         if informative(training.quality).any() and not isinstance(self.evaluator, FixedEvaluator):
             yield ONE_RANKING
-        leader, first = (
-            policy.variants[best_fixed(training.table, policy.left_out)],
-            policy.rank("")[0].variant,
-        )
+        leader = policy.variants[best_fixed(training.table, policy.left_out)]
+        first = policy.rank("")[0].variant
         means = dict(zip(policy.variants, training.filled.mean(axis=0), strict=True))
         if means[leader] > means[first]:
             yield SMALL_LEAD.format(leader=leader.title, first=first.title)

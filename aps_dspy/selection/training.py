@@ -165,9 +165,8 @@ class Training:
         """
         fixed, held_out = self.estimates - self.filled.mean(), self._held_out_scores()
         rows = self.table.distinct
-        if held_out is None or not (
-            slope := calibration_slope(held_out[rows], self.table.by_input(self.quality))
-        ):
+        quality = self.table.by_input(self.quality)
+        if held_out is None or not (slope := calibration_slope(held_out[rows], quality)):
             return FixedScorer(scores=tuple(fixed)), np.broadcast_to(fixed, self.quality.shape)
         offsets = fixed - slope * centred(held_out[rows]).mean(axis=0)
         scorer = CalibratedScorer(scorer=self.fitted.scorer, slope=slope, offsets=tuple(offsets))
@@ -179,16 +178,11 @@ class Training:
 
     def _held_out_scores(self) -> Floats | None:
         """The evaluator's. One that gives none is fitted again on parts of the table."""
-        if (
-            self.fitted.held_out is not None
-            or isinstance(self.fitted.scorer, FixedScorer)
-            or not self.may_refit
-        ):
-            return self.fitted.held_out
-        scores, folds = (
-            np.zeros(self.quality.shape),
-            self._folds(max(self.evaluator.folds, 2))[self.table.groups],
-        )
+        scorer, held_out = self.fitted
+        if held_out is not None or isinstance(scorer, FixedScorer) or not self.may_refit:
+            return held_out
+        scores = np.zeros(self.quality.shape)
+        folds = self._folds(max(self.evaluator.folds, 2))[self.table.groups]
         for fold in np.unique(folds):
             if len(rest := np.flatnonzero(folds != fold)):
                 scorer = self.evaluator.fit(self.table.take(rest), self.seed)

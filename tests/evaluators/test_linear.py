@@ -10,10 +10,6 @@ from tests.tables import ENGLISH, picks, table
 CHINESE = ("第{}场足球比赛是谁赢了", "第{}个面包要烤多长时间")
 
 
-
-
-
-
 @pytest.mark.parametrize("features", ["words", "embeddings", "both"])
 @pytest.mark.parametrize("loss", ["preference", "regression"])
 def test_every_choice_learns_a_preference_for_each_input(features, loss):

@@ -8,7 +8,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from aps_dspy.evaluators.gaps import fill
 from aps_dspy.evaluators.preferences import PreferenceLoss
-from aps_dspy.evaluators.ridge import Basis, constant_error, ridge
+from aps_dspy.evaluators.ridge import FeatureSpace, constant_error, ridge
 
 
 @pytest.mark.parametrize("width", [6, 50], ids=["tall", "wide"])
@@ -20,10 +20,12 @@ def test_ridge_and_its_leave_one_out_predictions_match_scikit_learn(width, shrin
     }
     targets = rng.normal(size=(24, 3))
     targets[10:, 1] = targets[::2, 2] = np.nan
-    scaled = np.hstack([block / np.sqrt(2 * block.var(axis=0).sum()) for block in blocks.values()])
+    space = FeatureSpace(blocks)
+    scaled = np.hstack(list(blocks.values())) * space.scales
+    assert scaled.var(axis=0).sum() == pytest.approx(1)
 
-    fit = ridge(Basis(blocks), targets, shrinkage)
-    weights, bias = fit.basis.on_features(fit.weights, fit.bias)
+    fit = ridge(space, targets, shrinkage)
+    weights, bias = fit.space.on_features(fit.weights, fit.bias)
     predicted = bias + sum(blocks[kind] @ weights[kind] for kind in blocks)
 
     for column, values in enumerate(targets.T):

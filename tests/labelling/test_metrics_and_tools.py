@@ -12,8 +12,9 @@ from dspy.lm15 import RateLimitError
 
 from aps_dspy import number_match
 from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.labelling.opening import open_runner
 from aps_dspy.labelling.probe import metric_calls
+from aps_dspy.labelling.runner import Runner
+from aps_dspy.spending.ledger import Ledger
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import prepare
 from aps_dspy.variants.variant import ORIGINAL, Variant
@@ -100,7 +101,7 @@ def test_calls_outside_the_compile_are_left_alone(engine, judge):
         return formatted(text, "1")
 
     engine.reply = reply
-    with ThreadPoolExecutor(1) as pool, open_runner(by_call, AnswerReader()) as runner:
+    with ThreadPoolExecutor(1) as pool, Runner.open(by_call, AnswerReader(), Ledger(None)) as runner:
         runner.label(Bindings(prepare(student())), examples(4), [ORIGINAL])
     assert (runner.spend.calls, len(judge.requests)) == (8, 8)
 
@@ -148,9 +149,9 @@ def test_tool_results_only_finish_an_interrupted_run(engine, is_async):
 
 
 def label(metric, rows=200):
-    with open_runner(metric, AnswerReader()) as runner:
+    with Runner.open(metric, AnswerReader(), Ledger(None)) as runner:
         table = runner.label(Bindings(prepare(student())), examples(rows), [ORIGINAL, Variant(prompt=ADD)])
-    return len(table.inputs), runner.nothing_scored
+    return len(table.inputs), runner.score_check.note
 
 
 def test_labelling_stops_when_nothing_scores_and_shows_a_run(engine):

@@ -14,13 +14,20 @@ import pytest
 from dspy.streaming import StreamListener, StreamResponse
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.test_streaming import engine  # noqa: F401
 from typing_extensions import TypedDict
 
 from aps_dspy import APS, LinearEvaluator, PromptSelector
 from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.answers.reader import AnswerReader
 from tests.fakes import Engine, Model, aps, examples, lm_of, student
+from tests.streams import streaming
+
+
+@pytest.fixture
+def engine():
+    with streaming() as engine:
+        yield engine
+
 
 NAMES = ("first", "second", "third")
 VOTERS = ["Voter 1.", "Voter 2."]

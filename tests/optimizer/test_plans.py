@@ -2,7 +2,6 @@
 
 import dspy
 import pytest
-from tests.student.test_drop_in import agent
 
 from aps_dspy import APSError, number_match
 from tests.fakes import (
@@ -12,6 +11,7 @@ from tests.fakes import (
     Engine,
     TwoSteps,
     accuracy,
+    agent,
     aps,
     exact,
     examples,

@@ -119,7 +119,7 @@ def test_a_choice_for_each_input_is_refused_but_a_named_variant_is_exported(engi
 def test_a_budget_that_mixes_variants_is_a_choice_for_each_input():
     program = selector_of(student(), [ADD, MULTIPLY])
     costs = CostModel.constant([2.0, 1.0]).model_copy(update={"spread": 0.15})
-    program.selection.policy = program.selection.policy.changed(costs=costs, price=1)
+    program.selection.policy = program.selection.policy.changed(costs=costs, cost_weight=1)
     with pytest.raises(APSError, match="for each input"):
         program.export()
 

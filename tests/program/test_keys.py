@@ -6,12 +6,11 @@ import pickle
 
 import dspy
 import pytest
-from tests.test_pickles import QUESTION
 
 from aps_dspy import APSError, Variant
 from tests.fakes import ADD, aps, examples, student
 from tests.fixed_selector import selector_of
-from tests.pickles import NEW_KEY, in_new_process, keyless, reloaded, stored
+from tests.pickles import NEW_KEY, QUESTION, in_new_process, keyless, reloaded, stored
 from tests.server import KEY
 
 

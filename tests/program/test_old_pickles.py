@@ -8,17 +8,18 @@ import json
 import pickle
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import cloudpickle
 import dspy
 import pytest
 from pydantic import Field
-from tests.test_pickles import QUESTION
 
 from aps_dspy import APSError, PromptSelector, Variant
 from aps_dspy.base.values import Frozen
 from tests.fakes import ADD, TOPICS, formatted, student
 from tests.fixed_selector import selector_of
-from tests.pickles import keyless
+from tests.pickles import QUESTION, keyless
 from tests.server import KEY
 
 FOLDER = Path(__file__).parents[1] / "fixtures" / "pickle_1"
@@ -65,12 +66,15 @@ def test_its_models_send_no_key_of_the_environment_to_their_addresses(program, s
     assert not server.keys
 
 
-def as_earlier(program, monkeypatch):
-    """Through a pickle without the mark. Release 0.2.0 wrote one like it for LMs with and without keys."""
-    with monkeypatch.context() as patch:
-        patch.setattr(PromptSelector, "__getstate__", dspy.Module.__getstate__)
-        data = pickle.dumps(program)
-    return pickle.loads(data)
+def as_earlier(program):
+    """As release 0.2.0 pickled it: its attributes, with no mark on an LM that has lost its key."""
+    state = program.selection
+    held = SimpleNamespace(bindings=program.bindings, reader=state.reader, policy=None)
+    attributes = dspy.Module.__getstate__(program) | {"selection": held}
+    again = object.__new__(PromptSelector)
+    again.__setstate__(pickle.loads(cloudpickle.dumps(attributes)))
+    again.selection.policy = state.policy
+    return again
 
 
 def test_an_unmarked_lm_is_stopped_wherever_it_is_held(server, monkeypatch):
@@ -78,7 +82,7 @@ def test_an_unmarked_lm_is_stopped_wherever_it_is_held(server, monkeypatch):
     hidden, own = keyless(server), student()
     own.embedder = dspy.Embedder("openai/embed", api_base=server.url)
     programs = {"closure": lambda question: hidden(question)[0]}
-    again = as_earlier(selector_of(own, [Variant(program="closure")], programs=programs), monkeypatch)
+    again = as_earlier(selector_of(own, [Variant(program="closure")], programs=programs))
     for call in (lambda: again(question=QUESTION), lambda: again.student.embedder("text")):
         with pytest.raises(APSError, match="saved without its key"):
             call()
@@ -91,9 +95,7 @@ def test_an_unmarked_lm_at_its_provider_or_on_a_local_route_works(server, monkey
     models = {"hosted": keyless(server, api_base=None), "local": keyless(server, "hosted_vllm/mine")}
     models["spelled out"] = dspy.LM("openai/gpt-4o", api_base="https://api.openai.com/v1")
     for name in ("hosted", "local"):
-        again = as_earlier(
-            selector_of(student(), [Variant(prompt=ADD, model=name)], models=models), monkeypatch
-        )
+        again = as_earlier(selector_of(student(), [Variant(prompt=ADD, model=name)], models=models))
         assert again(question=QUESTION).answer == "42"
     assert server.keys == {f"Bearer {KEY}", "Bearer EMPTY"}
     assert "api_key" not in again.bindings.models["spelled out"].kwargs
@@ -102,7 +104,7 @@ def test_an_unmarked_lm_at_its_provider_or_on_a_local_route_works(server, monkey
 def test_the_lm_that_mlflow_configures_beside_an_unmarked_selector_is_stopped(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-from-the-environment")
     monkeypatch.setitem(sys.modules, "mlflow.dspy", sys.modules.get("mlflow.dspy", object()))
-    again = as_earlier(selector_of(student(), [ADD]), monkeypatch)
+    again = as_earlier(selector_of(student(), [ADD]))
     with dspy.context(lm=keyless(server)):
         with pytest.raises(APSError, match="saved without its key"):
             again(question=QUESTION)

@@ -22,14 +22,6 @@ from tests.server import KEY
 VENDORS_KEY = "vendor-0123456789abcdef"
 
 
-
-
-
-
-
-
-
-
 def test_a_whole_program_runs_in_a_new_process_with_the_key_of_the_environment(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     own, other, hidden = student(), dspy.ChainOfThought("question -> answer"), keyless(server)

@@ -10,7 +10,7 @@ from aps_dspy import APSError, LinearEvaluator, PromptSelector
 from tests.fakes import aps, examples, rankings, student
 from tests.server import KEY
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture

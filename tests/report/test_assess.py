@@ -4,8 +4,7 @@ import pytest
 from aps_dspy import Outcome, OutcomeTable, Variant
 from aps_dspy.evaluators import FixedEvaluator
 from aps_dspy.report import assess
-from aps_dspy.report.runs import Runs
-from aps_dspy.selection import Policy, Strategy
+from aps_dspy.selection import Policy, Strategy, replay
 from tests.fakes import aps, examples, student
 
 
@@ -53,11 +52,10 @@ def voters(chances, stopped=(), inputs=120):
 
 def test_a_vote_is_scored_only_where_every_voter_was_run():
     table, five = voters([0.6] * 5, stopped=(3, 4)), Policy.fixed(["", *"abcd"], k=5)
-    runs, whole = Runs.of_policy(five, table), Runs.of_policy(five, voters([0.6] * 5))
+    runs, whole = replay(five, table), replay(five, voters([0.6] * 5))
     assert list(np.flatnonzero(runs.known)) == list(range(20))
-    assert np.array_equal(runs.scores[:20], whole.scores[:20]) and list(runs.calls[:20]) == list(
-        whole.calls[:20]
-    )
+    assert np.array_equal(runs.scores[:20], whole.scores[:20])
+    assert np.array_equal(runs.calls[:20], whole.calls[:20])
 
 
 def test_an_original_that_was_dropped_early_is_compared_where_it_ran():

@@ -4,14 +4,13 @@ import re
 from base64 import b64decode
 
 import pytest
-from tests.selection.tables import WORDS
 
 from aps_dspy import OutcomeTable, Variant
 from aps_dspy.report import Report, assess
 from aps_dspy.report.page import report_page
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.spending.spend import Spend
-from tests.selection.test_votes import simulated
+from tests.tables import WORDS, simulated
 
 WORLD = {"easy": [0.8, 0.95], "hard": [0.9, 0.1], "dollars": [0.01, 0.001]}
 

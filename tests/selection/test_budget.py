@@ -3,13 +3,11 @@ from dataclasses import replace
 import dspy
 import numpy as np
 import pytest
-from tests.selection.tables import WORDS
 
 from aps_dspy import APSError, Outcome, OutcomeTable, Variant
 from aps_dspy.selection import Strategy, replay
 from tests.fakes import aps, examples, lm_of, student
-from tests.selection.test_votes import simulated
-from tests.tables import EASY, HARD, changed
+from tests.tables import EASY, HARD, WORDS, changed, simulated
 
 BRIEF = OutcomeTable(
     [(HARD if i % 4 == 0 else EASY).format(i) for i in range(80)],

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 from scipy.optimize import check_grad
 from sklearn.linear_model import LogisticRegression
-from tests.selection.tables import WORDS
 
 from aps_dspy import Outcome
 from aps_dspy.selection import Policy, Strategy, replay
 from aps_dspy.selection.logit import Options, fit_logit, logit_loss
-from tests.selection.test_votes import simulated
-from tests.tables import EASY, changed, drive
+from tests.tables import EASY, WORDS, changed, drive, simulated
 
 WORLD = {"easy": [0.9, 0.8, 0.7], "hard": [0.5, 0.3, 0.2], "dollars": [10, 1, 1]}
 SETTINGS = [{}, {"k": 3}, {"k": 3, "voting": "majority"}, {"budget": 0.5}, {"k": 3, "budget": 0.5}]

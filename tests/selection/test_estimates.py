@@ -4,15 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tests.selection.tables import WORDS
 
 from aps_dspy import Outcome, OutcomeTable
 from aps_dspy.report import Report, assess
 from aps_dspy.selection import Policy, Strategy, replay
 from aps_dspy.spending.spend import Spend
 from tests.fakes import aps, student
-from tests.selection.test_votes import simulated
-from tests.tables import EASY, changed
+from tests.tables import EASY, WORDS, changed, simulated
 
 
 def with_wins(wins, tokens=(10, 10, 10), scale=1):
@@ -67,7 +65,7 @@ def test_a_vote_never_rests_on_a_cell_that_was_not_run():
     whole = simulated([0.7] * 5, inputs=200)
     gappy = stopped(whole, (3, 4), after=20)
     policy = Strategy(WORDS, k=5).fit(gappy)
-    assert policy.k == 3 and policy.ordering.left_out == (3, 4)
+    assert policy.k == 3 and policy.left_out == (3, 4)
     assert np.array_equal(replay(policy, gappy).scores, replay(policy, whole).scores)
     assert {ranked.prompt for ranked in policy.rank(EASY)[3:]} == {"p3", "p4"}
 

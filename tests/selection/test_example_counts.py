@@ -1,12 +1,11 @@
 """A few inputs can't show that fewer examples do as well, so a smaller set needs evidence."""
 
 import pytest
-from tests.selection.tables import WORDS
 
 from aps_dspy import Outcome, OutcomeTable, Variant
 from aps_dspy.selection import Strategy
 from aps_dspy.variants.variant import Demos
-from tests.tables import EASY, HARD
+from tests.tables import EASY, HARD, WORDS
 
 FEW, MANY = (Variant(demos=Demos(count=count, choice="matched")) for count in (2, 8))
 

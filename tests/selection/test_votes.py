@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.selection.tables import WORDS
 
 from aps_dspy import Outcome, OutcomeTable
 from aps_dspy.selection import Policy, Strategy, replay
-from tests.tables import drive
+from tests.tables import WORDS, drive
 
 
 def mode(answers):

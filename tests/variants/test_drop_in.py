@@ -11,8 +11,6 @@ from tests.fakes import ADD, MULTIPLY, TwoSteps, accuracy, agent, aps, exact, ex
 UNSEEN = examples(8, start=200)
 
 
-
-
 class OwnThreads(TwoSteps):
     def forward(self, question):
         with ThreadPoolExecutor(1) as pool:
@@ -31,8 +29,6 @@ class AsyncOnly(dspy.Module):
 
     async def aforward(self, question):
         return await self.solve.acall(question=question)
-
-
 
 
 @pytest.mark.parametrize(

@@ -7,34 +7,10 @@ import numpy as np
 import pytest
 
 from aps_dspy import APSError, Outcome, OutcomeTable, PromptSelector, Variant
-from tests.fakes import ADD, QUESTION, Engine, accuracy, aps, examples, formatted, lm_of, rankings, student
-from tests.other_models import PRICES, candidates
+from tests.fakes import ADD, QUESTION, Engine, accuracy, aps, examples, lm_of, rankings, student
+from tests.other_models import PRICES, Rule, candidates, multiply, specialist
 
 UNSEEN = examples(8, start=200)
-
-
-def specialist(kind):
-    """A model that gets one kind of question right, whatever it is told."""
-
-    def reply(text):
-        asked, a, b = QUESTION.findall(text)[-1]
-        return formatted(
-            text, str({"sum": int(a) + int(b), "product": int(a) * int(b)}[kind]) if asked == kind else "0"
-        )
-
-    return Engine(reply)
-
-
-def multiply(question):
-    kind, a, b = QUESTION.findall(question)[-1]
-    return str(int(a) * int(b)) if kind == "product" else "?"
-
-
-class Rule(dspy.Module):
-    def forward(self, question):
-        return dspy.Prediction(answer=multiply(question))
-
-
 
 
 @pytest.fixture
