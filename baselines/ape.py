@@ -22,7 +22,7 @@ VOTERS = 5
 
 @dataclass(kw_only=True, eq=False)
 class APE(Method):
-    """Every prompt, and the student's own instruction, is scored on the same examples."""
+    """Every prompt, and the student's own instruction, is scored on the same examples, with no bandit."""
 
     candidates: int | None = None  # By default as many as APS would write, and enough for five to vote.
     demonstrations: int = 5
@@ -64,6 +64,9 @@ class APE(Method):
 
 @dataclass(kw_only=True, eq=False)
 class APEVoting(APE):
-    """APE's five best prompts answer every input, and the most common answer wins."""
+    """APE's five best prompts answer every input, and the most common answer wins.
+
+    A small cap pays for just five prompts, so all of them vote.
+    """
 
     k: int = VOTERS

@@ -32,7 +32,10 @@ ENDINGS = tuple(".*$}]")  # A finished sentence, or an answer in bold or LaTeX.
 
 @dataclass(kw_only=True, eq=False)
 class AutoCoT(Method):
-    """The demos go into the prompt as text, so they suit any signature."""
+    """The demos go into the prompt as text, so they suit any signature.
+
+    It tries several questions in a cluster, so it may take more calls than its estimate.
+    """
 
     clusters: int = 8
     max_question_words: int = 60

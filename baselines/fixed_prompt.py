@@ -35,7 +35,7 @@ class RandomEvaluator(Evaluator):
 
 @dataclass(kw_only=True, eq=False)
 class RandomPrompt(FixedPrompt):
-    """One of `FixedPrompt`'s prompts at random for each input."""
+    """One of `FixedPrompt`'s prompts at random for each input. It costs that whole compile."""
 
     evaluator: Evaluator = RandomEvaluator()
 

@@ -25,7 +25,11 @@ MAX_CHARACTERS = 500
 
 @dataclass(kw_only=True, eq=False)
 class OPRO(Method):
-    """It stops at the cap. The instruction follows the student's own, which is also scored."""
+    """It stops at the cap. The instruction follows the student's own, which is also scored.
+
+    The authors' own settings take up to 417,600 calls, so the defaults are smaller. `min_score` is off,
+    because with a weak model it empties the history.
+    """
 
     inputs: int | None = None  # The fixed subset that scores every instruction; by default twice √max_calls.
     samples: int = 4  # Instructions asked for at each step.

@@ -1,4 +1,4 @@
-"""What the original's head start saves where it is the best prompt, and what it costs where it is not.
+"""What asking for evidence saves where it is the best prompt, and what it costs where it is not.
 
 It reads training rows only. Each table is cut to a few inputs to learn from, and scored on the rest.
 """
@@ -16,7 +16,7 @@ from benchmarks.recorded import Recording, recordings
 
 MOST_ROWS = 1500
 # At one call, the paper's rule takes the best score on the training inputs and asks for no evidence.
-RULES = {"APS": Strategy(LinearEvaluator()), "no head start": Strategy(LinearEvaluator(), voting="majority")}
+RULES = {"APS": Strategy(LinearEvaluator()), "the best score": Strategy(LinearEvaluator(), voting="majority")}
 
 
 def gains(recording: Recording, place: str, inputs: int, draws: int) -> dict[str, float]:

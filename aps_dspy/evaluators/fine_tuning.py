@@ -63,7 +63,7 @@ def train(
             max_grad_norm=0,
             adam_beta1=settings.betas[0],
             adam_beta2=settings.betas[1],
-            weight_decay=settings.weight_decay,
+            weight_decay=settings.weight_decay,  # `Trainer` spares biases and layer norms.
             seed=seed,
             save_strategy="no",
             logging_strategy="no",

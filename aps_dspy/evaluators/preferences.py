@@ -26,7 +26,8 @@ MAX_CURVATURE = 0.25  # Of the logistic loss.
 def good_and_bad(scores: Floats) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Masks of the cells above, and at or below, the midpoint of their row's scores.
 
-    A missing cell is neither, and nor is any cell of a row whose scores are all equal.
+    A missing cell is neither, and nor is any cell of a row whose scores are all equal. The paper gives
+    no value for its threshold. For right-or-wrong scores, any would give these masks.
     """
     high = np.fmax.reduce(scores, axis=1, keepdims=True)
     low = np.fmin.reduce(scores, axis=1, keepdims=True)

@@ -1,7 +1,8 @@
 """Learn which differences a metric ignores, by having it score gold answers that are written another way.
 
 Votes must agree where the metric sees one answer, and only there. But a loaded selector has no metric, and a
-served input no gold answer. So the compile finds out once, and the selector keeps the result.
+served input no gold answer. So the compile finds out once, and the selector keeps the result. A metric's
+calls to a `dspy.LM` are held back. Those to a client of its own can't be, and are really made.
 """
 
 import dataclasses

@@ -30,6 +30,10 @@ def local_lm(
 ) -> dspy.LM:
     """A `dspy.LM` that runs a Hugging Face chat model in this process. It is loaded by the first call.
 
+    Calls are generated in batches, and each gets the reply that it would get alone, with its own limit, stop
+    strings and seed. That is tested in float32 on a CPU, on Llama, GPT-2, Mistral, Gemma 3, Qwen3.5, LFM2,
+    Mamba and RWKV. A request and its reply must fit `lm.engine.context`. It reads only text.
+
     Args:
         model: A name on the hub, or a folder.
         batch_size: The most calls that are generated together.

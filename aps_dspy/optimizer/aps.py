@@ -61,7 +61,7 @@ class APS(Method[Plan]):
         models: Other LMs that may answer beside the student's own, as in {"big": dspy.LM(...)}.
         programs: Other programs with the student's inputs and outputs, by name. Each runs as it is. One
             that calls no LM, such as a rule, is free.
-        budget: 0.5 spends half of what the best of your own candidates would, all calls together. Those are
+        budget: 0.5 spends half of what the best of your own variants would, all calls together. Those are
             the student, `models`, `programs` and `prompts`. What APS proposes never raises the bill.
         output_budget: The same, counting only output tokens.
         k: The most variants that may be asked for one input. Above 1 they vote, or escalate under a budget.
@@ -85,7 +85,7 @@ class APS(Method[Plan]):
         evaluator: What learns which variant suits an input.
         voting: "learned" weighs the votes and stops when another isn't worth its cost. "majority" is the
             paper's count.
-        racing: Drop hopeless candidates after the first inputs, and propose new ones from what those showed.
+        racing: Drop hopeless variants after the first inputs, and propose new ones from what those showed.
 
     Example:
         >>> optimizer = APS(metric=text_match, max_calls=1000, run_dir="aps-runs/tickets")
@@ -197,7 +197,7 @@ class APS(Method[Plan]):
         """A selector from your own outcomes, or from the run folder of a compile, with no LM call.
 
         Use it to try another `k`, budget or price. With a run folder, `prompts`, `models`, `programs` and
-        `demos` may leave out candidates that were run, and another program is refused. The scores stay
+        `demos` may leave out variants that were run, and another program is refused. The scores stay
         those of the compile, so a metric of another name is refused too.
         """
         bindings = self._bind(prepare(student, self.predictors))

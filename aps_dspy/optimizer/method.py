@@ -106,7 +106,7 @@ class Method(Teleprompter, ABC, Generic[Work]):
         """Return a new program, and leave `student` as it was.
 
         Args:
-            student: Any DSPy module. It is run whole, tools included, once for each candidate and input.
+            student: Any DSPy module. It is run whole, tools included, once for each variant and input.
             trainset: The examples to learn from.
             teacher: A program with the student's predictors, whose successful runs become examples.
             valset: Examples that only the report is scored on.

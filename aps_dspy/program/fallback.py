@@ -51,7 +51,7 @@ def _servers(lms: Iterable[dspy.BaseLM | None]) -> set[Hashable]:
 
 
 @dataclass
-class _Outage:
+class _Breaker:
     error: str = ""
     failures: int = 0
     rests: int = 0
@@ -71,28 +71,28 @@ class Rests:
     """A circuit breaker for each `source` of a selector's variants, shared by all of its calls."""
 
     def __init__(self) -> None:
-        self._outages: dict[str, _Outage] = {}
+        self._breakers: dict[str, _Breaker] = {}
         self._lock = threading.Lock()
 
     def excuse(self, source: str) -> str | None:
         """Its latest error if this input should go elsewhere, and None if it may be asked."""
         with self._lock:
-            if not ((outage := self._outages.get(source)) and outage.rests):
+            if not ((breaker := self._breakers.get(source)) and breaker.rests):
                 return None
-            if outage.is_resting:
-                outage.inputs_left -= 1
-                return outage.error
-            outage.rest()  # This input tries it, and the others keep away until it has answered.
+            if breaker.is_resting:
+                breaker.inputs_left -= 1
+                return breaker.error
+            breaker.rest()  # This input tries it, and the others keep away until it has answered.
             return None
 
     def failed(self, source: str, error: str, was_empty: bool) -> None:
         with self._lock:
-            outage = self._outages.setdefault(source, _Outage())
-            outage.error, outage.failures = error, outage.failures + 1
+            breaker = self._breakers.setdefault(source, _Breaker())
+            breaker.error, breaker.failures = error, breaker.failures + 1
             enough = EMPTY_REPLIES_BEFORE_REST if was_empty else FAILURES_BEFORE_REST
-            if outage.failures >= enough and not outage.rests:
-                outage.rest()
+            if breaker.failures >= enough and not breaker.rests:
+                breaker.rest()
 
     def answered(self, source: str) -> None:
         with self._lock:
-            self._outages.pop(source, None)
+            self._breakers.pop(source, None)

@@ -134,7 +134,10 @@ class KeyRemover:
             self._note(dspy.settings.lm.kwargs, SECRET_NAME)
 
     def saved_settings(self, part: Keyed) -> dict[str, Any]:
-        """Its settings without keys, and with a `LostKey` if it had one of its own."""
+        """Its settings without keys, and with a `LostKey` if it had one of its own.
+
+        A placeholder such as "EMPTY" is kept. Away from its provider, any header may have been a key.
+        """
         settings = getattr(part, settings_name(part))
         kept, key = self.without_keys(settings), settings.get("api_key")
         if isinstance(part, dspy.BaseLM) and not isinstance(part.engine, str):

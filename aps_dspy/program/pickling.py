@@ -95,7 +95,8 @@ def protect_configured_lm() -> None:
     """After a model, MLflow pickles `dspy.settings`, and so the configured LM with its key and history.
 
     It has no hook for that. So where its DSPy flavor is in use, cloudpickle is told to clean that one LM from
-    now on. Other LMs, `pickle` and `copy` are not affected.
+    now on. Other LMs, `pickle` and `copy` are not affected. Given an `input_example`, MLflow tries the saved
+    model, and warns if that lacks its key.
     """
     if "mlflow.dspy" in sys.modules and isinstance(lm := dspy.settings.lm, dspy.BaseLM):
         _configured_lms.add(lm)

@@ -123,6 +123,8 @@ class PromptSelector(dspy.Module):
     def export(self, variant: Variant | str | None = None) -> dspy.Module:
         """A plain DSPy program that sends the same messages, and runs where this package is not installed.
 
+        A `signature` or `demos` that your own code passes with each call overrides the exported one.
+
         Args:
             variant: One of `variants`, or its name. By default the one that answers every input.
 
@@ -193,6 +195,8 @@ class PromptSelector(dspy.Module):
 
     def save(self, path: StrPath, save_program: bool = False, modules_to_serialize: Any = None) -> None:
         """Write a .json file, which holds no LM, key, address or code.
+
+        It holds only the examples that may be shown. `APS.fit` on the run folder brings back the others.
 
         With `save_program=True`, write a folder for `dspy.load` instead. That is a pickle of the whole
         program, with its models and programs but without their keys.

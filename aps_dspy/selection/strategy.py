@@ -26,9 +26,9 @@ LEAST_FIELD_VOTERS = 3  # With two, every disagreement is a tie.
 ONE_RANKING = "Choosing for each input did not beat the best fixed choice, so all inputs get one ranking."
 SMALL_LEAD = "The lead of {leader} may be luck, or is not worth its cost, so {first} comes first."
 VOTES_HURT = "Voting did worse than the best-ranked variant alone, so each input gets one call."
-FREE_TEXT = "The candidates' answers almost never agree, as with free text, so each input gets one call."
+FREE_TEXT = "The variants' answers almost never agree, as with free text, so each input gets one call."
 NO_COMPLETE_ROWS = (
-    "No input was run under all the candidates, so no vote could be learned: each gets one call."
+    "No input was run under all the variants, so no vote could be learned: each gets one call."
 )
 GUESSERS = (
     "Left out of selection, for doing no better than the commonest answer and missing classes that the "
@@ -44,7 +44,7 @@ NEEDS_PRICES = (
 class Strategy:
     """How a policy is fitted. The settings are those of `APS` with the same names.
 
-    `own` has the user's own candidates, which a budget is measured against. None is all the variants.
+    `own` has the user's own variants, which a budget is measured against. None is all the variants.
 
     Example:
         policy = Strategy(LinearEvaluator(), k=4, budget=0.5).fit(table)

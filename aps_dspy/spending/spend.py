@@ -158,7 +158,8 @@ def in_steady_use(runs: Sequence[tuple[Hashable, Sequence[Charge]]]) -> list[lis
     The first calls that share a prefix find nothing in the cache, and may pay to write to it. Spread over a
     few dozen inputs, that would hide what the prefix saves on thousands. So, as in any simulation, the first
     half of a series is its warm-up, and is priced by how the second half fared. Whatever never caches, or
-    only now and then, thus gets just the discount that the provider was seen to give.
+    only now and then, thus gets just the discount that the provider was seen to give. A series
+    whose calls were nearly all in flight at once shows no warm cache, and is priced as it was billed.
 
     Args:
         runs: Each run's variant and charges, in the order in which the runs started.
