@@ -11,6 +11,7 @@ import pytest
 
 import aps_dspy
 from aps_dspy.cli import main
+from tests.benchmark_files import data  # noqa: F401
 from tests.fakes import examples
 from tests.server import KEY
 

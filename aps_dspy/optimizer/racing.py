@@ -37,7 +37,8 @@ class Race:
     def label(self, variants: Sequence[Variant]) -> OutcomeTable:
         """Run the first round's `variants`, and those that the plan adds in the second."""
         plan, score_check = self.plan, self.runner.score_check
-        score_check.expect(plan.inputs)
+        if plan.racing:
+            score_check.expect(plan.inputs)
         self.running, waiting = list(variants), [kind for kind in plan.kinds if kind.waits]
         self.proposer.runs = self._run(variants, 0, plan.first_round_inputs, keep=plan.awaits_examples)
         if not self.rows:

@@ -27,9 +27,7 @@ ONE_RANKING = "Choosing for each input did not beat the best fixed choice, so al
 SMALL_LEAD = "The lead of {leader} may be luck, or is not worth its cost, so {first} comes first."
 VOTES_HURT = "Voting did worse than the best-ranked variant alone, so each input gets one call."
 FREE_TEXT = "The variants' answers almost never agree, as with free text, so each input gets one call."
-NO_COMPLETE_ROWS = (
-    "No input was run under all the variants, so no vote could be learned: each gets one call."
-)
+NO_COMPLETE_ROWS = "No input was run under all the variants, so no vote could be learned: each gets one call."
 GUESSERS = (
     "Left out of selection, for doing no better than the commonest answer and missing classes that the "
     "original finds: {names}."

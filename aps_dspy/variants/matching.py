@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from aps_dspy.base.statistics import paired_gain
+from aps_dspy.base.statistics import estimated_lead
 from aps_dspy.base.values import Floats
 from aps_dspy.inputs.encoder import clip
 from aps_dspy.inputs.features import TOKEN
@@ -70,13 +70,12 @@ class Matcher:
             similarity[np.arange(len(tried)), tried] = -np.inf
             count = min(TRIAL_NEIGHBOURS, len(self.meanings) - 1)
             nearest = np.argpartition(-similarity, count - 1, axis=1)[:, :count]
-            return np.take_along_axis(agreement, nearest, axis=1).mean(axis=1)
+            return np.take_along_axis(agreement, nearest, axis=1).mean(axis=1).round(6)
 
         def best(weights: Sequence[float], so_far: NDArray[np.floating], shared: Floats) -> float:
             plain, *fits = (fit((1 - weight) * so_far + weight * shared) for weight in (0, *weights))
-            gains = {weight: (found - plain).round(6) for weight, found in zip(weights, fits, strict=True)}
-            clear = [w for w, gain in gains.items() if paired_gain(gain).low > 0]
-            return max(clear, key=lambda weight: gains[weight].sum(), default=0.0)
+            leads = [0, *(estimated_lead(found, plain) for found in fits)]
+            return (0.0, *weights)[np.argmax(leads)]
 
         def shared(terms: _Terms) -> Floats:
             return _cosines(terms.vectors, tried)

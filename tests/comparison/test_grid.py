@@ -196,9 +196,9 @@ def test_the_table_leaves_out_routine_notes_and_each_comparison_keeps_them():
     assert "dropped" in str(results["x"])
 
 
-def test_the_routine_notes_of_version_3_are_still_known():
+def test_the_routine_notes_of_version_2_are_still_known():
     notes = ["The cap was reached.", "Dropped as hopeless after their first inputs: big."]
-    results = Results.from_json(scored_by_seed(a=[[1]], notes=notes).to_json() | {"version": 3})
+    results = Results.from_json(scored_by_seed(a=[[1]], notes=notes).to_json() | {"version": 2})
     assert [(note, note.kind) for note in results.trials[0].notes] == [
         (notes[0], "caveat"),
         (notes[1], "routine"),

@@ -5,6 +5,7 @@ from aps_dspy import APSError, LinearEvaluator, Outcome, OutcomeTable
 from aps_dspy.base.values import Matrix
 from aps_dspy.evaluators import FixedEvaluator, Regression, good_and_bad
 from aps_dspy.inputs.encoder import Fingerprint
+from aps_dspy.selection import Strategy
 from tests.tables import ENGLISH, picks, table
 
 CHINESE = ("第{}场足球比赛是谁赢了", "第{}个面包要烤多长时间")
@@ -69,7 +70,8 @@ def with_column(base, scores):
     "first_scores", [[], [0.0] * 10, [1.0, 1.0, 0.0]], ids=["never", "hopeless", "lucky"]
 )
 def test_a_variant_that_was_hardly_run_is_not_chosen(evaluator, first_scores):
-    assert 2 not in picks(evaluator.fit(with_column(table(), first_scores)))
+    policy = Strategy(evaluator).fit(with_column(table(), first_scores))
+    assert all(policy.rank(kind.format(777))[0].prompt != "new" for kind in ENGLISH)
 
 
 def test_a_variant_that_is_clearly_best_where_it_was_run_is_chosen():

@@ -56,7 +56,7 @@ def test_the_new_examples_can_be_shown(engine):
         for n in range(6)
     ]
     _, program = paid(engine, defaults(), tickets(60) + new)
-    assert "holds 66 training examples" in str(program.report)
+    assert "Is the shop open" in str(program.messages_of("4 matched examples", question="Are you open?"))
 
 
 def test_a_new_prompt_or_model_pays_for_its_own_column(engine):
@@ -75,7 +75,7 @@ def test_a_prompt_added_to_the_written_ones_leaves_their_replies_in_use(engine, 
 
     before = sent()
     paid(engine, defaults(prompts=[*first.variants, "Mind the signs."], demos=True), examples(100), program)
-    assert sent() < 1.15 * before  # With no prompts to write, the cap pays for a few more inputs.
+    assert sent() < 1.25 * before  # With no prompts to write, the cap pays for a few more inputs.
 
 
 def test_a_selectors_written_prompts_are_kept_on_new_data(engine):

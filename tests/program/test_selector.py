@@ -74,16 +74,17 @@ def test_no_key_or_address_is_saved_or_taken_from_the_file(server):
         PromptSelector(student()).load("selector.json")
 
 
+def weights_in(state):
+    return state["selection"]["policy"]["expected"]["advantages"]["scorer"]["weights"]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda state: state["selection"].update(version=99), "version 99.*upgrade"),
         (lambda state: state.pop("selection"), "not in the aps-selector format"),
         (lambda state: state["selection"]["policy"]["variants"].pop(), "damaged at policy"),
-        (
-            lambda state: state["selection"]["policy"]["scorer"]["weights"]["words"].update(data="AAAA"),
-            "damaged",
-        ),
+        (lambda state: weights_in(state)["words"].update(data="AAAA"), "damaged"),
         (lambda state: state["student"].pop("signature"), "damaged"),
     ],
 )

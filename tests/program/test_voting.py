@@ -75,10 +75,12 @@ def test_free_text_gets_one_call_and_a_note(engine):
     assert program(question="?").aps.calls == 1
 
 
-def test_a_specialist_is_not_outvoted_by_prompts_that_agree_on_a_wrong_answer(engine):
-    program = aps(k=3).compile(student(), trainset=examples(20))
-    assert "Voting did worse" in str(program.report)
-    assert accuracy(program, examples(4, start=50)) == 1
+@pytest.mark.parametrize("inputs", [16, 60])
+def test_a_specialist_is_not_outvoted_by_prompts_that_agree_on_a_wrong_answer(engine, inputs):
+    program = aps(k=3).compile(student(), trainset=examples(inputs))
+    assert accuracy(program, examples(4, start=100)) == 1
+    assert program(question="What is the sum of 1 and 2?").aps.calls == 1
+    assert inputs > 16 or "Voting did worse" in str(program.report)
 
 
 def test_failures_are_logged_and_shown(engine, caplog):

@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from aps_dspy import Outcome, OutcomeTable
+from aps_dspy.base.statistics import estimated_lead
 from aps_dspy.report import Report, assess
 from aps_dspy.selection import Policy, Strategy, replay
 from aps_dspy.spending.spend import Spend
@@ -27,14 +30,27 @@ def first(table, **settings):
 
 
 @pytest.mark.parametrize("scale", [1, 0.01, 100])
-def test_the_original_gives_way_to_a_lead_of_six_inputs(scale):
-    assert [first(with_wins([30, n, 20], scale=scale)) for n in (35, 36)] == ["", "a"]
+def test_the_original_gives_way_to_a_clear_lead_and_not_to_a_small_one(scale):
+    assert [first(with_wins([30, n, 20], scale=scale)) for n in (31, 40)] == ["", "a"]
 
 
 def test_the_report_says_that_the_original_was_kept():
-    assert "so the original comes first" in str(
-        aps(prompts=None).fit(student(), with_wins([30, 33, 20])).report
-    )
+    report = aps(prompts=None).fit(student(), with_wins([30, 31, 20])).report
+    assert "so the original comes first" in str(report)
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_rank_gives_estimates_between_the_originals_score_and_the_variants_own(scale):
+    ranked = Strategy(WORDS).fit(with_wins([30, 45, 12], scale=scale)).rank("An input")
+    estimates = {each.prompt: each.score / scale for each in ranked}
+    assert estimates[""] == pytest.approx(0.5)
+    assert 0.65 < estimates["a"] < 0.75 and 0.2 < estimates["b"] < 0.3
+
+
+@given(st.lists(st.sampled_from([-1.0, 0.0, 1.0]), min_size=5, max_size=80))
+def test_the_same_lead_on_many_more_inputs_is_taken_at_face_value(differences):
+    many = np.tile(differences, 1000)
+    assert estimated_lead(many, np.zeros_like(many)) == pytest.approx(np.mean(differences), abs=0.01)
 
 
 def test_the_papers_rule_takes_the_best_score():

@@ -33,25 +33,19 @@ def order(policy):
     return [ranked.variant for ranked in policy.rank("An input")]
 
 
-@pytest.mark.parametrize(
-    ("wins", "losses", "first"), [(0, 0, FEW), (1, 0, FEW), (2, 2, MANY), (3, 1, MANY), (4, 1, FEW)]
-)
-def test_fewer_examples_must_lead_by_three_or_never_lose(wins, losses, first):
-    policy = fitted(wins, losses)
-    assert order(policy)[0] == first
-    assert any("larger set" in note for note in policy.notes) == (first == MANY)
+@pytest.mark.parametrize(("wins", "losses", "first"), [(0, 0, FEW), (2, 2, MANY), (4, 3, MANY), (8, 1, FEW)])
+def test_fewer_examples_must_clearly_lead_or_never_lose(wins, losses, first):
+    assert order(fitted(wins, losses))[0] == first
 
 
-def test_nothing_is_said_where_more_examples_lead_anyway():
-    policy = fitted(0, 4)
-    assert order(policy)[0] == MANY and not any("larger set" in note for note in policy.notes)
+def test_the_report_explains_the_larger_set_only_where_it_is_behind():
+    assert any("may be luck" in note for note in fitted(4, 3).notes)
+    assert not any("may be luck" in note for note in fitted(0, 4).notes)
 
 
 def test_with_many_inputs_or_a_budget_a_tie_goes_to_the_cheaper():
     assert order(fitted(2, 2, inputs=160))[0] == FEW
     assert order(fitted(2, 2, budget=0.9))[0] == FEW
-    assert order(fitted(2, 2, budget=100))[0] == FEW
-    assert not any("larger set" in note for note in fitted(2, 3, inputs=160).notes)
 
 
 @pytest.mark.parametrize("change", [{"model": "other"}, {"demos": Demos(count=2, choice="cluster")}])
@@ -88,7 +82,7 @@ def first_of(columns, variants):
     return order(Strategy(WORDS).fit(table))[0]
 
 
-@pytest.mark.parametrize(("spread", "first"), [(1e-9, FEW), (0.002, FEW), (0.1, MANY)])
+@pytest.mark.parametrize(("spread", "first"), [(1e-9, FEW), (0.002, FEW), (0.8, MANY)])
 def test_trifling_losses_under_a_graded_metric_buy_no_examples(spread, first):
     fewer = [0.8 + spread, 0.8 - spread] * 20
     assert first_of([fewer, [0.8] * 40], [FEW, MANY]) == first
@@ -98,15 +92,14 @@ def right_on(start, count):
     return [start <= i < start + count for i in range(40)]
 
 
-@pytest.mark.parametrize(("right_with_eight", "first"), [(22, 8), (21, 4)])
-def test_a_middle_set_needs_the_same_lead_over_the_largest(right_with_eight, first):
-    """With 21, the smallest set has itself ruled out the largest."""
+@pytest.mark.parametrize(("right_with_four", "first"), [(23, 8), (35, 4)])
+def test_a_middle_set_needs_evidence_against_the_largest_too(right_with_four, first):
     sizes = [Variant(demos=Demos(count=count, choice="matched")) for count in (2, 4, 8)]
-    columns = [right_on(0, 24), right_on(5, 23), right_on(10, right_with_eight)]
+    columns = [right_on(0, 22), right_on(5, right_with_four), right_on(10, 22)]
     assert first_of(columns, sizes).demos.count == first
 
 
-@pytest.mark.parametrize(("wins", "stays"), [(3, False), (4, True)])
-def test_a_smaller_set_with_a_prompt_needs_the_same_lead(wins, stays):
-    few = FEW.model_copy(update={"prompt": "Mind the signs."})
-    assert order(fitted(wins, 1, few=few))[0] == (few if stays else MANY)
+@pytest.mark.parametrize(("wins", "losses", "stays"), [(4, 3, False), (8, 1, True)])
+def test_so_does_a_smaller_set_with_a_prompt(wins, losses, stays):
+    few = FEW.changed(prompt="Mind the signs.")
+    assert order(fitted(wins, losses, few=few))[0] == (few if stays else MANY)

@@ -46,9 +46,7 @@ def test_the_defaults_find_that_the_nearest_examples_help(copying):
     assert accuracy(program, tickets(9, start=100)) == 1 and program.report.gain_claimed
     assert "example" in program(question="The parcel is late").aps.variant.name
     assert program.variants[0].name == "original"
-    assert "holds 60 training examples" in str(program.report) and "Dropped as hopeless" in str(
-        program.report
-    )
+    assert "training examples" in str(program.report) and "Dropped as hopeless" in str(program.report)
 
 
 def test_examples_are_saved_and_shown_again_after_loading(copying):

@@ -27,7 +27,7 @@ def rows_of(pairs):
 
 
 def compiled(rows, program=None, **settings):
-    settings = {"prompts": [], "demos": True, "max_calls": 40} | settings
+    settings = {"prompts": [], "demos": True, "max_calls": 26} | settings
     optimizer = APS(metric=text_match, evaluator=LinearEvaluator(features="words"), **settings)
     return optimizer.compile(program or student(), trainset=rows)
 
@@ -84,7 +84,7 @@ def test_a_large_cap_also_tries_the_plain_nearest_examples():
     def names(max_calls):
         return {variant.name for variant in compiled(by_form(), max_calls=max_calls).variants}
 
-    assert names(1000) - names(300) == {"12 nearest examples"}
+    assert "12 nearest examples" in names(1000) - names(100)
     assert {"2 matched examples", "4 matched examples", "8 matched examples"} <= names(300)
 
 

@@ -9,7 +9,7 @@ import dspy
 import pytest
 
 from aps_dspy import Variant
-from aps_dspy.variants.context_window import served_context
+from aps_dspy.variants import context_window
 from aps_dspy.variants.variant import Demos
 from tests.fakes import student
 from tests.fixed_selector import selector_of
@@ -80,7 +80,7 @@ def test_ollamas_default_is_assumed_until_it_has_loaded_the_model(server, pages)
     program = program_on(server.lm("ollama_chat/mine"))
     assert shown(server, program, QUESTION + "長" * 3600) == 0
     pages["/api/ps"] = {"models": [{"name": "mine", "context_length": 32768}]}
-    served_context._for_now.expire(time.monotonic() + served_context.ASK_AGAIN_SECONDS)
+    context_window._for_now.expire(time.monotonic() + context_window.ASK_AGAIN_SECONDS)
     assert shown(server, program, QUESTION + "長" * 3600) == 6
 
 
