@@ -118,18 +118,17 @@ def learn_stopping(votes: Votes, weights: Weights, call_penalty: float = 0) -> W
     """Optimal stopping by least-squares backward induction (Longstaff and Schwartz, 2001).
 
     From the last step to the first, regress what going on gained, less the penalties after the next one, on
-    what was known at that step. Gains are in the model's own chances, which are far less noisy than right
-    and wrong. `call_penalty` is added for every further variant, whatever it costs.
+    what was known at that step. Gains are in the model's chances once all have voted, which are far less
+    noisy than right and wrong. `call_penalty` is added for every further variant, whatever it costs.
     """
     chances = answer_chances(votes, weights)
     inputs, k = votes.answers.shape
+    worth = np.take_along_axis(chances[:, :, -1], chances.argmax(axis=1), axis=1)  # Of each step's leader.
     paid = votes.penalties.cumsum(axis=1)
     last_steps, stopping = np.full(inputs, k - 1), []
     for step in reversed(range(k - 1)):
-        final = chances[np.arange(inputs), :, last_steps]
-        leaders = chances[:, :, step].argmax(axis=1)
         later_penalties = at(paid, last_steps) - paid[:, step + 1] + call_penalty * (last_steps - step)
-        gains = final.max(axis=1) - at(final, leaders) - later_penalties
+        gains = at(worth, last_steps) - worth[:, step] - later_penalties
 
         terms = stopping_terms(votes, chances, step)
         answered = terms["first"] > 0
