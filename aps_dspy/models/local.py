@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
+from operator import methodcaller
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ def local_lm(
     """
     engine = LocalEngine(str(model), batch_size, device, dtype)
     defaults = {"temperature": 0.0, "max_tokens": DEFAULT_MAX_TOKENS, "cache": False}
-    return dspy.LM(f"local/{model}", engine=engine, async_engine=AsyncEngine(engine), **defaults | options)
+    return dspy.LM(f"local/{model}", engine=engine, async_engine=engine.asynchronous(), **defaults | options)
 
 
 class LocalEngine:
@@ -95,6 +96,10 @@ class LocalEngine:
     def __deepcopy__(self, memo: dict[int, Any]) -> "LocalEngine":
         return self
 
+    def asynchronous(self) -> "AsyncEngine":
+        """The same engine for `acall`."""
+        return AsyncEngine(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model's name, and no weights."""
         return LocalEngine, self._settings
@@ -108,6 +113,10 @@ class AsyncEngine:
 
     async def complete(self, request: Request) -> Response:
         return await asyncio.wrap_future(self.engine.submit(request))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names only the public class."""
+        return methodcaller("asynchronous"), (self.engine,)
 
 
 class _Call(NamedTuple):

@@ -149,11 +149,11 @@ class _KeylessPickler(cloudpickle.Pickler):
 
 
 def _public_name(part: Any) -> str | None:
-    if isinstance(part, (type, FunctionType)) and is_built_in(part):
-        for module in PUBLIC_MODULES:
-            if getattr(sys.modules.get(module), part.__name__, None) is part:
-                return f"{module}:{part.__name__}"
-    return None
+    if not (isinstance(part, (type, FunctionType)) and is_built_in(part)):
+        return None
+    name = part.__name__
+    homes = (module for module in PUBLIC_MODULES if getattr(sys.modules.get(module), name, None) is part)
+    return next((f"{module}:{name}" for module in homes), None)
 
 
 def _reduce_lm(lm: dspy.BaseLM) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -10,11 +11,11 @@ import cloudpickle
 import dspy
 import pytest
 
-from aps_dspy import APSError, PlainAdapter, Variant, local_lm
+from aps_dspy import APS, APSError, PlainAdapter, Variant, local_lm, text_match
 from aps_dspy.evaluators.transformer import TransformerScorer, folder_hash
 from aps_dspy.selection import Policy
 from aps_dspy.variants.variant import Demos
-from tests.fakes import ADD, MULTIPLY, Engine, aps, examples, lm_of, rankings, student
+from tests.fakes import ADD, MULTIPLY, Engine, aps, copier, examples, lm_of, rankings, student, tickets
 from tests.fixed_selector import selector_of
 from tests.pickles import NEW_KEY, QUESTION, in_new_process, keyless, reloaded, stored
 from tests.server import KEY
@@ -245,3 +246,19 @@ def mlflow(monkeypatch, tmp_path):
 
     yield mlflow
     mlflow.end_run()
+
+
+def test_a_pickle_names_only_public_entry_points(engine):
+    engine.reply = copier
+    optimizer = APS(
+        text_match,
+        max_calls=300,
+        k=2,
+        models={"embedded": lm_of(Engine(copier), "fake/other")},
+        programs={"rule": lambda question: "billing"},
+    )
+    program = optimizer.compile(dspy.ChainOfThought("question -> answer"), trainset=tickets(30))
+    program.bind(models={"embedded": local_lm("HuggingFaceTB/SmolLM2-135M-Instruct")})
+    program.save("program", save_program=True)
+    names = set(re.findall(rb"aps_dspy[\w.]*:?", stored("program")))
+    assert names == {b"aps_dspy:"}
