@@ -14,7 +14,7 @@ Z = NormalDist().inv_cdf(1 - ALPHA / 2)
 
 # The prior belief about a change, in standard deviations of its difference from what it would replace. Both
 # numbers were set with `python -m benchmarks.original`, which reads training rows only.
-USUAL_LOSS = 0.08  # Most changes are a little worse: about 4 points, where a quarter of the answers change.
+USUAL_LOSS = 0.1  # Most changes are a little worse: about 5 points, where a quarter of the answers change.
 USUAL_SPREAD = 0.04  # Half lie within this of that loss. The tails are Cauchy's: a few changes are huge.
 ERRORS = np.linspace(-6, 6, 241)  # In standard errors. The posterior is summed over these.
 

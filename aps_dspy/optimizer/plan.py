@@ -74,14 +74,16 @@ class Plan(Task):
     @cached_property
     def kinds(self) -> list[VariantKind]:
         """The kinds of variant in order of promise, cut where more would leave too few inputs."""
-        always: list[VariantKind] = [UsersOwn(self.given)]
+        kinds: list[VariantKind] = [UsersOwn(self.given)]
         if self.writes_prompts:
             count = self.database.count_prompts(self.clusters, self._usual_prompts)
-            always.append(WrittenPrompts(count, self.database, self._approaches))
-        always += self._first_examples()
-        room = self._places - sum(len(kind.placeholders) for kind in always)
-        further = [kind for kind in self._further_kinds() if self._has_second_round or not kind.waits]
-        return always + further[: max(room, 0)]
+            kinds.append(WrittenPrompts(count, self.database, self._approaches))
+        kinds += self._first_examples()
+        for kind in self._further_kinds():
+            has_room = sum(len(each.placeholders) for each in [*kinds, kind]) <= self._places
+            if has_room and (self._has_second_round or not kind.waits):
+                kinds.append(kind)
+        return kinds
 
     def _first_examples(self) -> Iterator[VariantKind]:
         if self._shows_gold:

@@ -16,7 +16,7 @@ from aps_dspy.selection.estimates import estimates, is_hopeless
 from aps_dspy.selection.voting import ScoreRange
 from aps_dspy.variants.variant import ORIGINAL, Variant
 
-CHECKPOINTS = (0.5, 0.75)  # Shares of the planned inputs at which the variants are judged again.
+CHECKPOINTS = (0.5, 0.75)  # Shares of the planned inputs at which a dropped variant may come back.
 POOR = 0.25  # A score in this lowest share of the range is as good as none.
 SECOND_CHANCES = 3  # Inputs that nothing solved, on which a dropped variant is tried again.
 PLAN_TOLERANCE = 0.9  # Labelling fewer than this share of the planned inputs is worth a word.

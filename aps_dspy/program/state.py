@@ -71,10 +71,6 @@ class SavedSelector(Versioned):
         return list(dict.fromkeys(v.program for v in self.policy.variants if v.program))
 
     @classmethod
-    def in_file(cls, path: StrPath) -> "SavedSelector":
-        return cls.read(path)["selection"]
-
-    @classmethod
     def read(cls, path: StrPath) -> dict[str, Any]:
         """The whole file, for `load_state`. Its "selection" is parsed, with any weights found beside it."""
         state = read_json(path)

@@ -1,6 +1,6 @@
 """The kinds of variant that APS proposes. Each says what it will cost, and later makes its variants.
 
-To add one, subclass `VariantKind` and give it a place in `Plan.kinds`.
+To add one, subclass `VariantKind` and give it a place in `Plan._further_kinds`.
 """
 
 from abc import ABC, abstractmethod

@@ -99,13 +99,17 @@ class _Assessor:
         if not (held_out := self.validated or self.cross_validated):
             return found
         selector, original = held_out.selector, self._original(held_out)
-        scored = selector.known.sum()
+        scored, rival = selector.known.sum(), held_out.best_fixed
+        if original and best_fixed(self.table) == self.table.original:
+            rival = (
+                original  # A fold that chose another was only unlucky, since the original needs no choosing.
+            )
         return found.changed(
             selector=self._selector(held_out),
             original=result(original, limits),
-            best_fixed=result(held_out.best_fixed, limits),
+            best_fixed=result(rival, limits),
             gain_over_original=gain(selector, original, limits, held_out.inflation),
-            gain_over_best_fixed=gain(selector, held_out.best_fixed, limits, held_out.inflation),
+            gain_over_best_fixed=gain(selector, rival, limits, held_out.inflation),
             scored_inputs=int(scored),
             left_out_inputs=int(len(selector.scores) - scored),
             held_out=held_out.how,

@@ -8,7 +8,7 @@ import numpy as np
 from aps_dspy.base.statistics import Interval, mean_interval, paired_gain, unpaired, unpaired_gain
 from aps_dspy.base.values import Floats, Indices, Mask
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.report.assessment import Result, Saving
+from aps_dspy.report.assessment import VALIDATION, Result, Saving
 from aps_dspy.selection import Policy, Replay, Strategy
 from aps_dspy.selection.cost_model import Unit, costs_in
 from aps_dspy.selection.estimates import best_fixed
@@ -50,6 +50,8 @@ class HeldOut(NamedTuple):
         """Each policy was fitted to the training rows of its fold. None if too few inputs can be scored."""
         if not folds or (selector := replayed(strategy, policies, folds)).known.sum() < MIN_SCORED:
             return None
+        if how == VALIDATION:  # Its cells were run just where they are needed, so its gaps hide no inputs.
+            selector = selector._replace(weights=np.ones(len(selector.scores)))
 
         def alone(columns: Sequence[int]) -> Replay:
             pairs = zip(columns, folds, strict=True)

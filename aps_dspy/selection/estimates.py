@@ -16,6 +16,7 @@ from aps_dspy.base.values import Floats, Frozen, Mask
 from aps_dspy.evaluators import AnyScorer, FixedEvaluator, Scorer
 from aps_dspy.evaluators.gaps import advantages, fill, known_mean
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.selection.voting import ScoreRange
 from aps_dspy.variants.variant import ORIGINAL, Variant
 
 WELL_RUN = 0.5  # As a share of the inputs of the variant that has most scores.
@@ -63,26 +64,32 @@ class CalibratedScorer(Scorer):
 
 
 def estimates(quality: Floats, variants: Sequence[Variant]) -> Floats:
-    """Each variant's score on new inputs: that of its default, plus its estimated lead over that.
+    """Each variant's score on new inputs: that of the original, plus its estimated lead over that.
 
-    The default is the original. For a set of examples it is the largest set of its kind, since more examples
-    usually gain a little. A variant that was seldom run has to beat the best of the others.
+    A variant that was seldom run is measured against the best of the others. One that never was gets 0.
     """
     means, well_run = fill(quality).mean(axis=0), is_well_run(quality)
     columns = np.flatnonzero(well_run).tolist()
     root = next((j for j in columns if variants[j] == ORIGINAL), max(columns, key=lambda j: means[j]))
-    found = np.full(len(variants), -np.inf)
-    found[root] = means[root]
 
-    def measure(column: int, default: int) -> None:
-        found[column] = found[default] + estimated_lead(quality[:, column], quality[:, default])
+    def lead(column: int, default: int) -> float:
+        return estimated_lead(quality[:, column], quality[:, default])
 
-    for column in sorted(set(columns) - {root}, key=lambda j: -_examples_shown(variants[j])):
-        larger = [j for j in columns if _shows_more(variants[j], variants[column])]
-        measure(column, max(larger, key=lambda j: (_examples_shown(variants[j]), found[j]), default=root))
-    best = int(found.argmax())
-    for column in np.flatnonzero(~well_run).tolist():
-        measure(column, best)
+    found = np.zeros(len(variants))
+    found[columns] = [means[root] + (0 if j == root else lead(j, root)) for j in columns]
+
+    # More examples usually gain a little. So a set that shows no lead over the largest of its kind stays
+    # behind that, and its good luck counts for both.
+    for fewer in sorted(columns, key=lambda j: -_examples_shown(variants[j])):
+        if larger := [j for j in columns if _shows_more(variants[j], variants[fewer])]:
+            most = max(larger, key=lambda j: (_examples_shown(variants[j]), found[j]))
+            if (behind := lead(fewer, most)) < 0:
+                found[most] = max(found[most], (found[most] + found[fewer]) / 2)
+                found[fewer] = min(found[fewer], found[most] + behind)
+
+    best = max(columns, key=lambda j: found[j])
+    for j in np.flatnonzero(~well_run & ~np.isnan(quality).all(axis=0)).tolist():
+        found[j] = found[best] + (-lead(best, j) if variants[j] == ORIGINAL else lead(j, best))
     return found
 
 
@@ -113,10 +120,17 @@ def is_well_run(quality: Floats) -> Mask:
 
 
 def best_fixed(table: OutcomeTable, besides: Collection[int] = ()) -> int:
-    """The column with the best mean score, as the paper's Fixed Prompt finds it, `besides` some."""
+    """The column with the best mean score, as the paper's Fixed Prompt finds it, `besides` some.
+
+    One that was seldom run counts only if its estimate is the best too.
+    """
+    counts = is_well_run(table.scores)
+    if not counts.all():
+        quality = ScoreRange.of(table.scores).quality(table.by_input(table.scores))
+        counts[estimates(quality, table.variants).argmax()] = True
     scores = np.array(FixedEvaluator().fit(table).scores)
     is_rival = ~np.isin(np.arange(len(scores)), list(besides))
-    return int(np.lexsort([-np.arange(len(scores)), scores, is_well_run(table.scores), is_rival])[-1])
+    return int(np.lexsort([-np.arange(len(scores)), scores, counts, is_rival])[-1])
 
 
 def centred(scores: Floats) -> Floats:

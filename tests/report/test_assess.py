@@ -5,7 +5,7 @@ from aps_dspy import Outcome, OutcomeTable, Variant
 from aps_dspy.evaluators import FixedEvaluator
 from aps_dspy.report import assess
 from aps_dspy.selection import Policy, Strategy, replay
-from tests.fakes import aps, examples, student
+from tests.fakes import accuracy, aps, examples, student
 
 
 def luck(seed, repeats=1):
@@ -93,3 +93,15 @@ def test_the_verdict_speaks_of_variants_where_they_are_more_than_prompts():
     strategy = Strategy(FixedEvaluator())
     found = assess(strategy, strategy.fit(table), table)
     assert "the best single variant" in found.verdict and found.best_fixed_name == "big"
+
+
+def test_a_validation_set_gives_the_score_of_a_selector_that_routes(engine):
+    def rows(start, count):
+        """One in ten is a product, which the best fixed prompt gets wrong."""
+        return [row for i, row in enumerate(examples(2 * count, start)) if i % 2 or i % 20 == 0]
+
+    valset = rows(1000, 60)
+    program = aps().compile(student(), trainset=rows(0, 120), valset=valset)
+    found, sums = program.report.assessment, sum("sum" in row.question for row in valset)
+    assert found.selector.score.mean == accuracy(program, valset) == 1
+    assert found.best_fixed.score.mean == pytest.approx(sums / len(valset))

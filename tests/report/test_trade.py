@@ -53,7 +53,7 @@ def test_as_good_for_less_is_said_only_where_the_interval_supports_it(report):
 
 
 def test_the_cost_names_its_rival_where_the_folds_chose_another(report):
-    close = reported(simulated([0.7, 0.7], dollars=[0.01, 0.001], inputs=60))
+    close = reported(simulated([0.2, 0.7, 0.7], dollars=[0.01, 0.01, 0.001], inputs=60))
     assert f"That is against {close.assessment.best_fixed_name}, and some folds" in str(close)
     assert "That is against" not in str(report)
 

@@ -126,3 +126,23 @@ def test_any_table_gives_a_policy_that_saves_and_answers(seed):
     assert Policy.model_validate_json(policy.model_dump_json()) == policy
     assert len(policy.rank("")) == width
     assert str(Report(spend=Spend(), assessment=assess(strategy, policy, table)))
+
+
+def test_a_variant_that_was_never_run_has_the_lowest_score():
+    table = stopped(simulated([0.5, 0.9, 0.9], inputs=100), [1], after=0)
+    last = Strategy(WORDS).fit(table).rank(EASY)[-1]
+    assert last.prompt == "p1" and last.score < 0.1
+
+
+def one_variant_a_row(chances, rows_of_original):
+    whole = simulated(chances, inputs=400)
+    return changed(whole, lambda i, j, cell: cell if (i < rows_of_original) == (j == 0) else Outcome(None))
+
+
+def test_an_original_that_ran_on_few_inputs_is_still_the_default():
+    assert Strategy(WORDS).fit(one_variant_a_row([0.85, 0.78], 40)).rank(EASY)[0].prompt == ""
+
+
+def test_a_seldom_run_variant_that_is_selected_is_also_the_best_fixed_one():
+    found = aps(prompts=None).fit(student(), one_variant_a_row([0.5, 1], 360)).report.assessment
+    assert found.best_fixed_name == "'p1'" and not found.beats_best_fixed

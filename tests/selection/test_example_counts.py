@@ -1,5 +1,6 @@
 """A few inputs can't show that fewer examples do as well, so a smaller set needs evidence."""
 
+import numpy as np
 import pytest
 
 from aps_dspy import Outcome, OutcomeTable, Variant
@@ -103,3 +104,14 @@ def test_a_middle_set_needs_evidence_against_the_largest_too(right_with_four, fi
 def test_so_does_a_smaller_set_with_a_prompt(wins, losses, stays):
     few = FEW.changed(prompt="Mind the signs.")
     assert order(fitted(wins, losses, few=few))[0] == (few if stays else MANY)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_set_is_neither_helped_nor_sunk_by_a_poor_larger_one(seed):
+    rng = np.random.default_rng(seed)
+    for chances, first in (([0.8, 0.7, 0.4], Variant()), ([0.45, 0.85, 0.55], FEW)):
+        rows = [[Outcome(float(right)) for right in row] for row in rng.random((150, 3)) < chances]
+        ids = list(map(str, range(150)))
+        table = OutcomeTable(["An input"] * 150, rows=rows, variants=[Variant(), FEW, MANY], ids=ids)
+        best = Strategy(WORDS).fit(table).rank("An input")[0]
+        assert best.variant == first and best.score == pytest.approx(max(chances), abs=0.1)
