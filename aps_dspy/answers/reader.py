@@ -74,7 +74,7 @@ class AnswerReader:
 
     def read(self, prediction: Any, inputs: Mapping[str, Any]) -> str | None:
         """The prediction's vote, or None if it abstains. Thoughts never count."""
-        names = self._voting(prediction)
+        names = self.voting(prediction)
         value, agreement = self.answer(prediction), part(self.agreement, names[0] if names else "")
         if len(names) > 1:  # Each field is a key already.
             return vote_key(value)
@@ -96,12 +96,13 @@ class AnswerReader:
         """The value that the vote is read from, as the program returned it."""
         if not isinstance(prediction, Mapping | dspy.Example):
             return prediction
-        names = self._voting(prediction)
+        names = self.voting(prediction)
         if len(names) > 1:
             return {name: answer_key(prediction[name], part(self.agreement, name)) for name in names}
         return prediction[names[0]] if names else None
 
-    def _voting(self, prediction: Any) -> list[str]:
+    def voting(self, prediction: Any) -> list[str]:
+        """The names of the fields that the vote is read from."""
         if not isinstance(prediction, Mapping | dspy.Example):
             return []
         names = list(prediction.keys())

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from aps_dspy.answers import extract_label
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import Reads, check_output, not_replaced
 from aps_dspy.cli.data_flags import DataFlags, TaskFlags, load_training
@@ -38,7 +39,8 @@ def compile_command(
 
     Args:
         source: gsm8k, multiarith, aqua, synthetic; a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file; or a
-            generative lm-eval task, by its name or its YAML file.
+            generative lm-eval task, by its name or its YAML file. With --max-loss or --budget, a file needs
+            no answers: the model's own are the labels.
         output: The JSON file to write.
         overwrite: Replace the output even if it holds something else, such as a selector for other data.
         method: aps, paper, or a baseline's name as in `aps compare`.
@@ -46,12 +48,15 @@ def compile_command(
         seed: For sampling, clustering and folds.
         valset: A file of examples that the report is scored on.
     """
-    train, harness = load_training(source, data, task, flags.instruction)
+    aims_to_save = flags.max_loss is not None or flags.budget is not None
+    need_answers = None if aims_to_save and not data.metric else True
+    train, harness = load_training(source, data, task, flags.instruction, need_answers)
     if harness and valset:
         raise APSError("An lm-eval task scores only its own documents, so it takes no --valset.")
     student, validation = train.student, None
     if valset:
-        validation = data.load(valset, split="validation", student=student, like=train.layout).examples
+        like = {"student": student, "like": train.layout, "need_answers": bool(train.metric)}
+        validation = data.load(valset, split="validation", **like).examples
     data_hash = _hash_of(source)
     earlier = _replaced_selector(output, [source, valset, flags.prompts], data_hash, overwrite)
 
@@ -59,6 +64,8 @@ def compile_command(
     settings = flags.settings(models, output.stem)
     check_apart(output, run_dir := settings["run_dir"])
     settings |= {"metric": train.metric, "seed": seed}
+    if not train.metric and train.layout.labels:
+        settings["extractor"] = extract_label
     optimizer = method_named(method, settings | ({} if k is None else {"k": k}))
     with (models.beside_programs(student) if flags.add_program else models).context():
         preview(train)

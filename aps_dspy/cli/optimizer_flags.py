@@ -71,6 +71,11 @@ class OptimizerFlags:
     """0.5 aims at half the dollars that the best of your own variants would spend."""
     output_budget: float | None = None
     """0.5 aims at half the output tokens of the best of your own variants."""
+    max_loss: float | None = None
+    """0.02 gives the cheapest selector that is shown to score within 0.02 of the original. With no answers in
+    the data, the score is agreement with the original."""
+    local: Annotated[bool | None, Parameter(negative="--no-local")] = None
+    """May a classifier that is trained on the examples answer, with no call? Yes, where --demos is."""
     run_dir: Path | None = None
     """Keep the replies in this folder, and reuse all that it has. By default they are under aps-runs, and
     only finish a run that was cut short."""
@@ -95,6 +100,8 @@ class OptimizerFlags:
             "select_on": self.select_on or None,
             "budget": self.budget,
             "output_budget": self.output_budget,
+            "max_loss": self.max_loss,
+            "local": self.local,
             "run_dir": self.run_dir or RUNS / name,
             "batch_api": self.batch_api,
             "repeatable": self.repeatable,
@@ -137,7 +144,7 @@ def method_named(name: str, settings: dict[str, Any], for_comparison: bool = Fal
         )
     known = {field.name for field in fields(build if isinstance(build, type) else APS)}
     if for_comparison and name not in ("aps", "paper"):  # The controls must stay what their names say.
-        known -= {"budget", "output_budget", "demos"}
+        known -= {"budget", "output_budget", "max_loss", "demos", "local"}
     if name == "self-consistency":
         known -= {"models", "programs"}
     if k and not (k.isdecimal() and "k" in known):

@@ -125,6 +125,7 @@ def _row(asked: Source, place: int, cell: Cell, reader: AnswerReader) -> dict[st
         "variant": details.variant.name if details else None,
         "prompt": cell.prompt,
         "confidence": details and details.confidence and round(details.confidence, 3),
+        "strange": details and details.strange,
         "calls": outcome.calls,
         "dollars": dollars and round(dollars, 9),
         "status": outcome.status.value,

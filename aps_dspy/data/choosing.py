@@ -58,7 +58,7 @@ def expected_names(columns: Columns, earlier: Layout) -> Expected:
 
 
 def choose_columns(
-    source: str, table: RawTable, columns: Columns, earlier: Layout, need_answers: bool
+    source: str, table: RawTable, columns: Columns, earlier: Layout, need_answers: bool | None
 ) -> ChosenColumns:
     """The user's columns first, then the earlier file's, then those with usual names."""
     file = ColumnFinder(source, table)

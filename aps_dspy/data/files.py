@@ -62,7 +62,11 @@ class FileExamples:
 
 @advising
 def load_file(
-    path: StrPath, columns: Columns = USUAL_COLUMNS, *, encoding: str = "utf-8", need_answers: bool = True
+    path: StrPath,
+    columns: Columns = USUAL_COLUMNS,
+    *,
+    encoding: str = "utf-8",
+    need_answers: bool | None = True,
 ) -> list[dspy.Example]:
     """The examples in a CSV, TSV, JSON, JSON Lines, Parquet or xlsx file.
 
@@ -74,7 +78,7 @@ def load_file(
 
 
 def read_file(
-    path: Path, columns: Columns, encoding: str, need_answers: bool, earlier: Layout = NO_LAYOUT
+    path: Path, columns: Columns, encoding: str, need_answers: bool | None, earlier: Layout = NO_LAYOUT
 ) -> FileExamples:
     table = _table(path, expected_names(columns, earlier), encoding, earlier)
     return examples_in(table, str(path), columns, need_answers, earlier)
@@ -100,7 +104,7 @@ def _table(path: Path, expected: Expected, encoding: str, earlier: Layout) -> Ra
 
 
 def examples_in(
-    table: RawTable, source: str, columns: Columns, need_answers: bool, earlier: Layout = NO_LAYOUT
+    table: RawTable, source: str, columns: Columns, need_answers: bool | None, earlier: Layout = NO_LAYOUT
 ) -> FileExamples:
     """The examples in a table, which refusals call `source`."""
     chosen = choose_columns(source, table, columns, earlier, need_answers)

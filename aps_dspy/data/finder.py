@@ -118,7 +118,10 @@ class ColumnFinder:
             ways = [Way(inputs=(column,)) for column in free[:MOST_GUESSES]]
         raise self._refusal("no column named 'question'", "--input", self.paths, ways)
 
-    def answer(self, free: list[str], inputs: list[str], likely: str | None, needed: bool) -> str | None:
+    def answer(
+        self, free: list[str], inputs: list[str], likely: str | None, needed: bool | None
+    ) -> str | None:
+        """With `needed=None` one is looked for as if it were needed, but may be absent."""
         chats = [column for column in inputs if self.is_chat(column)]
         if hinted := self.all_of([likely] if likely else [], among=[*free, *chats]):
             return hinted[0]
@@ -129,8 +132,10 @@ class ColumnFinder:
         found = found or self._usual(varied, ANSWERS, "answer", "--answer")
         found = found or next(filter(self.is_marked, free), None)
         found = found or next(filter(self._ends_with_reply, chats), None)
-        if found or not needed:
+        if found or needed is False:
             return found
+        if needed is None:
+            return self._usual(free, POSSIBLE_ANSWERS, "answer", "--answer")
         if empty := [column for column in self.paths if role_name(column) in ANSWERS[0]]:
             raise self._no_answer(f"nothing in {empty[0]!r}", free)
         if found := self._usual(free, POSSIBLE_ANSWERS, "answer", "--answer"):

@@ -63,7 +63,7 @@ def load_source(
     student: dspy.Module | None = None,
     instruction: str = "",
     like: Layout | None = None,
-    need_answers: bool = True,
+    need_answers: bool | None = True,
 ) -> Source:
     """Read a file or a benchmark's `split` as `aps compile` does, and check that its answers can be graded.
 
@@ -72,6 +72,7 @@ def load_source(
             decide.
         student: The examples get the names of its inputs. By default a plain one is made, with `instruction`.
         like: For test data, the `layout` of the source that the student was compiled on.
+        need_answers: False is for inputs to answer. None is for training, with answers or without.
 
     Example:
         source = load_source("tickets.csv", Columns(answer="category"))
@@ -101,7 +102,7 @@ def load_source(
         instruction = f"{instruction}\n\n{request}".strip()
     kept, notes = list(range(len(examples))), list[str]()
     if isinstance(metric, str) and name not in NAMED:  # The user's own may cost calls, so is not tried.
-        use: grading.Use = "answering" if not need_answers else "training" if like is None else "testing"
+        use: grading.Use = "answering" if need_answers is False else "training" if like is None else "testing"
         kept, notes = grading.gradable(name, examples, metric, use, is_users_choice)
 
     names = names or _fields_of(examples[0])
@@ -194,7 +195,7 @@ def _typed_row(text: str) -> dict[str, Any]:
 
 
 def _read(
-    name: str, split: str, columns: Columns, encoding: str, need_answers: bool, earlier: Layout
+    name: str, split: str, columns: Columns, encoding: str, need_answers: bool | None, earlier: Layout
 ) -> FileExamples:
     if name in BENCHMARKS:
         return FileExamples(load_benchmark(name, split), [], ChosenColumns())

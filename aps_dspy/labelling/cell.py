@@ -11,15 +11,18 @@ from dspy.lm15 import Request, Response
 from dspy.utils.callback import BaseCallback
 from dspy.utils.exceptions import AdapterParseError, LMError
 
+from aps_dspy.answers.certainty import certainty_of
 from aps_dspy.answers.reader import AnswerReader
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.view import as_text, inputs_of, outputs_of
 from aps_dspy.outcomes.outcome import Bill, Outcome, PassedOver, Status, Usage
 from aps_dspy.spending.billing import Charge
 from aps_dspy.spending.faults import Fault, Stop, fault_of, is_empty, is_outage, is_refusal
+from aps_dspy.spending.logprobs import WANTS_LOGPROBS
 from aps_dspy.spending.meter import Run
 from aps_dspy.spending.spend import in_steady_use, total_dollars
 from aps_dspy.variants.bindings import Bindings
+from aps_dspy.variants.classifier import StrangeInputError
 from aps_dspy.variants.predictor import Scoring
 from aps_dspy.variants.student import call, holds_tools
 from aps_dspy.variants.variant import Variant
@@ -75,6 +78,7 @@ def run_cell(
     metric: Metric,
     reader: AnswerReader,
     scoring: Scoring | None,
+    wants_logprobs: bool = False,
 ) -> Cell:
     """A passing fault is missing data. A refusal, or a reply that can't be read, is wrong.
 
@@ -82,8 +86,11 @@ def run_cell(
     """
     inputs, prediction, error = inputs_of(example), None, None
     try:
-        with bindings.applying(variant, inputs, scoring) as program:
+        asking = dspy.context(**{WANTS_LOGPROBS: wants_logprobs})
+        with asking, bindings.applying(variant, inputs, scoring) as program:
             prediction = call(program, **inputs)
+    except StrangeInputError as raised:
+        return Cell(variant, charged(Outcome(0.0, answered=False), []), error=raised)
     except (AdapterParseError, LMError, ValueError) as raised:
         # A ValueError after a reply is the program failing to read it, as ReAct and int() do.
         if isinstance(raised, APSError) or (isinstance(raised, ValueError) and not run.charges):
@@ -105,13 +112,15 @@ def run_cell(
         if isinstance(failure, Stop) or (isinstance(failure, LMError) and fault_of(failure) is Fault.FATAL):
             raise failure
         return Cell(variant, outcome, error=failure, charges=charges)
+    vote, last_reply = None if error else reader.read(prediction, inputs), exchange[1] if exchange else None
     outcome = replace(
         outcome,
         score=score,
-        answer=None if error else reader.read(prediction, inputs),
+        answer=vote,
+        certainty=certainty_of(prediction, vote, reader, last_reply),
         status=_status(error, token_limit),
         answered=answered,
-        passed_over=passed_over(error, program, exchange[1] if exchange else None) if error else None,
+        passed_over=passed_over(error, program, last_reply) if error else None,
     )
     return Cell(variant, outcome, prediction, error, trace, feedback, exchange, token_limit, charges)
 

@@ -54,7 +54,7 @@ class RunCosts:
         """One stage for each predictor that runs."""
         shown = variant.demos.count * (self._input_tokens + self._label_tokens) if variant.demos else 0
         read = self._input_tokens + shown + PROMPT_TOKENS
-        predictors, lms = self.bindings.program_of(variant).predictors(), self.bindings.lms_of(variant)
+        predictors, lms = self.bindings.predictors_of(variant).values(), self.bindings.lms_of(variant)
         stages = []
         for predictor, lm in zip(predictors, lms, strict=True):
             written = min(reply_limit(lm, predictor.config) or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)

@@ -54,6 +54,8 @@ class Runner:
         score_check: Ends a `run` early once it is clear that nothing scores.
         serving: Whether the answers are wanted, and not a measurement of the program.
         keeps_predictions: Whether each outcome holds its example and prediction.
+        wants_logprobs: Whether the program's requests also ask for token probabilities.
+        answered: By an input's id, the original's run that gave its label. That stands for any further one.
     """
 
     meter: Meter
@@ -64,6 +66,8 @@ class Runner:
     score_check: ScoreCheck = field(default_factory=ScoreCheck)
     serving: bool = False
     keeps_predictions: bool = False
+    wants_logprobs: bool = False
+    answered: dict[str, Cell] = field(default_factory=dict)
     # Once the program is known to work, later trouble is down to some variants or inputs, and stops nothing.
     _has_worked: bool = field(default=False, init=False)
 
@@ -166,8 +170,10 @@ class Runner:
 
         def cell(example: dspy.Example, run_id: str, scoring: Scoring | None, variant: Variant) -> Cell:
             run = Run(run_id, variant.key, self.serving)
-            with dspy.context(aps_run=run, trace=[]):
-                result = run_cell(copy, variant, example, run, self.metric, self.reader, scoring)
+            if not (result := variant == ORIGINAL and self.answered and self.answered.get(input_id(example))):
+                with dspy.context(aps_run=run, trace=[]):
+                    judging = self.metric, self.reader, scoring
+                    result = run_cell(copy, variant, example, run, *judging, self.wants_logprobs)
             self.score_check.see(example, result)
             read.append(_was_read(result))
             if len(read) >= UNREAD_RUNS and result.error and not (any(read) or self._has_worked):

@@ -1,7 +1,7 @@
 """Automatic Prompt Selection."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,14 +11,17 @@ from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.base.note import Note
 from aps_dspy.base.storage import StrPath
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, TransformerEvaluator, check_evaluator
+from aps_dspy.inputs.known import KnownInputs
 from aps_dspy.inputs.view import InputView
 from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.probe import References
 from aps_dspy.labelling.runner import Runner
+from aps_dspy.optimizer.certify import stored_rows_to_test, tested_policy, with_inputs_set_aside
 from aps_dspy.optimizer.field_votes import FieldVoting, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.plan import Plan
+from aps_dspy.optimizer.no_labels import ANSWERING_SHARE, SameAnswer, with_answers, with_placeholders
+from aps_dspy.optimizer.plan import TESTING_SHARE, Plan, hosts_for
 from aps_dspy.optimizer.racing import Race
 from aps_dspy.optimizer.run_folder import OUTCOMES_FILE, ProposalSet, StoredOutcomes, metric_name
 from aps_dspy.optimizer.validation import validate, validation_notes
@@ -28,16 +31,22 @@ from aps_dspy.program.selector import PromptSelector
 from aps_dspy.proposers.database import Database
 from aps_dspy.proposers.examples import with_more_labels
 from aps_dspy.proposers.task import Task
-from aps_dspy.report import assess
+from aps_dspy.report import Assessment, Guarantee, assess
 from aps_dspy.selection import Policy, Strategy
 from aps_dspy.selection.left_out import seldom_run
 from aps_dspy.spending.billing import price_of, require_prices
 from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.variants.bindings import Bindings, Models, Origin, Programs, check_bound
 from aps_dspy.variants.predictor import prepare, prompted
+from aps_dspy.variants.student import holds_tools
 from aps_dspy.variants.variant import Variant, as_variant
 
 NOTHING_TO_LABEL = "There is no variant besides the original, so nothing was labelled."
+NO_AIM = "Nothing agrees with the original more than it does itself. To save, give max_loss or a budget."
+DIFFERENCES_HELD = (
+    "For its page, the selector's file holds {count} inputs on which it differs from the original. "
+    "demos=False keeps them out."
+)
 STORED_SCORES = (
     "The scores are those that {metric} gave during the compile. If it has changed since, compile again with "
     "that run_dir, which scores the kept replies anew."
@@ -53,7 +62,9 @@ class APS(Method[Plan]):
     learn from. `estimate` gives the cost first, and `APS.paper` has the settings of Do et al. (2024).
 
     Args:
-        metric: Any DSPy metric: a function of an example and a prediction. Higher is better.
+        metric: Any DSPy metric: a function of an example and a prediction. Higher is better. With
+            None the examples need no labels: the original's answers are the labels, and the score is
+            agreement with them.
         prompts: Your own instructions to try. None has them written, and [] adds none. An earlier
             selector's `variants` keeps the prompts that were written for it.
         demos: Whether training examples may be shown to the model, and saved in the selector's file. By
@@ -64,8 +75,12 @@ class APS(Method[Plan]):
         budget: 0.5 spends half of what the best of your own variants would, all calls together. Those are
             the student, `models`, `programs` and `prompts`. What APS proposes never raises the bill.
         output_budget: The same, counting only output tokens.
-        k: The most variants that may be asked for one input. Above 1 they vote, or escalate under a budget.
-            From 3, structured answers vote field by field where that pays.
+        max_loss: 0.02 gives the cheapest selector that scores within 0.02 of the original, in the metric's
+            units, as shown with 90% confidence on inputs that nothing learned from. See `report.guarantee`.
+        local: Whether a classifier that was trained on the examples may answer, with no LM call. By default
+            it may if `demos` may be shown, the answers are a closed set and the program holds no tools.
+        k: The most variants that may call an LM for one input. Above 1 they vote, or escalate to save. From
+            3, structured answers vote field by field where that pays.
         select_on: The input fields that selection reads. All by default.
         max_calls: The cap on LM calls in a compile, with retries and the metric's own.
         max_dollars: A cap in dollars, beside it.
@@ -97,12 +112,15 @@ class APS(Method[Plan]):
 
     takes_teacher: ClassVar[bool] = True
 
+    metric: Metric | None = field(default=None, kw_only=False)
     prompts: Sequence[str | Variant] | None = None
     demos: bool | None = None
     models: Models | None = None
     programs: Programs | None = None
     budget: float | None = None
     output_budget: float | None = None
+    max_loss: float | None = None
+    local: bool | None = None
     k: int = 1
     select_on: Sequence[str] | None = None
     database: Database = Database()
@@ -119,6 +137,10 @@ class APS(Method[Plan]):
         )
         if self.demos not in (None, True, False):
             raise APSError("demos must be True or False. The examples come from the training set.")
+        if self.local not in (None, True, False) or (self.local and self.voting == "majority"):
+            raise APSError(
+                "local must be True or False, and a classifier can't take part in the paper's vote."
+            )
         check_bound(self.models, self.programs)
         self.strategy.check()
 
@@ -136,9 +158,7 @@ class APS(Method[Plan]):
             inputs_per_cluster=10,
             cluster_fields=("rationale",),
         )
-        changes = {
-            field.name: settings.pop(field.name) for field in fields(Database) if field.name in settings
-        }
+        changes = {each.name: settings.pop(each.name) for each in fields(Database) if each.name in settings}
         database = replace(settings.pop("database", database), **changes)
         clusters = database.clusters or 10
         written = clusters * (database.prompts_per_cluster or 3) if settings.get("prompts") is None else 0
@@ -159,17 +179,21 @@ class APS(Method[Plan]):
         check_evaluator(self.evaluator, task.given)
         if self.run_dir is not None:
             ProposalSet.save_in(self.run_dir, task.proposal_set)
+        if self.metric is None:
+            task = with_answers(task, runner)
 
         # 1. Build the prompt database: cluster the inputs, and have an LM write prompts for each cluster.
-        # Examples, and the user's models and programs, join the prompts as further variants.
+        # Examples, a classifier, and the user's models and programs join the prompts as further variants.
         proposer = task.proposer(runner)
         variants = proposer.make(kind for kind in task.kinds if not kind.waits)
-        if len(variants) == 1 and not task.awaits_examples:
+        if len(variants) == 1 and not (task.awaits_examples or task.trains_classifier or self.max_loss):
             notes = [*proposer.notes, *task.notes_on_examples(has_examples=False), NOTHING_TO_LABEL]
             return Optimized(Policy.fixed(variants), notes=notes)
 
         # 2. Train the evaluator: label each input under each variant, and learn from those outcomes.
-        race, runner.keeps_predictions = Race(task, proposer), task.strategy.may_vote_by_field(runner.reader)
+        runner.keeps_predictions = task.strategy.may_vote_by_field(runner.reader)
+        runner.wants_logprobs = task.wants_logprobs and not self.batch_api
+        race = Race(task, proposer)
         with runner.reserving(task.validation), runner.reserving(task.merging):
             table = race.label(variants)
         bindings = with_more_labels(proposer.bindings.keeping_demos_of(table.variants), task.newer_examples)
@@ -180,18 +204,21 @@ class APS(Method[Plan]):
         # 3. Rank the variants for a new input, and let the best of them vote.
         field_voting = FieldVoting(task, runner)
         strategy = field_voting if field_voting.pays(table) else task.strategy
-        policy = strategy.policy(training)
+        with field_voting.reserving():
+            policy, validation, guarantee = tested_policy(
+                strategy, training, lambda policies: validate(task, runner, bindings, policies, table)
+            )
+        if guarantee and validation:
+            self._store(task, runner, table, bindings, unscored, validation)
 
         # The report: how that does on inputs that it did not learn from.
-        with field_voting.reserving():
-            validation = validate(task, runner, bindings, policy, table)
         unscored += field_voting.deciding
         assessment = assess(
             strategy, policy, table, unscored=unscored, validation=validation, training=training
         )
         notes = [*proposer.notes, *race.notes(), *_left_out_notes(table, race.dropped)]
         notes += [*field_voting.notes(), *validation_notes(task, validation)]
-        return Optimized(policy, assessment, notes, bindings, deadlines(table))
+        return self._found(policy, assessment, notes, bindings, table, guarantee)
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
         """A selector from your own outcomes, or from the run folder of a compile, with no LM call.
@@ -205,7 +232,7 @@ class APS(Method[Plan]):
         if isinstance(outcomes, OutcomeTable):
             variants, notes = list(outcomes.variants), []
             bindings.require(variants, "A selector for this table", "Give that to APS.")
-            if any(variant.demos for variant in variants):
+            if any(variant.demos or variant.local for variant in variants):
                 raise APSError(
                     "A table doesn't hold the examples that its variants show. Give the run folder."
                 )
@@ -213,47 +240,70 @@ class APS(Method[Plan]):
             stored = stored.model_copy(update={"origin": Origin()})  # What a table was run on is unknown.
         else:
             stored = StoredOutcomes.from_run(outcomes)
-            stored.check_describes(bindings, self.metric)
-            variants = stored.wanted_variants(bindings, self._own_prompts, self._may_show_examples)
-            notes = [STORED_SCORES.format(metric=stored.metric or "the metric")]
+            stored.check_describes(bindings, self.scoring)
+            local = self._may_show_examples if self.local is None else self.local
+            variants = stored.wanted_variants(bindings, self._own_prompts, self._may_show_examples, local)
+            notes = [STORED_SCORES.format(metric=stored.metric or "the metric")] if self.metric else []
         usual = {lm.model: price for lm in bindings.lms if (price := price_of(lm))}
-        table = stored.table.with_variants(variants).priced(self._prices(bindings), usual).floored()
-        bindings = replace(bindings, view=stored.view, demos=stored.demos).keeping_demos_of(variants)
+        table, tested = stored.table.with_variants(variants), None
+        if self.max_loss:
+            table, tested = stored_rows_to_test(stored, variants, self.seed)
+            tested = tested.priced(self._prices(bindings), usual).floored(table)
+        table = table.priced(self._prices(bindings), usual).floored()
+        bindings = replace(bindings, view=stored.view, demos=stored.demos, classifier=stored.classifier)
         reader = self._reader(stored.labelled_fields, stored.agreement)
 
-        strategy = replace(self.strategy, own=frozenset([*stored.own, *(self._own_prompts or ())]))
+        strategy = self._strategy_for(bindings, [*stored.own, *(self._own_prompts or ())])
         training = strategy.train(table)
-        policy = strategy.policy(training)
-        assessment = assess(strategy, policy, table, unscored=stored.unscored, training=training)
+        policy, validation, guarantee = tested_policy(strategy, training, lambda policies: tested)
+        assessment = assess(
+            strategy, policy, table, unscored=stored.unscored, validation=validation, training=training
+        )
         notes += [*_left_out_notes(table), *refit_notes(strategy, reader, bindings.student, table)]
-        found = Optimized(policy, assessment, notes, deadlines=deadlines(table))
+        bindings = bindings.keeping_demos_of(table.variants)
+        found = self._found(policy, assessment, notes, bindings, table, guarantee)
         selector = self._selector(found, bindings, reader, stored.origin, Spend(dollars=0))
         selector.selection.prices = {**table.prices, **selector.selection.prices}
         return selector
 
     def plan(self, task: Task) -> Plan:
         self._check(task)
-        takes_prompts = bool(prompted(task.student))
+        given = list(dict.fromkeys([*task.bindings.as_given, *(self._own_prompts or ())]))
+        strategy, local = self._strategy_for(task.bindings, given), self._local_for(task.student)
+        hosts = hosts_for(task, strategy, local)
+        takes_prompts = bool(prompted(task.student) and hosts)
+        writes_prompts = takes_prompts and self.prompts is None
+        shows_examples = takes_prompts and self._may_show_examples
+        # How many of an input's runs are paid for, once it has its label.
+        paid = (self.k + 1 if writes_prompts or shows_examples else min(self.k + 1, len(given))) - (
+            not self.metric
+        )
+        if self.metric is None:
+            task = with_placeholders(task, int(task.runs * (ANSWERING_SHARE if paid else 1)))
+        if self.max_loss:
+            runs_left = task.runs - (0 if self.metric else len(task.trainset))
+            task = with_inputs_set_aside(task, int(TESTING_SHARE * runs_left / paid) if paid else task.runs)
         earlier = [] if self.run_dir is None else ProposalSet.earlier(self.run_dir, task.trainset)
         has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
-        given = list(dict.fromkeys([*task.bindings.as_given, *(self._own_prompts or ())]))
         return Plan(
-            **{field.name: getattr(task, field.name) for field in fields(Task)},
+            **{each.name: getattr(task, each.name) for each in fields(Task)},
             database=self.database,
-            strategy=replace(self.strategy, own=frozenset(given)),
+            strategy=strategy,
             given=given,
             proposal_set=earlier or task.trainset,
-            writes_prompts=takes_prompts and self.prompts is None,
+            writes_prompts=writes_prompts,
             keeps_written_prompts=has_kept_prompts and bool(earlier),
-            shows_examples=takes_prompts and self._may_show_examples,
+            shows_examples=shows_examples,
             racing=self.racing and not self.batch_api,  # Each round of a batch may take a day.
+            hosts=hosts,
+            local=local,
         )
 
     def stages(self, task: Plan) -> Sequence[Stage]:
         return task.stages
 
     def dearest_variants(self, task: Plan) -> Sequence[Variant]:
-        return task.dearest(self.k)
+        return task.dearest(self.k, task.placeholders)
 
     @property
     def strategy(self) -> Strategy:
@@ -263,9 +313,48 @@ class APS(Method[Plan]):
             k=self.k,
             budget=self.budget,
             output_budget=self.output_budget,
+            max_loss=self.max_loss,
             voting=self.voting,
             seed=self.seed,
+            agreement=self.metric is None,
         )
+
+    @property
+    def scoring(self) -> Metric:
+        return SameAnswer(self._reader()) if self.metric is None else self.metric
+
+    def _strategy_for(self, bindings: Bindings, own: Iterable[Variant]) -> Strategy:
+        acting = [Variant(program=key) for key, program in bindings.programs.items() if holds_tools(program)]
+        return replace(self.strategy, own=frozenset(own), acting=frozenset(() if self.repeatable else acting))
+
+    def _local_for(self, student: dspy.Module) -> bool | None:
+        """None if it depends on the answers. A classifier would skip what a program's tools do."""
+        is_open = self._may_show_examples and self.voting == "learned" and not holds_tools(student)
+        return self.local if self.local is not None or is_open else False
+
+    def _found(
+        self,
+        policy: Policy,
+        assessment: Assessment,
+        notes: list[str],
+        bindings: Bindings,
+        table: OutcomeTable,
+        guarantee: Guarantee | None,
+    ) -> Optimized:
+        """With what the served program needs beside its policy."""
+        known, evaluator = None, self.evaluator
+        if self.voting == "learned" and not policy.asks_classifier:
+            reads_meaning = isinstance(evaluator, LinearEvaluator) and evaluator.features != "words"
+            encoder = evaluator.encoder if isinstance(evaluator, LinearEvaluator) and reads_meaning else None
+            known = KnownInputs.summarising(table.inputs, encoder, self.seed)
+        if guarantee and guarantee.differences:
+            if self._may_show_examples:
+                notes.append(Note(DIFFERENCES_HELD.format(count=len(guarantee.differences)), "routine"))
+            else:
+                guarantee = guarantee.changed(differences=())
+        if self.metric is None and not self.strategy.saves:
+            notes.append(NO_AIM)
+        return Optimized(policy, assessment, notes, bindings, deadlines(table), guarantee, known)
 
     @property
     def _own_prompts(self) -> list[Variant] | None:
@@ -293,39 +382,54 @@ class APS(Method[Plan]):
             raise APSError("The student has no predictor to give a prompt to.")
         if self.run_dir is not None:
             StoredOutcomes.check_replaceable(Path(self.run_dir) / OUTCOMES_FILE)
-        if self.budget:  # A program may also reach a model in its own code, as with `dspy.context(lm=...)`.
+        if (
+            self.budget or self.max_loss
+        ):  # A program may also reach a model in its own code, as with `dspy.context(lm=...)`.
             reached = [lm for program in (self.programs or {}).values() for lm in References.of(program).lms]
             lms = [*bindings.lms, *(lm for lm in reached if lm is not dspy.settings.lm)]
             if len({lm.model for lm in lms}) > 1:
-                require_prices(lms, prices, "A budget over several models")
+                require_prices(
+                    lms, prices, f"{'A budget' if self.budget else 'max_loss'} over several models"
+                )
         if task.teacher:
             self._check_teacher(task)
 
     def _check_teacher(self, task: Task) -> None:
         """Its calls are capped and batched as the student's are, so it must meet the same conditions."""
         teacher = task.teacher_costs.bindings
+        if self.metric is None:
+            raise APSError(
+                "With no metric, the original is the teacher. Give a metric, or leave the teacher out."
+            )
         if not self._may_show_examples:
             raise APSError("A teacher only supplies examples. Pass demos=True, or leave the teacher out.")
         if self.max_dollars:
             require_prices(teacher.lms, task.costs.prices, "max_dollars")
         if self.batch_api:
             try:
-                check_batch(teacher, task.trainset[0], adapted(self.metric), has_run_dir=True)
+                check_batch(teacher, task.trainset[0], adapted(self.scoring), has_run_dir=True)
             except APSError as error:
                 raise APSError(f"The teacher would run in a batch too, and {error}") from None
 
     def _store(
-        self, plan: Plan, runner: Runner, table: OutcomeTable, bindings: Bindings, unscored: list[int]
+        self,
+        plan: Plan,
+        runner: Runner,
+        table: OutcomeTable,
+        bindings: Bindings,
+        unscored: list[int],
+        tested: OutcomeTable | None = None,
     ) -> None:
         if self.run_dir is not None:
             StoredOutcomes.of(
-                table,
+                table.extended(tested, len(table.inputs)) if tested else table,
                 bindings,
+                set_aside=len(tested.inputs) if tested else 0,
                 unscored=unscored,
                 own=list(plan.given),
                 labelled_fields=runner.reader.labelled,
                 agreement=runner.reader.agreement,
-                metric=metric_name(self.metric),
+                metric=metric_name(self.scoring),
             ).save_in(self.run_dir)
 
 

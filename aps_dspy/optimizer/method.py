@@ -14,6 +14,7 @@ from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.note import Note
 from aps_dspy.base.storage import StrPath
 from aps_dspy.inputs.duplicates import InputGroups
+from aps_dspy.inputs.known import KnownInputs
 from aps_dspy.inputs.view import inputs_of
 from aps_dspy.labelling.batch import BatchRunner, check_batch
 from aps_dspy.labelling.cell import Metric, adapted
@@ -24,7 +25,7 @@ from aps_dspy.program.selector import PromptSelector
 from aps_dspy.program.state import SelectorState
 from aps_dspy.proposers.task import Examples, Task, checked, prepared_teacher, warn_of_flaws
 from aps_dspy.proposers.writer import Writer
-from aps_dspy.report import Assessment, Report
+from aps_dspy.report import Assessment, Guarantee, Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.billing import require_prices
 from aps_dspy.spending.ledger import Ledger
@@ -47,6 +48,8 @@ class Optimized:
     notes: Sequence[str] = ()
     bindings: Bindings | None = None
     deadlines: dict[str, float] = field(default_factory=dict)
+    guarantee: Guarantee | None = None
+    known: KnownInputs | None = None  # Tells strange inputs, where no classifier does.
 
 
 @dataclass(kw_only=True, eq=False)
@@ -58,7 +61,7 @@ class Method(Teleprompter, ABC, Generic[Work]):
 
     takes_teacher: ClassVar[bool] = False
 
-    metric: Metric = field(kw_only=False)
+    metric: Metric | None = field(kw_only=False)
     max_calls: int = 3000
     max_dollars: float | None = None
     prices: Prices | None = None
@@ -74,7 +77,7 @@ class Method(Teleprompter, ABC, Generic[Work]):
     repeatable: bool = False
 
     def __post_init__(self) -> None:
-        if not callable(self.metric):
+        if not callable(self.scoring):
             raise APSError("metric must be a function of an example and a prediction.")
         require_count("max_calls", self.max_calls, least=0)
         require_count("num_threads", self.num_threads or 1)
@@ -85,6 +88,11 @@ class Method(Teleprompter, ABC, Generic[Work]):
                     f"{name} must be one dspy.LM, not a {type(lm).__name__}. "
                     'To choose among several, pass models={"name": lm}.'
                 )
+
+    @property
+    def scoring(self) -> Metric:
+        """What scores a prediction."""
+        return cast(Metric, self.metric)
 
     @abstractmethod
     def stages(self, task: Work) -> Sequence[Stage]:
@@ -113,9 +121,11 @@ class Method(Teleprompter, ABC, Generic[Work]):
         """
         task = self.task(student, trainset, valset, teacher)
         self.stages(task)
-        reader = with_agreement(task.reader, self.metric, task.student, task.trainset)
+        reader = task.reader
+        if self.metric:
+            reader = with_agreement(reader, self.metric, task.student, task.trainset)
         with (BatchRunner if self.batch_api else Runner).open(
-            self.metric,
+            self.scoring,
             reader,
             Ledger(self.max_calls, self.max_dollars),
             prices=task.costs.prices,
@@ -126,7 +136,7 @@ class Method(Teleprompter, ABC, Generic[Work]):
             found = self.optimize(task, runner)
             runner.leave_resumable(has_work_left=False)
         bindings = found.bindings or task.bindings
-        return self._selector(found, bindings, reader, Origin.of(bindings), runner.spend)
+        return self._selector(found, bindings, runner.reader, Origin.of(bindings), runner.spend)
 
     def answering(self, task: Work, inputs: int) -> Stage:
         """The most that the compiled program will spend on this many inputs."""
@@ -163,7 +173,7 @@ class Method(Teleprompter, ABC, Generic[Work]):
                 [*bindings.lms, *(lm for lm, _ in costs.metric_calls)], costs.prices, "max_dollars"
             )
         if self.batch_api:
-            check_batch(bindings, train[0], adapted(self.metric), self.run_dir is not None)
+            check_batch(bindings, train[0], adapted(self.scoring), self.run_dir is not None)
         writer = Writer(lm, chosen=self.prompt_model is not None)
         teacher = prepared_teacher(teacher, student)
         caps = self.max_calls, self.max_dollars
@@ -200,7 +210,8 @@ class Method(Teleprompter, ABC, Generic[Work]):
         notes = [*found.notes, *_examples_held(bindings, policy), *policy.notes]
         state = SelectorState(replace(bindings, task_model=None), reader)
         state.policy, state.origin, state.prices = policy, origin, self._prices(bindings)
-        state.report, state.deadlines = Report.of(spend, found.assessment, notes), found.deadlines
+        state.report = Report.of(spend, found.assessment, notes, found.guarantee)
+        state.deadlines, state.known = found.deadlines, found.known
         return PromptSelector.of(state)
 
 
@@ -211,5 +222,11 @@ def _examples_held(bindings: Bindings, policy: Policy) -> Iterator[str]:
         yield Note(
             f"The selector's file holds {len(held):,} training examples, and a variant that shows examples "
             "sends some of them to the model with each input. demos=False keeps them out.",
+            "routine",
+        )
+    if policy.asks_classifier:
+        yield Note(
+            "The selector's file holds the local classifier: its classes, and vectors of training inputs, from "
+            "which their gist can be guessed. local=False keeps it out.",
             "routine",
         )

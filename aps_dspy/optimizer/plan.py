@@ -4,13 +4,16 @@ It is settled before any LM call. Both the estimate and the compile follow it.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isqrt
+from typing import Self
 
 import dspy
 
+from aps_dspy.answers.certainty import CONFIDENCE
 from aps_dspy.answers.field_vote import FieldVote
+from aps_dspy.answers.reader import WORKING, AnswerReader
 from aps_dspy.inputs.clusters import cluster_count
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.proposers.database import FIRST_INPUTS_PER_CLUSTER, Database, Sample, prompt_count
@@ -19,6 +22,7 @@ from aps_dspy.proposers.kinds import (
     MATCHED,
     GoldExamples,
     LeaderOnModel,
+    ModelForSteps,
     OtherExamples,
     OwnRuns,
     Proposer,
@@ -28,18 +32,20 @@ from aps_dspy.proposers.kinds import (
     VariantKind,
     WrittenPrompts,
 )
+from aps_dspy.proposers.local import LocalClassifier, has_closed_answers
 from aps_dspy.proposers.meta_prompts import Approaches, approaches_for
 from aps_dspy.proposers.task import MIN_INPUTS, Task
 from aps_dspy.selection import Strategy
 from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.student import output_names
-from aps_dspy.variants.variant import Demos, Variant
+from aps_dspy.variants.variant import LOCAL, ORIGINAL, Demos, Variant
 
 INPUTS_PER_VARIANT = 3  # Each variant gets at least this many inputs for each variant that there is.
 RUNS_PER_CLUSTER = 50  # The caps allow one more kind of input its own prompt for each this many runs.
 TEACHER_SHARE, MAX_TEACHER_INPUTS = 0.1, 200
 MAX_REVISING_INPUTS = 20
 VALIDATION_SHARE = 0.25  # Of the cap, where labelling could use it all.
+TESTING_SHARE = 0.5  # The same under `max_loss`, where fewer inputs would mean a dearer policy.
 # The first round takes about a quarter of the inputs. A kind too rare to show there can't be learned anyway.
 FIRST_ROUND_SHARE, MIN_FIRST_ROUND_INPUTS = 0.25, 12
 RUNS_PER_FIRST_INPUT = 40  # The same quarter of what the caps pay for, with about ten variants.
@@ -58,6 +64,9 @@ class Plan(Task):
         keeps_written_prompts: Whether `given` has the prompts that were written from this set before.
         shows_examples: Whether training examples may be shown.
         racing: Whether hopeless variants are dropped, and new ones proposed from the first outcomes.
+        hosts: The keys of the models that get prompts and examples, with None for the student's own. They are
+            tried on the first, and what works there on the others.
+        local: Whether a classifier is trained. None leaves that to the program and its answers.
     """
 
     database: Database
@@ -68,6 +77,8 @@ class Plan(Task):
     keeps_written_prompts: bool
     shows_examples: bool
     racing: bool
+    hosts: Sequence[str | None]
+    local: bool | None
 
     # The variants.
 
@@ -80,10 +91,30 @@ class Plan(Task):
             kinds.append(WrittenPrompts(count, self.database, self._approaches))
         kinds += self._first_examples()
         for kind in self._further_kinds():
-            has_room = sum(len(each.placeholders) for each in [*kinds, kind]) <= self._places
-            if has_room and (self._has_second_round or not kind.waits):
+            has_room = sum(len(each.placeholders(self.base)) for each in [*kinds, kind]) <= self._places
+            is_the_aim = isinstance(kind, ModelForSteps) and self.strategy.saves and len(kind.steps) == 1
+            if (has_room or is_the_aim) and (self._has_second_round or not kind.waits):
                 kinds.append(kind)
-        return kinds
+        return kinds + [LocalClassifier(insisted=bool(self.local))] * self.trains_classifier
+
+    @property
+    def base(self) -> Variant:
+        """What prompts and examples are added to."""
+        return Variant(model=self.hosts[0] if self.hosts else None)
+
+    @cached_property
+    def trains_classifier(self) -> bool:
+        """With no metric the answers are not known yet, so the classifier itself will look at them."""
+        if self.local is not None:
+            return self.local
+        return self.strategy.agreement or has_closed_answers(self)
+
+    @property
+    def wants_logprobs(self) -> bool:
+        """They can end a vote early. They say little after reasoning, or beside a stated confidence."""
+        has_vote = self.strategy.voting == "learned" and (self.strategy.k > 1 or self.trains_classifier)
+        has_other_signs = not self.description.outputs.keys().isdisjoint({*WORKING, CONFIDENCE})
+        return has_vote and not has_other_signs and has_closed_answers(self)
 
     def _first_examples(self) -> Iterator[VariantKind]:
         if self._shows_gold:
@@ -97,7 +128,8 @@ class Plan(Task):
         """Examples and models differ by tens of points, where instructions differ by a few."""
         likely = MATCHED if self.shows_examples else None
         if self.shows_examples or self.writes_prompts:
-            yield from (LeaderOnModel(key, likely) for key in self.bindings.models)
+            yield from (LeaderOnModel(key, likely) for key in self.hosts[1:])
+        yield from self._models_for_steps()
         if self.shows_examples:
             yield OtherExamples(Demos(count=8, choice="matched"))
         if self._shows_gold:
@@ -110,19 +142,40 @@ class Plan(Task):
         if self._shows_gold:  # Their answers vary more than matched ones', which an able model can use.
             yield OtherExamples(Demos(count=12))
 
+    def _models_for_steps(self) -> Iterator[VariantKind]:
+        """Each other model for one predictor, and then for all but one."""
+        names = tuple(self.bindings.predictors_of(ORIGINAL))
+        parts = [*((name,) for name in names), *(tuple(n for n in names if n != name) for name in names)]
+        for steps in dict.fromkeys(parts) if len(names) > 1 and self.strategy.voting == "learned" else ():
+            yield from (ModelForSteps(key, steps) for key in self.bindings.models)
+
     @cached_property
     def placeholders(self) -> list[Variant]:
         """One for each variant, and about as dear. The real ones are not made yet."""
-        return [variant for kind in self.kinds for variant in kind.placeholders]
+        return [variant for kind in self.kinds for variant in kind.placeholders(self.base)]
 
-    def dearest(self, count: int) -> list[Variant]:
-        """The `count` placeholders that cost the most to run."""
+    def dearest(self, count: int, variants: Sequence[Variant]) -> list[Variant]:
+        """The `count` of these that cost the most to run."""
 
         def cost(variant: Variant) -> tuple[int, float, int]:
             stage = self.costs.runs("", 1, [variant])
             return stage.calls, stage.dollars or 0, stage.input_tokens
 
-        return sorted(self.placeholders, key=cost, reverse=True)[:count]
+        return sorted(variants, key=cost, reverse=True)[:count]
+
+    def paid(self, variants: Sequence[Variant]) -> list[Variant]:
+        """Those whose runs are still to be paid for. With no metric, the original has answered already."""
+        rest = list(variants)
+        if self.strategy.agreement and ORIGINAL in rest:
+            rest.remove(ORIGINAL)
+        return rest
+
+    def relabelled(
+        self, trainset: list[dspy.Example], valset: list[dspy.Example], reader: AnswerReader
+    ) -> Self:
+        proposed = set(map(self.groups.input_id, self.proposal_set))
+        proposal_set = [example for example in trainset if self.groups.input_id(example) in proposed]
+        return replace(super().relabelled(trainset, valset, reader), proposal_set=proposal_set or trainset)
 
     @property
     def awaits_examples(self) -> bool:
@@ -146,7 +199,8 @@ class Plan(Task):
 
     @property
     def _places(self) -> int:
-        return isqrt(self.runs // INPUTS_PER_VARIANT)
+        answered = (len(self.trainset) + len(self.valset)) * self.strategy.agreement
+        return isqrt(max(self.runs - answered, 0) // INPUTS_PER_VARIANT)
 
     @property
     def _usual_prompts(self) -> int:
@@ -156,9 +210,7 @@ class Plan(Task):
 
     @cached_property
     def _approaches(self) -> Approaches:
-        return approaches_for(
-            self.description, self.proposal_set, self.reader.extractor, bool(self.strategy.share)
-        )
+        return approaches_for(self.description, self.proposal_set, self.reader.extractor, self.strategy.saves)
 
     @cached_property
     def _shows_gold(self) -> bool:
@@ -219,6 +271,7 @@ class Plan(Task):
             spare_calls=spare_calls,
             runner=runner,
             bindings=self.bindings,
+            base=self.base,
         )
 
     def _sample(self) -> Sample:
@@ -261,18 +314,20 @@ class Plan(Task):
 
     @cached_property
     def proposing(self) -> list[Stage]:
-        return [stage for kind in self.kinds for stage in kind.cost(self)]
+        count = (len(self.trainset) + len(self.valset)) * self.strategy.agreement
+        answers = [self.costs.runs(f"ask the original for {count} labels", count)] if count else []
+        return answers + [stage for kind in self.kinds for stage in kind.cost(self, self.base)]
 
     @cached_property
     def inputs(self) -> int:
         """How many are labelled if no variant is dropped. It raises if they are too few."""
         others = Stage.total("", [*self.proposing, self.validation, self.merging])
-        return self.affordable_inputs(others, self.placeholders, self._available_inputs)
+        return self.affordable_inputs(others, self.paid(self.placeholders), self._available_inputs)
 
     @cached_property
     def labelling(self) -> Stage:
         name = f"label {len(self.placeholders)} variants on {self.inputs} inputs"
-        return self.costs.runs(name, self.inputs, self.placeholders)
+        return self.costs.runs(name, self.inputs, self.paid(self.placeholders))
 
     @cached_property
     def validated(self) -> list[dspy.Example]:
@@ -281,9 +336,11 @@ class Plan(Task):
             return []
         trained = {self.groups.group_id(example) for example in self.trainset}
         unseen = [example for example in self.valset if self.groups.group_id(example) not in trained]
-        share = int(VALIDATION_SHARE * self.runs * self.costs.calls_per_run)
+        share = TESTING_SHARE if self.strategy.max_loss else VALIDATION_SHARE
+        share = int(share * self.runs * self.costs.calls_per_run)
         calls = min(max(self._calls_left_after(self._available_inputs), share), self._spare_calls)
-        return unseen[: max(calls, 0) // max(self.costs.runs("", 1, self._validated_variants).calls, 1)]
+        each = self.costs.runs("", 1, self._validated_variants).calls
+        return unseen[: max(calls, 0) // each] if each else unseen
 
     @cached_property
     def validation(self) -> Stage:
@@ -310,7 +367,9 @@ class Plan(Task):
     @cached_property
     def _validated_variants(self) -> list[Variant]:
         """The voters, the original, the best single variant, and what a budget is a share of."""
-        return self.dearest(self.strategy.k + (3 if self.strategy.share else 2))
+        rivals = 1 if self.strategy.max_loss else 3 if self.strategy.share else 2
+        paid = self.dearest(self.strategy.k + rivals - self.strategy.agreement, self.paid(self.placeholders))
+        return paid + [LOCAL] * (self.trains_classifier and LOCAL not in paid)
 
     @property
     def _spare_calls(self) -> int:
@@ -318,5 +377,24 @@ class Plan(Task):
         return self._calls_left_after(min(MIN_INPUTS, self._available_inputs))
 
     def _calls_left_after(self, inputs: int) -> int:
-        labelling = self.costs.runs("", inputs, self.placeholders)
+        labelling = self.costs.runs("", inputs, self.paid(self.placeholders))
         return self.max_calls - sum(stage.calls for stage in self.proposing) - labelling.calls
+
+
+def hosts_for(task: Task, strategy: Strategy, local: bool | None) -> list[str | None]:
+    """The models that get prompts and examples. None is the student's own, which usually comes first.
+
+    If the aim is to spend less than some model does, those that are cheaper get them, the cheapest first.
+    """
+    keys = [None, *task.bindings.models]
+    dollars = {key: task.costs.runs("", 1, [Variant(model=key)]).dollars or 0 for key in keys}
+    against_original = bool(strategy.max_loss) or strategy.agreement
+    if not (against_original or strategy.budget):
+        return keys
+    dear = dollars[None] if against_original else max(dollars.values())
+    by_price = sorted(keys, key=dollars.__getitem__)
+    if cheaper := [key for key in by_price if dollars[key] < dear]:
+        return cheaper if against_original or (strategy.budget or 0) < 1 else by_price
+    # On the original's own model a prompt can only shorten the reply, where a classifier saves the call.
+    has_classes = local or (local is None and (strategy.agreement or has_closed_answers(task)))
+    return [] if against_original and has_classes else keys

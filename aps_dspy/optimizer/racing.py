@@ -12,6 +12,7 @@ from aps_dspy.labelling.score_check import CHECK_THE_METRIC
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.proposers.kinds import OwnRuns, Proposer
+from aps_dspy.proposers.local import LocalClassifier
 from aps_dspy.selection.estimates import estimates, is_hopeless
 from aps_dspy.selection.voting import ScoreRange
 from aps_dspy.variants.variant import ORIGINAL, Variant
@@ -40,15 +41,17 @@ class Race:
         if plan.racing:
             score_check.expect(plan.inputs)
         self.running, waiting = list(variants), [kind for kind in plan.kinds if kind.waits]
-        self.proposer.runs = self._run(variants, 0, plan.first_round_inputs, keep=plan.awaits_examples)
+        keep = plan.awaits_examples or plan.trains_classifier
+        self.proposer.runs = self._run(variants, 0, plan.first_round_inputs, keep)
         if not self.rows:
             raise APSError("The cap was reached before one input had been run under every variant. Raise it.")
         if not plan.racing:
+            self._enter(self.proposer.make(waiting))
             return self.table
 
-        if score_check.gives_up:  # Only examples may still help, by showing the form of an answer.
-            waiting = [kind for kind in waiting if isinstance(kind, OwnRuns)]
-        self.proposer.leader = self._best([v for v in variants if not (v.model or v.program)])
+        if score_check.gives_up:  # Only what learns the form of an answer from the examples may still help.
+            waiting = [kind for kind in waiting if isinstance(kind, OwnRuns | LocalClassifier)]
+        self.proposer.leader = self._best([v for v in variants if v.source == plan.base.source])
         second_round = self.proposer.make(waiting)
         self._drop_hopeless()
         self._enter(second_round)
@@ -85,8 +88,10 @@ class Race:
             names = ", ".join(variant.name for variant in self.dropped)
             yield Note(f"Dropped as hopeless after their first inputs: {names}.", "routine")
         if self.rows < PLAN_TOLERANCE * plan.inputs and len(self.running) > 1:
-            planned = plan.labelling.calls / plan.inputs / len(plan.placeholders)
-            taken = self._calls_taken / self.table.was_run.sum()
+            planned = plan.labelling.calls / plan.inputs / len([v for v in plan.placeholders if not v.local])
+            taken = (
+                self._calls_taken / self.table.was_run[:, [not v.local for v in self.table.variants]].sum()
+            )
             reason = "Runs cost more than was planned"
             if taken * PLAN_TOLERANCE > planned:
                 reason = f"A run took {taken:.1f} calls where {planned:.1f} were planned"
@@ -115,7 +120,7 @@ class Race:
         quality = dict(zip(self.running, self._quality(self.running).T, strict=True))
         leader = quality[self._best(self.running)]
         for variant, own in quality.items():
-            may_be_cheap = variant in self.plan.given or variant.model or self.plan.strategy.share
+            may_be_cheap = variant in self.plan.given or variant.model or self.plan.strategy.saves
             stays = variant == ORIGINAL or self._is_free(variant) or (may_be_cheap and (own > POOR).any())
             if not stays and is_hopeless(own, leader):
                 self.running.remove(variant)
@@ -151,12 +156,12 @@ class Race:
         return cells
 
     def _affordable_rows(self, variants: Sequence[Variant], rows: int) -> int:
-        each = self.plan.costs.runs("", 1, variants).calls
+        each = self.plan.costs.runs("", 1, self.plan.paid(variants)).calls
         return rows if self._calls_left is None or not each else min(rows, self._calls_left // each)
 
     def _deduct(self, variants: Sequence[Variant], rows: int) -> None:
         if self._calls_left is not None:
-            self._calls_left -= self.plan.costs.runs("", rows, variants).calls
+            self._calls_left -= self.plan.costs.runs("", rows, self.plan.paid(variants)).calls
 
     def _is_free(self, variant: Variant) -> bool:
         return not np.nansum(self.table.with_variants([variant]).calls)

@@ -18,6 +18,7 @@ from aps_dspy.inputs.view import InputView, input_id
 from aps_dspy.outcomes.outcome import Outcome
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.variants.bindings import Bindings, Origin
+from aps_dspy.variants.classifier import Classifier
 from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.predictor import prompted
 from aps_dspy.variants.variant import DemoSource, Variant
@@ -79,6 +80,8 @@ class StoredOutcomes(Versioned):
     agreement: Agreement | None = None
     view: InputView = InputView()
     demos: dict[DemoSource, DemoPool] = {}
+    classifier: Classifier | None = None
+    set_aside: int = 0  # The last this many rows are for testing a limit on loss. Nothing learned from them.
     origin: Origin = Origin()
     prompted: tuple[str, ...] | None = None  # The predictors that took the prompt.
     metric: str = ""  # Its name.
@@ -96,6 +99,7 @@ class StoredOutcomes(Versioned):
             gold_answers=table.gold_answers,
             view=bindings.view,
             demos=dict(bindings.demos),
+            classifier=bindings.classifier,
             origin=Origin.of(bindings),
             prompted=tuple(prompted(bindings.student)),
             **details,
@@ -103,8 +107,17 @@ class StoredOutcomes(Versioned):
 
     @property
     def table(self) -> OutcomeTable:
-        columns = "inputs", "variants", "rows", "ids", "grouped", "gold_answers"
-        return OutcomeTable(**{name: getattr(self, name) for name in columns})
+        """The rows to learn from."""
+        return self._rows(slice(len(self.rows) - self.set_aside))
+
+    @property
+    def tested(self) -> OutcomeTable | None:
+        """The rows that were set aside, if any were."""
+        return self._rows(slice(-self.set_aside, None)) if self.set_aside else None
+
+    def _rows(self, rows: slice) -> OutcomeTable:
+        columns = {name: getattr(self, name)[rows] for name in ("inputs", "rows", "ids", "gold_answers")}
+        return OutcomeTable(**columns, variants=self.variants, grouped=self.grouped)
 
     @classmethod
     def from_run(cls, run_dir: StrPath) -> Self:
@@ -136,7 +149,7 @@ class StoredOutcomes(Versioned):
             raise APSError(f"These outcomes hold the inputs as another select_on reads them. {COMPILE_AGAIN}")
 
     def wanted_variants(
-        self, bindings: Bindings, prompts: Sequence[Variant] | None, shows_examples: bool
+        self, bindings: Bindings, prompts: Sequence[Variant] | None, shows_examples: bool, local: bool
     ) -> list[Variant]:
         """The variants that the settings ask for. One that they name and that was never run is refused."""
         stored = self.variants
@@ -151,6 +164,7 @@ class StoredOutcomes(Versioned):
             for variant in stored
             if (prompts is None or variant.prompt in ("", *(own.prompt for own in prompts)))
             and (shows_examples or not variant.demos)
+            and (local or not variant.local)
             and variant.model in (None, *bindings.models)
             and variant.program in (None, *bindings.programs)
         ]

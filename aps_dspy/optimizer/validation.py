@@ -19,19 +19,21 @@ PARTS = 10  # Stand-ins cost more than was planned, so the cap should end the ru
 
 
 def validate(
-    plan: Plan, runner: Runner, bindings: Bindings, policy: Policy, table: OutcomeTable
+    plan: Plan, runner: Runner, bindings: Bindings, policies: Sequence[Policy], table: OutcomeTable
 ) -> OutcomeTable | None:
-    """The outcomes that the policy and its rivals need. None if no input fits the caps."""
+    """The outcomes that the policies and their rivals need. None if no input fits the caps."""
     if not (valset := plan.validated):
         return None
-    rivals = {ORIGINAL, table.variants[best_fixed(table)]}
+    rivals = {ORIGINAL, ORIGINAL if plan.strategy.max_loss else table.variants[best_fixed(table)]}
     if plan.strategy.share:
         rivals.add(table.variants[plan.strategy.reference(table)])
     has_stand_ins = any(cell.passed_over for row in table.rows for cell in row)
     size = ceil(len(valset) / PARTS) if has_stand_ins else len(valset)
     validation = OutcomeTable([], variants=table.variants)
     for start in range(0, len(valset), size):
-        part, is_whole = _labelled(runner, bindings, valset[start : start + size], policy, rivals)
+        examples = valset[start : start + size]
+        blank = runner.table(bindings, examples, table.variants, [[]] * len(examples))
+        part, is_whole = _labelled(runner, bindings, examples, blank, policies, rivals)
         if is_whole or not start:
             validation = validation.extended(part, start)
         if not is_whole:
@@ -50,14 +52,21 @@ def validation_notes(plan: Plan, validation: OutcomeTable | None) -> Iterator[st
 
 
 def _labelled(
-    runner: Runner, bindings: Bindings, examples: Sequence[dspy.Example], policy: Policy, rivals: set[Variant]
+    runner: Runner,
+    bindings: Bindings,
+    examples: Sequence[dspy.Example],
+    table: OutcomeTable,
+    policies: Sequence[Policy],
+    rivals: set[Variant],
 ) -> tuple[OutcomeTable, bool]:
-    """The outcomes that the policy and its rivals need, and whether the caps paid for them all."""
-    variants = policy.variants
-    table = runner.table(bindings, examples, variants, [[]] * len(examples))
+    """The blank table with the outcomes that are needed, and whether the caps paid for them all."""
+    variants = table.variants
+    forecasts = [policy.forecast(table.inputs) for policy in policies]
     while True:
         # A refusal is only found by asking, and then a stand-in is needed too.
-        needed = play_on(policy, table).needed | [variant in rivals for variant in variants]
+        needed = np.tile([variant in rivals for variant in variants], (len(table.inputs), 1))
+        for policy, forecast in zip(policies, forecasts, strict=True):
+            needed |= play_on(policy, table, forecast).needed
         missing = needed & ~table.was_run
         if not missing.any():
             return table, True

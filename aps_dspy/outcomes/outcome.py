@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from aps_dspy.answers.certainty import UNKNOWN, Certainty
+
 MILLION = 1e6
 
 
@@ -73,6 +75,7 @@ class Outcome:
         bills: For each entry of `usage`, its dollars and its use of the provider's cache.
         answered: Whether the run gave a prediction. One that gave none has the lowest score.
         passed_over: The variants that a selector gives up on after this run, to ask a stand-in.
+        certainty: How sure the variant itself was of its answer. A plain number will do.
         run: The example and the prediction, while a compile needs them. They are never stored.
     """
 
@@ -88,9 +91,12 @@ class Outcome:
     bills: tuple[Bill, ...] = ()
     answered: bool = True
     passed_over: PassedOver | None = None
+    certainty: Certainty = UNKNOWN
     run: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.certainty, Certainty):
+            object.__setattr__(self, "certainty", Certainty(self.certainty))
         if self.status == Status.BAD_FORMAT:
             object.__setattr__(self, "answered", False)
         if self.score is None and self.status != Status.FAILED:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from aps_dspy.answers.certainty import Certainty
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Floats, Indices, Mask
 from aps_dspy.inputs.duplicates import duplicate_groups, group_means
@@ -133,6 +134,10 @@ class OutcomeTable:
     @cached_property
     def answers(self) -> list[list[str | None]]:
         return [[cell.answer for cell in row] for row in self.rows]
+
+    @cached_property
+    def certainties(self) -> list[list[Certainty]]:
+        return [[cell.certainty for cell in row] for row in self.rows]
 
     def rows_of(self, ids: Collection[str]) -> list[int]:
         """The numbers of the rows that have one of these ids."""

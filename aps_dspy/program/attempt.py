@@ -34,6 +34,9 @@ class Details:
         dollars: What those calls cost at list price, or None where a price is unknown.
         confidence: The expected score of the returned answer, or None if the selector has learned none.
         failures: The variants that raised, such as those on a model that is down.
+        seconds: How long the whole call took.
+        strange: The input is unlike the training inputs. So no classifier answered, and there is no confidence.
+            About one ordinary input in a hundred is taken for strange, and many more are a sign of drift.
         merged: The answer was put together field by field, and no one variant gave all of it.
     """
 
@@ -45,6 +48,8 @@ class Details:
     confidence: float | None
     failures: list[Failure]
     merged: bool = False
+    seconds: float = field(default=0, compare=False)
+    strange: bool = False
 
     @property
     def prompt(self) -> str:
@@ -127,6 +132,7 @@ def trace_choice(prediction: Any) -> Any:
             asked=[variant.name for variant in details.variants],
             confidence=details.confidence,
             **({"merged": True} if details.merged else {}),
+            **({"strange": True} if details.strange else {}),
             dollars=details.dollars,
         )
     return prediction

@@ -28,6 +28,8 @@ ANYWAY = "To export one variant anyway, pass it or its name from program.variant
 
 def fixed_variant(policy: Policy) -> Variant:
     """The variant that answers every input. Raises `APSError`, with the reason, if there is none."""
+    if policy.asks_classifier:
+        raise APSError(f"This selector asks a local classifier first. A plain program can't. {ANYWAY}")
     if policy.k > 1:
         raise APSError(f"This selector takes up to {policy.k} votes. A plain program can't. {ANYWAY}")
     if len(policy.variants) > 1 and not policy.has_one_ranking:
@@ -39,6 +41,8 @@ def exported(bindings: Bindings, variant: Variant) -> dspy.Module:
     """A copy of the variant's program that sends the same requests, and holds no class of this package."""
     if variant.prompt_request:
         raise APSError(f"{variant.name!r} can't be exported: its prompt is written for each input.")
+    if variant.local:
+        raise APSError(f"The {variant.name} can't be exported: it is no DSPy program.")
     demos = _fixed_demos(bindings, variant)
     program = copy_program(bindings.program_of(variant))
     if isinstance(program, Function):
@@ -47,9 +51,10 @@ def exported(bindings: Bindings, variant: Variant) -> dspy.Module:
         raise APSError(f"{variant.name!r} can't be exported: its program holds another selector.")
     for part in list(parts_of(program)):
         if isinstance(part, Prompted):
-            if variant.model:
-                part.lm = bindings.models[variant.model]
-            if (role := part.aps_roles.get(program.aps_id)) and role.prompted:
+            role = part.aps_roles.get(program.aps_id)
+            if model := variant.model_for(role.name if role else ""):
+                part.lm = bindings.models[model]
+            if role and role.prompted:
                 _write_in(part, role, variant, demos)
     unprepare(program)
     _warn_of_our_settings(bindings.lms_of(variant))
@@ -110,10 +115,11 @@ class Messages(list[dict[str, Any]]):
 
 def first_messages(bindings: Bindings, variant: Variant, inputs: Mapping[str, Any]) -> Messages:
     """No request is sent, no `dspy.Tool` is run, and nothing reaches a callback or a history."""
-    program = bindings.program_of(variant)
-    if not program.predictors():  # A plain function may call a model in a way that can't be stopped.
+    if not bindings.predictors_of(
+        variant
+    ):  # A plain function may call a model in a way that can't be stopped.
         return Messages(variant, None, ["This variant has no DSPy predictor, so it was not run."])
-    rehearsal = _Rehearsal()
+    program, rehearsal = bindings.program_of(variant), _Rehearsal()
     rehearsal.run(bindings, variant, inputs)
 
     notes = []

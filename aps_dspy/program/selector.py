@@ -111,8 +111,13 @@ class PromptSelector(dspy.Module):
         No LM is called and no `dspy.Tool` is run. Other code that the program runs before its first request,
         such as a search for passages, does run. Later requests depend on the reply, so they can't be shown.
         """
-        messages = self.messages_of(self.rank(*args, **inputs)[0].variant, *args, **inputs)
-        if (k := self.selection.require_policy().k) > 1:
+        policy = self.selection.require_policy()
+        messages = self.messages_of(self.rank(*args, **inputs)[len(policy.openers)].variant, *args, **inputs)
+        if names := [policy.variants[j].title for j in policy.openers]:
+            messages.notes.append(
+                f"It is sent only if the answer of {' and '.join(names)} is not sure enough."
+            )
+        if (k := policy.paid_voters) > 1:
             messages.notes.append(f"This is the first of up to {k} votes. messages_of shows any variant's.")
         return messages
 

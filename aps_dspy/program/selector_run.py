@@ -1,6 +1,7 @@
 """One input's way through a selector: the attempts that the policy asks for, and the prediction that wins."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 import dspy
 import numpy as np
 
+from aps_dspy.answers.certainty import certainty_of
 from aps_dspy.answers.field_vote import FieldVote
 from aps_dspy.base.values import Mask
 from aps_dspy.labelling.cell import passed_over
@@ -19,6 +21,7 @@ from aps_dspy.proposers.writer import with_written_prompt
 from aps_dspy.selection.cascade import failing_with, passing_over
 from aps_dspy.spending.faults import EmptyReplyError, is_fatal, is_outage, without_secrets
 from aps_dspy.spending.interception import watching
+from aps_dspy.spending.logprobs import WANTS_LOGPROBS
 from aps_dspy.spending.serving import ServedCalls
 from aps_dspy.spending.spend import total_dollars
 from aps_dspy.variants.bindings import Bindings
@@ -33,7 +36,11 @@ class SelectorRun:
     def __init__(self, selection: SelectorState, bindings: Bindings, inputs: dict[str, Any]) -> None:
         self.selection, self.bindings, self.inputs = selection, bindings, inputs
         self.policy = selection.require_policy()
-        self.cascade = self.policy.cascade(bindings.view.text(inputs))
+        self._started, text = time.perf_counter(), bindings.view.text(inputs)
+        self.cascade, self.is_strange = self.policy.cascade(text), selection.is_strange(text)
+        self._local = np.array([variant.local for variant in self.policy.variants])
+        if self.is_strange and self.policy.asks_classifier:
+            self.cascade.record(int(self._local.argmax()), None)
         self.field_vote = FieldVote.of(selection.reader, bindings.student) if self.policy.by_field else None
         self.attempts: list[Attempt] = []
         self.failures: list[Failure] = []
@@ -62,7 +69,8 @@ class SelectorRun:
     @contextmanager
     def listening(self, attempt: Attempt) -> Iterator[None]:
         """Inside the block, calls, traces, streamed text and an error all go to `attempt`."""
-        settings: dict[str, Any] = {"trace": attempt.trace}
+        odds = self.policy.voting.certainty.get(attempt.index)
+        settings: dict[str, Any] = {"trace": attempt.trace, WANTS_LOGPROBS: bool(odds and odds.from_tokens)}
         if stream := dspy.settings.send_stream:
             attempt.stream = attempt.stream or HeldStream(stream, live=self.policy.k == 1)
             settings["send_stream"] = attempt.stream
@@ -132,6 +140,7 @@ class SelectorRun:
         """Whether a variant on another model could take this one's place at once."""
         variants = self.policy.variants
         others = ~self.cascade.passed & ~failing_with(index, "model", variants)
+        others[list(self.policy.openers)] = False  # They have been asked already, and were not sure.
         if not (self._may_hurry and others.any()):
             return False
         lms = self.bindings.lms_of(variants[index])
@@ -149,7 +158,9 @@ class SelectorRun:
         if not (error := attempt.error):
             attempt.vote = (self.field_vote or self.selection.reader).read(attempt.prediction, self.inputs)
             self.selection.rests.answered(attempt.variant.source)
-            self.cascade.record(attempt.index, attempt.vote)
+            reader, reply = self.selection.reader, attempt.calls.last_reply
+            certainty = certainty_of(attempt.prediction, attempt.vote, reader, reply)
+            self.cascade.record(attempt.index, attempt.vote, certainty)
             return
         lms = filter(None, self.bindings.lms_of(attempt.variant))
         failure = Failure(attempt.variant, without_secrets(f"{type(error).__name__}: {error}", lms))
@@ -178,9 +189,11 @@ class SelectorRun:
             # A program may call several models, and the others are still up.
             lms = [calls.failed_lm] if calls.failed_lm else self.bindings.lms_of(attempt.variant)
             down |= sharing_a_server(lms, variants, self.bindings)
-            if (self.cascade.passed | down).all():
-                # A variant that was left out is better than no answer, unless it would send examples.
-                self.cascade.passed &= self._down | [bool(variant.demos) for variant in variants]
+            if (self.cascade.passed | down | self._local).all():
+                # A variant that was left out is better than no answer, unless it needs training data.
+                self.cascade.passed &= self._down | self._local | [bool(v.demos) for v in variants]
+        if is_fatal(error) and self._local.any() and (self.cascade.passed | down | self._local).all():
+            return False  # A wrong key must not go unnoticed behind the classifier's guesses.
         put_off = is_outage(error) and calls.has_stand_in and not is_fatal(error)
         return self._pass_over(attempt.index, down, put_off)
 
@@ -205,7 +218,9 @@ class SelectorRun:
             votes=[attempt.vote for attempt in self.attempts],
             calls=len(costs),
             dollars=total_dollars(costs),
-            confidence=self.cascade.confidence,
+            confidence=None if self.is_strange else self.cascade.confidence,
             failures=self.failures,
             merged=winner.merged,
+            seconds=time.perf_counter() - self._started,
+            strange=self.is_strange,
         )

@@ -18,6 +18,7 @@ from aps_dspy.base.storage import StrPath, Versioned, read_json
 from aps_dspy.base.values import Frozen
 from aps_dspy.dspy_internals import Parameter
 from aps_dspy.evaluators.transformer import unbundle
+from aps_dspy.inputs.known import KnownInputs
 from aps_dspy.inputs.view import InputView
 from aps_dspy.program.fallback import Rests
 from aps_dspy.program.migrations import from_version_1, from_version_2
@@ -25,6 +26,7 @@ from aps_dspy.report import Report
 from aps_dspy.selection import Policy
 from aps_dspy.spending.prices import Prices
 from aps_dspy.variants.bindings import Bindings, Origin
+from aps_dspy.variants.classifier import Classifier
 from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.predictor import prompted, set_prompted
 from aps_dspy.variants.variant import DemoSource
@@ -58,6 +60,8 @@ class SavedSelector(Versioned):
     report: Report | None = None
     recipe: dict[str, Any] | None = None  # How the command line built the student.
     demos: dict[DemoSource, DemoPool] = {}  # Only those that the policy may show.
+    classifier: Classifier | None = None  # Likewise.
+    known: KnownInputs | None = None
     deadlines: dict[str, PositiveFloat] = {}  # Seconds, by the name of a model or program.
 
     @property
@@ -95,12 +99,23 @@ class SelectorState(Parameter):
         self.prices: Prices = {}
         self.recipe: dict[str, Any] | None = None
         self.deadlines: dict[str, float] = {}
+        self.known: KnownInputs | None = None
         self.rests = Rests()
 
     def require_policy(self) -> Policy:
         if self.policy is None:
             raise APSError("This selector has no variants yet. Get one from APS.compile, or call load.")
         return self.policy
+
+    @property
+    def classifier(self) -> Classifier | None:
+        """The local variant's, if the policy asks it."""
+        return self.bindings.classifier if self.require_policy().asks_classifier else None
+
+    def is_strange(self, text: str) -> bool:
+        """Whether an input is unlike the training inputs. False if nothing is known of those."""
+        known = self.classifier.known if self.classifier else self.known
+        return bool(known and known.is_strange(text))
 
     @property
     def own_extractor(self) -> Extractor | None:
@@ -123,6 +138,8 @@ class SelectorState(Parameter):
             labelled_fields=self.reader.labelled,
             agreement=self.reader.agreement,
             extractor=_name_of(self.reader.extractor) if self.reader.extractor else None,
+            classifier=self.classifier,
+            known=self.known,
             report=self.report,
             recipe=self.recipe,
             deadlines=self.deadlines,
@@ -133,7 +150,10 @@ class SelectorState(Parameter):
         extractor = self.reader.extractor or _extractor_named(saved.extractor or "")
         self._check(saved, extractor)
         set_prompted(self.bindings.student, [name for name, p in saved.predictors.items() if p.prompted])
-        self.bindings = replace(self.bindings, view=saved.view, demos=saved.demos)
+        self.bindings = replace(
+            self.bindings, view=saved.view, demos=saved.demos, classifier=saved.classifier
+        )
+        self.known = saved.known
         self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor, saved.agreement)
         self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
         self.origin, self.prices, self.deadlines = saved.origin, saved.prices, saved.deadlines
@@ -155,7 +175,11 @@ class SelectorState(Parameter):
             )
         if {demos.source for demos in saved.policy.shown_demos} - saved.demos.keys():
             raise APSError("The selector is damaged: it lacks the examples that its variants show.")
+        if saved.policy.asks_classifier and not saved.classifier:
+            raise APSError("The selector is damaged: it lacks its local classifier.")
         saved.policy.check()
+        for known in filter(None, [saved.known, saved.classifier.known if saved.classifier else None]):
+            known.check()
         for pool in saved.demos.values():
             pool.check()
         for difference in saved.origin.other_programs(self.bindings):

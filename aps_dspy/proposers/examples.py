@@ -243,26 +243,26 @@ def _plain_steps(steps: Steps) -> Iterator[tuple[str, dict[str, JsonValue]]]:
     """The steps that JSON can hold and a request has room for."""
     for name, fields in steps.items():
         try:
-            plain = _plain(fields)
+            plain = as_json(fields)
         except (PydanticSerializationError, TypeError):
             continue
         if len(str(plain)) <= MAX_DEMO_CHARACTERS:
             yield name, plain
 
 
-def _plain(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """`value` as JSON holds it. The adapters show that as they would the value itself."""
     if isinstance(value, dspy.ToolCalls):
-        return {"tool_calls": [{"name": call.name, "args": _plain(call.args)} for call in value.tool_calls]}
+        return {"tool_calls": [{"name": call.name, "args": as_json(call.args)} for call in value.tool_calls]}
     if isinstance(value, dspy.Reasoning | dspy.Code):
         return str(value)
     if isinstance(value, dspy.Type | dspy.History):
         raise TypeError("Media, tools and conversations are not stored.")
     if isinstance(value, dspy.Example):
-        return _plain(outputs_of(value))
+        return as_json(outputs_of(value))
     if isinstance(value, Mapping | BaseModel):
-        return {str(name): _plain(item) for name, item in dict(value).items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else to_jsonable_python(value)
+        return {str(name): as_json(item) for name, item in dict(value).items()}
+    return list(map(as_json, value)) if isinstance(value, list | tuple) else to_jsonable_python(value)
 
 
 def _reasoning_fields(signature: Any) -> list[str]:

@@ -36,8 +36,9 @@ class Proposer:
         sample: Those of them that the writer sees, and the order in which all are labelled.
         spare_calls: What may be spent on replacing unusable prompts.
         bindings: The task's at first. It gains the pools of examples that the variants show.
+        base: What prompts and examples are added to: the original, or a cheaper model if the aim is to save.
         made: The variants so far.
-        leader: After the first round, the best variant of the student on its own model.
+        leader: After the first round, the best variant on that model.
         runs: After the first round, the runs of each input that it labelled.
     """
 
@@ -50,6 +51,7 @@ class Proposer:
     spare_calls: int
     runner: Runner
     bindings: Bindings
+    base: Variant
     made: list[Variant] = field(default_factory=list)
     leader: Variant = ORIGINAL
     runs: Sequence[Sequence[Cell]] = ()
@@ -71,12 +73,12 @@ class Proposer:
             self.bindings = self.bindings.with_demos(source, pool)
         return bool(demonstrations)
 
-    def with_gold(self, demos: Demos = MATCHED, variant: Variant = ORIGINAL) -> list[Variant]:
+    def with_gold(self, demos: Demos = MATCHED, variant: Variant | None = None) -> list[Variant]:
         """The variant with gold examples, if there are any. They may lack outputs such as reasoning."""
         has_pool = "labels" in self.bindings.demos or self.add_pool(
             "labels", with_labels(self.task.student, self.examples, partly=True)
         )
-        return [variant.changed(demos=demos)] if has_pool else []
+        return [(variant or self.base).changed(demos=demos)] if has_pool else []
 
 
 class VariantKind(ABC):
@@ -88,12 +90,11 @@ class VariantKind(ABC):
 
     waits: ClassVar[bool] = False
 
-    @property
     @abstractmethod
-    def placeholders(self) -> list[Variant]:
-        """One for each variant that it will make, and about as dear to run."""
+    def placeholders(self, base: Variant) -> list[Variant]:
+        """One for each variant that it will make, and about as dear to run. `base` is as in `Proposer`."""
 
-    def cost(self, task: Task) -> list[Stage]:
+    def cost(self, task: Task, base: Variant) -> list[Stage]:
         """What it spends on making them."""
         return []
 
@@ -108,8 +109,7 @@ class UsersOwn(VariantKind):
 
     variants: Sequence[Variant]
 
-    @property
-    def placeholders(self) -> list[Variant]:
+    def placeholders(self, base: Variant) -> list[Variant]:
         return list(self.variants)
 
     def make(self, proposer: Proposer) -> list[Variant]:
@@ -124,11 +124,10 @@ class WrittenPrompts(VariantKind):
     database: Database
     approaches: Approaches
 
-    @property
-    def placeholders(self) -> list[Variant]:
-        return [ORIGINAL] * self.count
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [base] * self.count
 
-    def cost(self, task: Task) -> list[Stage]:
+    def cost(self, task: Task, base: Variant) -> list[Stage]:
         request = meta_prompt(task.trainset[: self.database.demonstrations], task.description)
         return [task.writing(self.count * self.database.requests_per_prompt(task.description), request)]
 
@@ -143,7 +142,7 @@ class WrittenPrompts(VariantKind):
             task.writer.asking(proposer.runner), requests, database.encoder, spare_calls, stock
         )
         proposer.notes += written.notes
-        return written.variants
+        return [variant.changed(model=proposer.base.model) for variant in written.variants]
 
 
 @dataclass(frozen=True)
@@ -152,9 +151,8 @@ class GoldExamples(VariantKind):
 
     demos: Demos = MATCHED
 
-    @property
-    def placeholders(self) -> list[Variant]:
-        return [Variant(demos=self.demos)]
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [base.changed(demos=self.demos)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
         return proposer.with_gold(self.demos)
@@ -166,11 +164,10 @@ class TeachersRuns(VariantKind):
 
     examples: Sequence[dspy.Example]
 
-    @property
-    def placeholders(self) -> list[Variant]:
-        return [Variant(demos=WORKED)]
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [base.changed(demos=WORKED)]
 
-    def cost(self, task: Task) -> list[Stage]:
+    def cost(self, task: Task, base: Variant) -> list[Stage]:
         return [
             task.teacher_costs.runs(f"run the teacher on {len(self.examples)} inputs", len(self.examples))
         ]
@@ -180,7 +177,7 @@ class TeachersRuns(VariantKind):
         assert task.teacher
         cells = proposer.runner.run(Bindings(task.teacher), self.examples, asked, title="Teaching")
         if proposer.add_pool("runs", from_runs(task.student, task.teacher, self.examples, cells)):
-            return [Variant(demos=WORKED)]
+            return [proposer.base.changed(demos=WORKED)]
         proposer.notes.append(
             f"The teacher succeeded on too few of {len(cells)} inputs to give examples. "
             "Where the program reasons, a run must also show its reasoning."
@@ -193,14 +190,13 @@ class OwnRuns(VariantKind):
 
     waits = True
 
-    @property
-    def placeholders(self) -> list[Variant]:
-        return [Variant(demos=WORKED)]
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [base.changed(demos=WORKED)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
         student = proposer.task.student
         if proposer.add_pool("runs", from_runs(student, student, proposer.sample.to_label, proposer.runs)):
-            return [Variant(demos=WORKED)]
+            return [proposer.base.changed(demos=WORKED)]
         return proposer.with_gold()
 
 
@@ -211,9 +207,8 @@ class OtherExamples(VariantKind):
     waits = True
     demos: Demos
 
-    @property
-    def placeholders(self) -> list[Variant]:
-        return [Variant(demos=self.demos)]
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [base.changed(demos=self.demos)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
         leader = proposer.leader
@@ -224,25 +219,39 @@ class OtherExamples(VariantKind):
 
 @dataclass(frozen=True)
 class LeaderOnModel(VariantKind):
-    """What has worked on the student's model, on one of the others."""
+    """What has worked on the base's model, on one of the others. None is the student's own."""
 
     waits = True
-    model: str
+    model: str | None
     demos: Demos | None  # What it is likely to show.
 
-    @property
-    def placeholders(self) -> list[Variant]:
+    def placeholders(self, base: Variant) -> list[Variant]:
         return [Variant(model=self.model, demos=self.demos)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
         # The model has already run as the original does, so it gets something new.
         others = [proposer.leader, *(v for v in proposer.made if v.demos), *proposer.made]
-        new = [v.changed(model=self.model) for v in others if v != ORIGINAL and not (v.model or v.program)]
+        base = proposer.base
+        new = [v.changed(model=self.model) for v in others if v != base and v.source == base.source]
         if not (new and new[0].demos and new[0].demos.source == "runs"):
             return new[:1]
         if shows_working(proposer.bindings, proposer.examples, self.model):
             return new[:1]
         return proposer.with_gold(variant=new[0]) or new[:1]
+
+
+@dataclass(frozen=True)
+class ModelForSteps(VariantKind):
+    """Another model for some of the program's predictors, and the student's own for the rest."""
+
+    model: str
+    steps: tuple[str, ...]
+
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [Variant(model=self.model, steps=self.steps)]
+
+    def make(self, proposer: Proposer) -> list[Variant]:
+        return self.placeholders(proposer.base)
 
 
 @dataclass(frozen=True)
@@ -258,13 +267,12 @@ class RevisedPrompt(VariantKind):
     ending: str
     demos: Demos | None  # What it is likely to show.
 
-    @property
-    def placeholders(self) -> list[Variant]:
-        return [Variant(demos=self.demos)]
+    def placeholders(self, base: Variant) -> list[Variant]:
+        return [base.changed(demos=self.demos)]
 
-    def cost(self, task: Task) -> list[Stage]:
+    def cost(self, task: Task, base: Variant) -> list[Stage]:
         writing = task.writing(1, meta_prompt(task.trainset[:MISTAKES_SHOWN], task.description))
-        looking = task.costs.runs("", self.inputs, self.placeholders)
+        looking = task.costs.runs("", self.inputs, self.placeholders(base))
         return [Stage.total(f"revise a prompt from its mistakes on {self.inputs} inputs", [looking, writing])]
 
     def make(self, proposer: Proposer) -> list[Variant]:

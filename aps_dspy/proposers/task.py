@@ -21,7 +21,7 @@ from aps_dspy.proposers.writer import Writer
 from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.bindings import Bindings
 from aps_dspy.variants.predictor import prepare_as_it_is, prompted
-from aps_dspy.variants.student import input_names, own_instructions, signatures
+from aps_dspy.variants.student import input_names, output_types, own_instructions, signatures
 from aps_dspy.variants.variant import Variant
 
 MIN_INPUTS = 10  # Fewer can't tell variants apart.
@@ -64,7 +64,7 @@ class TaskDescription:
         texts = (own_instructions(every[name]) for name in prompted(student))
         return cls(
             instructions="\n".join(dict.fromkeys(filter(None, texts))),
-            outputs={n: f.annotation for s in signatures(student) for n, f in s.output_fields.items()},
+            outputs=output_types(student),
             final=final,
             declared=declaring[0] if declaring else final,
             earlier_steps={name: every[name] for name in prompted(student) if name not in answering},
@@ -126,6 +126,13 @@ class Task:
         """How many runs of the student the caps pay for."""
         runs, price = self.max_calls // self.costs.calls_per_run, self.costs.runs("", 1).dollars
         return min(runs, int(self.max_dollars / price)) if self.max_dollars and price else runs
+
+    def relabelled(
+        self, trainset: list[dspy.Example], valset: list[dspy.Example], reader: AnswerReader
+    ) -> Self:
+        """The same task, once its examples have other labels."""
+        costs = replace(self.costs, examples=trainset)
+        return replace(self, trainset=trainset, valset=valset, reader=reader, costs=costs)
 
     def affordable_inputs(self, setup: Stage, variants: Sequence[Variant], available: int) -> int:
         """How many inputs can be run under every variant after `setup`. Refuses too few to learn from."""
@@ -207,7 +214,7 @@ def describe_fields(signature: Any) -> str:
     for name, field in signature.fields.items():
         said = field.json_schema_extra.get("desc", "")
         facts = [said.rstrip(".")] if said and not said.startswith("${") else []  # That is DSPy's filler.
-        if allowed := _allowed_values(field.annotation):
+        if allowed := allowed_values(field.annotation):
             facts.append(f"one of {', '.join(allowed)}")
         if facts:
             lines.append(clip(f"- {name}: {'; '.join(facts)}", MAX_TASK_CHARACTERS))
@@ -235,9 +242,9 @@ def field_lines(fields: Mapping[str, object]) -> str:
     return "\n".join(text if len(texts) == 1 else f"{name}: {text}" for name, text in texts.items())
 
 
-def _allowed_values(annotation: Any) -> list[str]:
+def allowed_values(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(map(str, get_args(annotation)))
     if isinstance(annotation, type) and issubclass(annotation, Enum):
         return [str(member.value) for member in annotation]
-    return [value for inner in get_args(annotation) for value in _allowed_values(inner)]
+    return [value for inner in get_args(annotation) for value in allowed_values(inner)]

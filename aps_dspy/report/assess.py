@@ -101,15 +101,14 @@ class _Assessor:
         selector, original = held_out.selector, self._original(held_out)
         scored, rival = selector.known.sum(), held_out.best_fixed
         if original and best_fixed(self.table) == self.table.original:
-            rival = (
-                original  # A fold that chose another was only unlucky, since the original needs no choosing.
-            )
+            rival = original  # It needs no choosing, so a fold that chose another was only unlucky.
+        has_rival = not (self.strategy.agreement or self.strategy.max_loss)  # Then only the original matters.
         return found.changed(
             selector=self._selector(held_out),
             original=result(original, limits),
-            best_fixed=result(rival, limits),
+            best_fixed=result(rival, limits) if has_rival else None,
             gain_over_original=gain(selector, original, limits, held_out.inflation),
-            gain_over_best_fixed=gain(selector, rival, limits, held_out.inflation),
+            gain_over_best_fixed=gain(selector, rival, limits, held_out.inflation) if has_rival else None,
             scored_inputs=int(scored),
             left_out_inputs=int(len(selector.scores) - scored),
             held_out=held_out.how,
@@ -130,6 +129,7 @@ class _Assessor:
             best_fixed_name=table.variants[best_fixed(table)].name,
             informative_inputs=len(set(table.groups[informative(table.scores)])),
             percent=self.limits == (0, 1),
+            agreement=self.strategy.agreement,
             span=self.limits.span,
             cheapest_used=not differ and table.original not in (None, first),
             by_field=self.policy.by_field,
@@ -160,6 +160,8 @@ class _Assessor:
         if (own := self._selector(trained)) is None:
             return None
         best, reference = best_fixed(table), self.folds.reference
+        if self.strategy.max_loss:
+            reference = best
         singles = zip(table.variants, trained.singles, trained.served.asked.T, strict=True)
         return CostBenefit(
             unit=unit,
@@ -174,7 +176,7 @@ class _Assessor:
             ),
             surest=tuple(self._confidence_bands(held_out.selector)),
             over_original=saving(served, self._original(held_out), unit),
-            over_best=saving(served, held_out.singles[best], unit),
+            over_best=None if self.strategy.max_loss else saving(served, held_out.singles[best], unit),
             reference=None if reference == best else table.variants[reference].title,
             over_reference=saving(served, held_out.singles[reference], unit),
             labelling_cost=np.nansum(costs_in(table, unit)) if unit else 0,
@@ -208,7 +210,7 @@ class _Assessor:
         setting = "output_budget" if strategy.output_budget else "budget"
         others += [strategy.at(strategy.k, **{setting: share}) for share in self._possible_budgets()]
         for other in others:
-            if (other.k, other.share) == (strategy.k, strategy.share):
+            if (other.k, other.share) == (strategy.k, strategy.share) and not strategy.max_loss:
                 continue
             if found := result(beside(self.folds.replay(other), held_out.selector), self.limits):
                 yield _alternative(other, found)
@@ -264,5 +266,9 @@ class _Assessor:
 
 def _alternative(strategy: Strategy, found: Result) -> Alternative:
     return Alternative(
-        k=strategy.k, budget=strategy.budget, output_budget=strategy.output_budget, **dict(found)
+        k=strategy.k,
+        budget=strategy.budget,
+        output_budget=strategy.output_budget,
+        max_loss=strategy.max_loss,
+        **dict(found),
     )

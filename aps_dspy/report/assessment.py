@@ -33,11 +33,12 @@ class Alternative(Result):
     k: int
     budget: float | None = None
     output_budget: float | None = None
+    max_loss: float | None = None
 
     @property
     def setting(self) -> str:
         """As one would type it: `k=4, budget=0.5`."""
-        shares = {"budget": self.budget, "output_budget": self.output_budget}
+        shares = {"budget": self.budget, "output_budget": self.output_budget, "max_loss": self.max_loss}
         return ", ".join([f"k={self.k}", *(f"{name}={share:g}" for name, share in shares.items() if share)])
 
 
@@ -118,6 +119,7 @@ class Assessment(Frozen):
     left_out_inputs: int = 0  # Held out, but the selector might ask a variant that has no score on them.
     held_out: str = ""  # How the scored inputs were kept from training.
     percent: bool = True  # Scores lie between 0 and 1, and print as percentages.
+    agreement: bool = False  # There was no metric, so a score is the agreement with the original.
     span: float = 1  # From the lowest score to the highest.
     cheapest_used: bool = False  # No input separates the variants, and a cheaper one replaces the original.
     by_field: bool = False  # The selector merges answers, so it may gain where the variants all score alike.
@@ -138,6 +140,11 @@ class Assessment(Frozen):
     def noun(self) -> str:
         """What the report calls the variants."""
         return "prompts" if self.only_prompts else "variants"
+
+    @property
+    def measure(self) -> str:
+        """What the report calls a score."""
+        return "agreement" if self.agreement else "score"
 
     @property
     def best_fixed_title(self) -> str:
@@ -175,6 +182,12 @@ class Assessment(Frozen):
     @property
     def verdict(self) -> str:
         """One sentence on whether selection helped."""
+        if self.agreement and self.selector:
+            low, high = self.number(self.selector.score.low), self.number(self.selector.score.high)
+            return (
+                f"{self._calls}, the selector agrees with the original on {self.number(self.selector.score.mean)}% "
+                f"of inputs (interval {low} to {high}){self._cost}."
+            )
         if self._rests_on_memory:
             return (
                 f"No gain is claimed until a valset bears it out: {', '.join(self.unproven)} is all but "
@@ -196,11 +209,7 @@ class Assessment(Frozen):
             said = f"{UNCLEAR} " + " or ".join(finding.removeprefix(f"{UNCLEAR} ") for finding in findings)
         else:
             said = " and ".join(findings)
-        calls = f"{self.selector.calls:.2f}".rstrip("0").rstrip(".")
-        where = " on the validation set" if self.held_out == VALIDATION else ""
-        return (
-            f"At {calls} call{'' if calls == '1' else 's'} an input{where}, the selector {said}{self._cost}."
-        )
+        return f"{self._calls}, the selector {said}{self._cost}."
 
     def number(self, score: float, sign: str = "") -> str:
         """A score as the report prints it. With `sign="+"` it always has a sign."""
@@ -219,6 +228,13 @@ class Assessment(Frozen):
     @property
     def _rests_on_memory(self) -> bool:
         return bool(self.unproven) and self.held_out != VALIDATION
+
+    @property
+    def _calls(self) -> str:
+        """The start of the verdict."""
+        calls = f"{self.selector.calls if self.selector else 0:.2f}".rstrip("0").rstrip(".")
+        where = " on the validation set" if self.held_out == VALIDATION else ""
+        return f"At {calls} call{'' if calls == '1' else 's'} an input{where}"
 
     @property
     def _cost(self) -> str:

@@ -87,6 +87,6 @@ def _plot(found: Assessment, trade: CostBenefit) -> Figure:
     else:
         axes.set_xlim(left=-0.02 * max(costs))
     per = f"{PER_INPUTS:,} inputs" if trade.unit == "dollars" else "each input"
-    axes.set(xlabel=f"{trade.unit or 'calls'} for {per}", ylabel="score")
+    axes.set(xlabel=f"{trade.unit or 'calls'} for {per}", ylabel=found.measure)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure

@@ -18,6 +18,7 @@ from aps_dspy.report.assessment import (
     Result,
     Saving,
 )
+from aps_dspy.report.guarantee import Guarantee
 from aps_dspy.selection.fitter import TOLERANCE
 from aps_dspy.spending.spend import Spend, money
 
@@ -32,24 +33,33 @@ class Report(Frozen):
     Attributes:
         spend: The calls, tokens and dollars of the compile.
         assessment: The held-out scores. None for a baseline that has no outcome table to be scored on.
+        guarantee: What was shown under `max_loss`, and on how many inputs. None without it.
         notes: Anything else that bears on the result, such as a cap that cut the work short.
         sample: Where nothing scored, one request with its reply and gold answer. It is never saved.
     """
 
     spend: Spend
     assessment: Assessment | None = None
+    guarantee: Guarantee | None = None
     notes: tuple[Note, ...] = ()
     sample: str = Field(default="", exclude=True)
 
     @classmethod
-    def of(cls, spend: Spend, assessment: Assessment | None, notes: Iterable[str]) -> Self:
+    def of(
+        cls,
+        spend: Spend,
+        assessment: Assessment | None,
+        notes: Iterable[str],
+        guarantee: Guarantee | None = None,
+    ) -> Self:
         """A note is one line. Any lines below it quote training text, and go into `sample`."""
         lines, quotes = [], list[str]()
         for note in map(Note.of, notes):
             line, _, quoted = note.partition("\n")
             lines.append(Note(line, note.kind))
             quotes += filter(None, [quoted])
-        return cls(spend=spend, assessment=assessment, notes=tuple(lines), sample="\n".join(quotes))
+        sample = "\n".join(quotes)
+        return cls(spend=spend, assessment=assessment, guarantee=guarantee, notes=tuple(lines), sample=sample)
 
     @property
     def verdict(self) -> str:
@@ -68,7 +78,7 @@ class Report(Frozen):
 
     def __str__(self) -> str:
         scores = _scores(self.assessment, self.spend) if self.assessment else []
-        parts = [self.verdict, *scores, str(self.spend)]
+        parts = [self.verdict, str(self.guarantee or ""), *scores, str(self.spend)]
         return "\n\n".join(filter(None, [*parts, "\n".join(self.notes), self.sample]))
 
     __repr__ = __str__
@@ -99,7 +109,7 @@ def measured_on(found: Assessment) -> list[str]:
         ]
     if found.repeats:
         lines[-1] += f" Repeats and near duplicates ({found.repeats:,} more) count once."
-    if (found.informative_inputs or found.unpaired) and found.best_fixed_name:
+    if (found.informative_inputs or found.unpaired) and found.best_fixed_name and not found.agreement:
         lines.append(f"The {found.best_fixed_title} on them is {found.best_fixed_name}.")
     if found.selector:
         lines.append(f"{found.scored_inputs:,} inputs were scored, {found.held_out}.")
@@ -130,6 +140,12 @@ def singles_table(found: Assessment) -> Table:
 def settings_table(found: Assessment) -> Table:
     """The selector at other settings."""
     return _table("with other settings", {other.setting: other for other in found.alternatives}, found)
+
+
+def differences_table(guarantee: Guarantee) -> Table:
+    """Held-out inputs on which the selector and the original answer differently."""
+    rows = [[text or "" for text in difference] for difference in guarantee.differences]
+    return Table(["input", "original", "selector"], rows)
 
 
 def training_only(found: Assessment) -> str:
@@ -166,7 +182,7 @@ def _unproven(found: Assessment) -> str:
 
 
 def _cost(found: Assessment, trade: CostBenefit) -> str:
-    if not ((saving := trade.over_best) and (unit := trade.unit)):
+    if found.agreement or not ((saving := trade.over_best) and (unit := trade.unit)):
         return ""
     text = f"The selector spends {_share(saving, f'the {found.best_fixed_title}', unit)}."
     if found.best_fixed and not isclose(found.best_fixed.cost(unit), saving.rival_cost, rel_tol=SAME_COST):
@@ -225,20 +241,19 @@ def _payback(found: Assessment, trade: CostBenefit, spend: Spend) -> str:
     ]
     cheaper = [(rival, saving, gain) for rival, saving, gain in rivals if saving and saving.amount.low > 0]
     for rival, saving, gain in cheaper:
-        if found.score_held(gain):
+        if found.score_held(gain) or trade.own.max_loss:  # That much loss is what the user asked for.
             inputs = ceil(cost / saving.amount.mean)
             return f"Against the {rival}, the compile has paid for itself after about {inputs:,} inputs."
-    if cheaper:
+    if cheaper and not found.agreement:
         return f"It costs less than the {cheaper[0][0]}, but has not been shown to score as well."
-    return (
-        "It shows no clear saving, so the compile doesn't pay for itself in cost." if trade.over_best else ""
-    )
+    has_no_saving = trade.over_best and not cheaper
+    return "It shows no clear saving, so the compile doesn't pay for itself in cost." if has_no_saving else ""
 
 
 def _surest(found: Assessment, trade: CostBenefit) -> str:
-    number = found.number
+    number, it_scores = found.number, "its agreement is" if found.agreement else "it scores"
     return "\n".join(
-        f"On its surest {part.share:.0%} of inputs (confidence from {part.confidence:.3g}) it scores "
+        f"On its surest {part.share:.0%} of inputs (confidence from {part.confidence:.3g}) {it_scores} "
         f"{number(part.score.mean)} (interval {number(part.score.low)} to {number(part.score.high)})."
         for part in trade.surest
     )
@@ -255,7 +270,8 @@ def _table(
     }
     titles = ["score", "95% interval", "calls", "input tokens", "output tokens", "$ per 1,000", "inputs"]
     shown = [column for column in titles if any(column in row for row in cells.values())]
-    return Table([title, *shown], [[name, *(row.get(c, "") for c in shown)] for name, row in cells.items()])
+    header = [title, *(found.measure if column == "score" else column for column in shown)]
+    return Table(header, [[name, *(row.get(c, "") for c in shown)] for name, row in cells.items()])
 
 
 def _cells(result: Result, found: Assessment) -> dict[str, str]:

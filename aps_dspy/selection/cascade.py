@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aps_dspy.answers.certainty import UNKNOWN, Certainty
 from aps_dspy.base.values import Indices, Mask
 from aps_dspy.outcomes.outcome import PassedOver
+from aps_dspy.selection.certainty_odds import backing
 from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered
 from aps_dspy.selection.voting import Voting
 from aps_dspy.variants.variant import Variant
@@ -33,6 +35,7 @@ class Cascade:
         self.k = k
         self.voting = voting
         self.answers: dict[int, str | None] = {}
+        self._certainties = [UNKNOWN] * len(ranking)
         self._blank = blank  # One input by variants, before any answer.
         self.passed = left_out.copy()  # Who is not to be asked. A variant that has answered never is.
 
@@ -48,8 +51,8 @@ class Cascade:
         asked, left = len(given), len(order) - len(given)
         if not left or (asked and self._decide([given])[1].stops[0, asked - 1]):
             return []
-        if left == 1:
-            return order[asked:]
+        if left == 1 or self.voting.certainty:  # One answer that is sure enough may end the vote.
+            return order[asked : asked + 1]
         # The vote ends soonest if all the rest give one reply.
         replies = {None, NEW_ANSWER, *given, *self.voting.form_odds.examples}
         _, decisions = self._decide([given + [reply] * left for reply in replies])
@@ -58,9 +61,9 @@ class Cascade:
             needed = min(needed, MOST_TOGETHER)
         return order[asked : asked + needed]
 
-    def record(self, variant: int, answer: str | None) -> None:
+    def record(self, variant: int, answer: str | None, certainty: Certainty = UNKNOWN) -> None:
         """Count a variant's answer. None abstains."""
-        self.answers[variant] = answer
+        self.answers[variant], self._certainties[variant] = answer, certainty
 
     @property
     def winner(self) -> int:
@@ -83,11 +86,14 @@ class Cascade:
 
     def _decide(self, cases: list[list[str | None]]) -> tuple[Votes, Decisions]:
         """Judge each list of answers as if the first variants had given it."""
-        ordered = self._blank.in_order(np.array([self.order]))
+        sure = [self._certainties]
+        known = self._blank._replace(certainty=self.voting.certainty_odds(sure))
+        ordered = known.in_order(np.array([self.order]))
         votes = Votes._make(field.repeat(len(cases), axis=0) for field in ordered)
         given = len(cases[0])
         votes.answers[:, :given], votes.answers[:, given:] = numbered(cases), ABSTAINED
         votes.form_odds[:, :given] = self.voting.form_odds.of(cases)
+        votes.backing[:, :given] = backing(cases, sure * len(cases))
         return votes, self.voting.rule.decide(votes)
 
 
@@ -96,9 +102,9 @@ def failing_with(failed: int, scope: PassedOver, variants: Sequence[Variant]) ->
     one = variants[failed]
     if scope == "variant":
         return np.arange(len(variants)) == failed
-    return np.array(
-        [v.program == one.program and (scope == "program" or v.model == one.model) for v in variants]
-    )
+    if scope == "model":
+        return np.array([variant.source == one.source for variant in variants])
+    return np.array([(variant.program, variant.local) == (one.program, one.local) for variant in variants])
 
 
 def passing_over(passed: Mask, more: Mask) -> Mask:

@@ -1,11 +1,12 @@
 """Fit a policy: choose how it votes, and how much weight it gives to cost.
 
 Cost has a small weight by default, so that it decides only between near equals. Under a budget it has the
-lowest weight at which the training inputs stay within that.
+lowest weight at which the training inputs stay within that. Under a limit on loss, a range of weights gives
+the contenders that are tested.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from aps_dspy.base.statistics import USUAL_LOSS, estimated_lead
 from aps_dspy.base.values import Floats
 from aps_dspy.selection.cost_model import CostModel, Unit
 from aps_dspy.selection.logit import Weights
+from aps_dspy.selection.loss_limit import Contender
 from aps_dspy.selection.policy import Policy
 from aps_dspy.selection.replay import Played, play
 from aps_dspy.selection.training import Training
@@ -28,6 +30,7 @@ MIN_DISAGREEMENTS = 20  # With fewer inputs to learn weights from, a count does 
 # Under a budget the first two votes bear more of their cost: a cheap pair that agrees spares a dear call.
 MARKUPS = (3.0, 6.0)
 WEIGHING_WEIGHTS = (0, 0.1, 1)  # A budget's vote is learned from the orders at these weights.
+TESTED_WEIGHTS = np.geomspace(1e-3, 30, 57)  # For a limit on loss. Each is a fifth above the one before.
 
 BISECTIONS = 14
 CLOSE_ENOUGH = 0.985  # The search ends once this share of the budget is spent.
@@ -53,13 +56,17 @@ class Fitter:
     """Tries policies on the training inputs, each with the forecast of models that did not see it.
 
     Args:
-        k: The most variants that may vote.
+        k: The most variants that may vote, besides the `openers`.
+        openers: Free variants that may be asked first.
         learned: False keeps to the paper's count of the votes.
     """
 
-    def __init__(self, training: Training, k: int, budget: Budget | None, learned: bool) -> None:
+    def __init__(
+        self, training: Training, k: int, budget: Budget | None, learned: bool, openers: Sequence[int] = ()
+    ) -> None:
         self.training, self.k, self.budget, self.learned = training, k, budget, learned
-        self.rows = training.complete_rows if k > 1 else training.table.distinct
+        self.openers = tuple(openers)
+        self.rows = training.complete_rows if k > 1 or openers else training.table.distinct
         self.replies, self.quality = training.replies.take(self.rows), training.filled[self.rows]
         # With one model, the ranking doesn't depend on whether its price is known.
         unit = "tokens" if len(training.table.models) == 1 else training.unit
@@ -75,34 +82,61 @@ class Fitter:
         )
         if self.budget:
             return self._within(self.budget, single)
-        if self.k == 1:
-            return single
-        vote = next(self._votes(single))(self.least_weight)
-        # The user asked for votes, so they stay unless they do harm, as when a specialist is outvoted.
-        return single if estimated_lead(self._quality(single), self._quality(vote)) > 0 else vote
+        best = single
+        if self.k > 1:
+            vote = next(self._votes(single))(self.least_weight)
+            # The user asked for votes, so they stay unless they do harm, as when a specialist is outvoted.
+            best = single if estimated_lead(self._quality(single), self._quality(vote)) > 0 else vote
+        if self.openers:
+            opened = self._opened(single)(self.least_weight)
+            best = opened if estimated_lead(self._worth(opened), self._worth(best)) > 0 else best
+        return best
+
+    def contenders(self) -> Iterator[Contender]:
+        """Every way to answer at a range of weights, beside the variant that the budget is a share of."""
+        assert self.budget
+        scores, costs = self.quality[:, self.budget.reference], self.costs[:, self.budget.reference]
+        for policy_at in self._routed:
+            for policy in map(policy_at, TESTED_WEIGHTS.tolist()):
+                played = self._play(policy)
+                losses = self.training.score_range.span * (scores - at(self.quality, played.returned))
+                yield Contender(policy, float(played.total(self.costs).sum() / costs.sum()), losses)
 
     def least_share(self, budget: Budget) -> float:
         """What the cheapest policy costs, as a share of what the budget is measured against."""
         full = self.costs[:, budget.reference].mean()
-        return float(self._spent(self._cheapest(budget)).mean() / full) if full else 0.0
+        return float(self._spent(self._cheapest).mean() / full) if full else 0.0
 
     # Votes.
 
     def _votes(self, single: Policy) -> Iterator[AtWeight]:
         """A weighted vote stops by the weight of cost. A count can't, so fewer voters are tried too."""
-        count = counting(single, self.k, self.training).changed(markups=MARKUPS if self.budget else ())
-        if self.learned and (weights := self._answer_weights(count)):
+        count = self._counting(single, self.k)
+        if self.learned and (weights := self._answer_weights(count, MIN_DISAGREEMENTS)):
             yield partial(self._weighing, count, weights)
             return
         for voters in range(self.k, 1, -1):
             yield partial(_at_weight, (count if self.learned else single).changed(k=voters))
 
-    def _answer_weights(self, policy: Policy) -> Weights | None:
+    def _opened(self, single: Policy) -> AtWeight:
+        """The free variants answer first. Only a weighted vote can tell when one of them is enough."""
+        left_out = tuple(j for j in single.left_out if j not in self.openers)
+        voters = min(self.k, len(single.variants) - len(left_out) - len(self.openers))
+        opened = single.changed(openers=self.openers, left_out=left_out)
+        count = self._counting(opened, len(self.openers) + voters)
+        return partial(self._weighing, count, self._answer_weights(count, 0) or {})
+
+    def _counting(self, policy: Policy, k: int) -> Policy:
+        return counting(policy, k, self.training).changed(
+            markups=MARKUPS if self.budget and self.k > 1 else ()
+        )
+
+    def _answer_weights(self, policy: Policy, least_disagreements: int) -> Weights | None:
         """None if the voters disagree on too few inputs."""
         cost_weights = WEIGHING_WEIGHTS if self.budget else [policy.cost_weight]
         plays = [self._play(_at_weight(policy, weight)) for weight in cost_weights]
         disagreements = np.any([np.ptp(played.votes.answers, axis=1) > 0 for played in plays], axis=0)
-        if disagreements.sum() < MIN_DISAGREEMENTS:
+        if disagreements.sum() < least_disagreements:
             return None
         votes = Votes._make(map(np.vstack, zip(*(played.votes for played in plays), strict=True)))
         quality = np.vstack([np.take_along_axis(self.quality, played.order, axis=1) for played in plays])
@@ -118,15 +152,19 @@ class Fitter:
     def _within(self, budget: Budget, single: Policy) -> Policy:
         """The policy that earns most within the budget, or else for what the cheapest costs."""
         allowed = budget.share * self.costs[:, budget.reference]
-        allowance = max(allowed.mean(), self._bound(self._cheapest(budget), allowed))
-        routed = single.changed(costs=self.training.cost_model(budget.unit))
+        allowance = max(allowed.mean(), self._bound(self._cheapest, allowed))
         options = [single] if self._bound(single, allowed) <= allowance else []
-        for policy_at in [partial(_at_weight, routed), *(self._votes(routed) if self.k > 1 else ())]:
+        for policy_at in self._routed:
             options += filter(None, [self._at_lowest_weight(policy_at, allowed, allowance)])
-        return max(options, key=self._worth)
+        return max(options, key=lambda policy: self._worth(policy).mean())
 
-    def _worth(self, policy: Policy) -> float:
-        return float((self._quality(policy) - self.least_weight * self._spent(policy)).mean())
+    @cached_property
+    def _routed(self) -> list[AtWeight]:
+        """The ways to answer, with costs that are predicted for each input."""
+        assert self.budget
+        single = self.training.policy.changed(costs=self.training.cost_model(self.budget.unit))
+        votes = self._votes(single) if self.k > 1 else ()
+        return [partial(_at_weight, single), *votes, *([self._opened(single)] if self.openers else [])]
 
     def _at_lowest_weight(self, policy_at: AtWeight, allowed: Floats, allowance: float) -> Policy | None:
         """Bisect the logarithm of the weight. None if no weight is high enough."""
@@ -152,9 +190,9 @@ class Fitter:
         error = (spent - allowed).std() / np.sqrt(len(spent))
         return float(max(spent.mean(), (spent.mean() + SURENESS * error) / TOLERANCE))
 
-    def _cheapest(self, budget: Budget) -> Policy:
-        costs = self.training.cost_model(budget.unit)
-        return self.training.policy.changed(costs=costs, cost_weight=HIGHEST_WEIGHT)
+    @cached_property
+    def _cheapest(self) -> Policy:
+        return min((each(HIGHEST_WEIGHT) for each in self._routed), key=lambda one: self._spent(one).mean())
 
     # What a policy does on each training input.
 
@@ -166,6 +204,9 @@ class Fitter:
 
     def _spent(self, policy: Policy) -> Floats:
         return self._play(policy).total(self.costs)
+
+    def _worth(self, policy: Policy) -> Floats:
+        return self._quality(policy) - self.least_weight * self._spent(policy)
 
 
 def counting(policy: Policy, k: int, training: Training) -> Policy:

@@ -5,20 +5,17 @@ the answers are a closed set, the classes are looked at too.
 """
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from aps_dspy.answers.closed_set import is_closed
 from aps_dspy.base.statistics import estimated_lead
 from aps_dspy.base.values import Floats
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.estimates import estimates, is_hopeless, is_well_run
 from aps_dspy.selection.voting import ScoreRange
 
-MOST_CLASSES = 100
-# The share of answers that were seen once is the chance that the next is new (Good, 1953).
-MOST_NEW_ANSWERS = 0.1
 UNKNOWN = ""
 
 
@@ -62,7 +59,7 @@ def guessers(table: OutcomeTable) -> list[int]:
 def classes_of(table: OutcomeTable) -> NDArray[np.str_] | None:
     """The right answer of each row, or None if the answers are no closed set."""
     for answers in (table.gold_answers, _best_answers(table)):
-        if answers and _is_closed([answers[row] for row in table.distinct]):
+        if answers and is_closed(answers[row] for row in table.distinct if answers[row] != UNKNOWN):
             return np.array(answers)
     return None
 
@@ -76,9 +73,3 @@ def _best_answers(table: OutcomeTable) -> list[str]:
     """Without the gold answers, one that earned full marks shows the class."""
     full = np.nanmax(table.scores, initial=-np.inf)
     return [next((c.answer for c in row if c.score == full and c.answer), UNKNOWN) for row in table.rows]
-
-
-def _is_closed(answers: Sequence[str]) -> bool:
-    counts = Counter(answer for answer in answers if answer != UNKNOWN)
-    seen_once = sum(count == 1 for count in counts.values())
-    return 1 < len(counts) <= MOST_CLASSES and seen_once <= MOST_NEW_ANSWERS * counts.total()

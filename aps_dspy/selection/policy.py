@@ -56,13 +56,14 @@ class Policy(Frozen):
 
     Attributes:
         variants: Everything else knows them by their index here.
-        k: The most variants that answer one input.
+        k: The most variants that answer one input, with the `openers`.
+        openers: Variants that make no LM call, and so are asked first.
         expected: Predicts each variant's score. With None, every variant has an even chance.
         scorer: If given, its scores set the order in place of the expected ones.
         blend: The share of that order that still comes from `expected`.
         costs: Predicts what each variant costs. With None, all are free.
         cost_weight: What one unit of cost is worth, as a share of the range of scores.
-        markups: Multiply the penalties in the first few places. Above 1, cheap variants open, and dear ones
+        markups: Multiply the penalties in the first few paid places. Above 1, cheap variants open, and dear ones
             are kept for the inputs that those leave in doubt.
         overlap: Variants by variants: the score that two lose by giving the same wrong answer. Such
             agreement tells nothing, so a variant is marked down by its mean overlap with those before it.
@@ -74,6 +75,7 @@ class Policy(Frozen):
 
     variants: tuple[Variant, ...] = Field(min_length=1)
     k: PositiveInt = 1
+    openers: tuple[NonNegativeInt, ...] = ()
     expected: ExpectedScore | None = None
     scorer: AnyScorer | None = None
     blend: float = Field(default=0, ge=0, le=1)
@@ -103,6 +105,16 @@ class Policy(Frozen):
         scorer = self.scorer or (self.expected and self.expected.advantages)
         has_fixed_penalties = not (self.cost_weight and self.costs) or self.costs.is_constant
         return isinstance(scorer, FixedScorer) and has_fixed_penalties
+
+    @property
+    def paid_voters(self) -> int:
+        """The most variants that answer one input, without the `openers`."""
+        return self.k - len(self.openers)
+
+    @property
+    def asks_classifier(self) -> bool:
+        """Whether the local variant may answer."""
+        return any(self.variants[j].local for j in self.openers)
 
     @property
     def shown_demos(self) -> set[Demos]:
@@ -157,15 +169,16 @@ class Policy(Frozen):
         for place in range(places):
             if place == len(self.variants) - len(self.left_out):
                 available[:, self.left_out] = True
-            markup = self.markups[place] if place < len(self.markups) else 1
+            paid_place = place - len(self.openers)
+            markup = self.markups[paid_place] if 0 <= paid_place < len(self.markups) else 1
             worth = np.where(
-                available, forecast.scores - markup * penalties - shared / max(place, 1), -np.inf
+                available, forecast.scores - markup * penalties - shared / max(paid_place, 1), -np.inf
             )
-            picks = worth.argmax(axis=1)
+            picks = worth.argmax(axis=1) if paid_place >= 0 else np.full(len(inputs), self.openers[place])
             order.append(picks)
             values.append(worth[inputs, picks])
             available[inputs, picks] = False
-            if self.overlap is not None:
+            if self.overlap is not None and paid_place >= 0:
                 shared += self.overlap.array[picks]
         return np.column_stack(order), np.minimum.accumulate(np.column_stack(values), axis=1)
 
@@ -175,6 +188,8 @@ class Policy(Frozen):
         return Votes(
             answers=np.full(shape, ABSTAINED),
             form_odds=np.zeros(shape),
+            certainty=np.zeros(shape),
+            backing=np.zeros(shape),
             advantages=centred(forecast.scores) / self.voting.score_range.span,
             expected=forecast.expected,
             mean_expected=np.broadcast_to(forecast.expected.mean(axis=1, keepdims=True), shape),
@@ -199,6 +214,8 @@ class Policy(Frozen):
             widths |= {len(self.costs.per_character), len(self.costs.least)}
         if widths != {count} or self.k > count or self.is_left_out.sum() != len(self.left_out):
             raise ValueError("its parts disagree on the number of variants")
+        if self.paid_voters < 1 or max([0, *self.openers, *self.voting.certainty]) >= count:
+            raise ValueError("it names variants that it doesn't have")
         if mean and mean.width != 1:
             raise ValueError("its model of how easy an input is must have one column")
         if isinstance(self.voting.rule, WeightedVote) and len(self.voting.rule.stopping) != self.k - 1:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from aps_dspy.base.values import Floats, Indices, Mask
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.selection.cascade import failing_with, in_line, passing_over
+from aps_dspy.selection.certainty_odds import backing
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.policy import Forecast, Policy
 from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, at, numbered
-from aps_dspy.selection.voting import confidence_terms, learn_confidence
+from aps_dspy.selection.voting import Voting, confidence_terms, learn_confidence
 
 
 class Replay(NamedTuple):
@@ -61,15 +62,19 @@ class Replies(NamedTuple):
 
     answers: Indices
     form_odds: Floats
+    certainty: Floats
+    backing: Floats  # It counts only for a policy that asks the classifier.
     answered: Mask  # The run gave a prediction.
     passed_over: NDArray[np.str_]  # As in `Outcome`, with "" for None.
 
     @classmethod
-    def of(cls, table: OutcomeTable, form_odds: Floats) -> Self:
-        """`form_odds` are those of the table's answers."""
+    def of(cls, table: OutcomeTable, voting: Voting) -> Self:
+        """As `voting` reads them."""
         answered = np.array([[cell.answered for cell in row] for row in table.rows])
         passed_over = np.array([[cell.passed_over or "" for cell in row] for row in table.rows])
-        return cls(numbered(table.answers), form_odds, answered, passed_over)
+        answers, sure = table.answers, table.certainties
+        read = voting.form_odds.of(answers), voting.certainty_odds(sure), backing(answers, sure)
+        return cls(numbered(answers), *read, answered, passed_over)
 
     def take(self, inputs: Indices) -> Self:
         """The replies to some of the inputs."""
@@ -120,7 +125,11 @@ def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     places, inputs = np.arange(policy.k), np.arange(len(ranking))[:, None]
     passed, failed = np.tile(policy.is_left_out, (len(ranking), 1)), np.zeros_like(fails)
     reached = np.zeros(len(ranking), dtype=np.intp)  # The place of each input's latest failure.
-    every_vote = policy.blank_votes(forecast)._replace(form_odds=replies.form_odds)
+    every_vote = policy.blank_votes(forecast)._replace(
+        form_odds=replies.form_odds,
+        certainty=replies.certainty,
+        backing=replies.backing * policy.asks_classifier,
+    )
 
     # A failure is only found out by asking, so each turn plays on to the next one.
     while True:
@@ -163,8 +172,7 @@ def _decided(policy: Policy, votes: Votes, voters: Indices) -> Decisions:
 
 def play_on(policy: Policy, table: OutcomeTable, forecast: Forecast | None = None) -> Played:
     """Play the policy on a table's recorded replies, with its own forecast unless one is given."""
-    replies = Replies.of(table, policy.voting.form_odds.of(table.answers))
-    return play(policy, forecast or policy.forecast(table.inputs), replies)
+    return play(policy, forecast or policy.forecast(table.inputs), Replies.of(table, policy.voting))
 
 
 def replay(policy: Policy, table: OutcomeTable, forecast: Forecast | None = None) -> Replay:

@@ -10,6 +10,7 @@ from aps_dspy.base.values import Floats, Indices, Mask, Matrix
 from aps_dspy.evaluators import Evaluator, FixedScorer, Regression, Scorer
 from aps_dspy.evaluators.gaps import fill, known_mean
 from aps_dspy.outcomes.table import OutcomeTable
+from aps_dspy.selection.certainty_odds import learn_certainties
 from aps_dspy.selection.cost_model import CostModel, LearnedCosts, Unit, costs_in, learn_costs, unit_of
 from aps_dspy.selection.estimates import (
     CalibratedScorer,
@@ -41,6 +42,8 @@ class Training:
         quality: Rows by variants: the scores from 0 to 1, NaN for a gap. `filled` has the gaps estimated.
         estimates: Each variant's quality on new inputs, whatever they say.
         left_out: The variants that are never selected: those that were run too seldom, or are `barred`.
+            So is the local one, which can only open a vote, since it does not answer every input.
+        free: The variants that made no LM call, and may open a vote.
     """
 
     def __init__(
@@ -61,13 +64,18 @@ class Training:
         self.filled = fill(self.quality)
         self.estimates = estimates(table.by_input(self.quality), table.variants)
         left_out = {*seldom_run(table), *barred}
-        self.left_out = tuple(sorted(left_out if len(left_out) < len(table.variants) else barred))
+        local = {j for j, variant in enumerate(table.variants) if variant.local}
+        left_out = left_out if len(left_out | local) < len(table.variants) else set(barred)
+        self.free = [j for j in range(len(table.variants)) if j not in left_out and _is_free(table, j)]
+        self.left_out = tuple(sorted(left_out | local))
         self.selectable = [j for j in range(len(table.variants)) if j not in self.left_out]
 
         self._regression = Regression(table)
         self._mean = self._regression.learn(self.filled.mean(axis=1, keepdims=True))
-        self._forms = learn_forms([table.answers[row] for row in table.distinct], self.filled[table.distinct])
-        self.replies = Replies.of(table, self._forms.held_out[table.groups])
+        forms = learn_forms([table.answers[row] for row in table.distinct], self.filled[table.distinct])
+        certainty = learn_certainties(table, self.quality)
+        self._voting = Voting(form_odds=forms.odds, certainty=certainty, score_range=self.score_range)
+        self.replies = Replies.of(table, self._voting)._replace(form_odds=forms.held_out[table.groups])
         self._cost_models: dict[Unit, LearnedCosts] = {}
 
     @cached_property
@@ -77,8 +85,19 @@ class Training:
             variants=self.table.variants,
             expected=ExpectedScore(mean=self._mean.scorer, advantages=self._advantages[0]),
             left_out=self.left_out,
-            voting=Voting(form_odds=self._forms.odds, score_range=self.score_range),
+            voting=self._voting,
         )
+
+    @property
+    def original_alone(self) -> Policy:
+        """One call to the original, for every input."""
+        others = (j for j in range(len(self.table.variants)) if j != self.table.original)
+        return self.policy.changed(left_out=tuple(others))
+
+    @property
+    def span(self) -> float:
+        """The most that one input can lose: the range of the scores, which reaches from 0 to 1 at least."""
+        return max(self.score_range.high, 1) - min(self.score_range.low, 0)
 
     def forecast(self, policy: Policy) -> Forecast:
         """What a policy from this training would predict for each row, had its models not seen that row."""
@@ -105,7 +124,7 @@ class Training:
     def complete_rows(self) -> Indices:
         """The distinct rows where every selectable variant has a score. Votes are learned from these."""
         rows = self.table.distinct
-        return rows[~np.isnan(self.quality[rows][:, self.selectable]).any(axis=1)]
+        return rows[~np.isnan(self.quality[rows][:, [*self.selectable, *self.free]]).any(axis=1)]
 
     @cached_property
     def can_vote(self) -> bool:
@@ -201,3 +220,8 @@ class Training:
     def _folds(self, count: int) -> Indices:
         """For each distinct input."""
         return np.random.default_rng(self.seed).permutation(len(self.table.distinct)) % count
+
+
+def _is_free(table: OutcomeTable, column: int) -> bool:
+    variant = table.variants[column]
+    return bool(variant.local or variant.program) and not np.nansum(table.calls[:, column])

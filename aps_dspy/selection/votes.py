@@ -30,6 +30,8 @@ class Votes(NamedTuple):
 
     answers: Indices  # Equal within an input where the answers are.
     form_odds: Floats  # The log odds that an answer of this form is right, against the average answer's.
+    certainty: Floats  # The log odds that the variant's own certainty adds.
+    backing: Floats  # What a classifier makes of the answer: 0 for its own, and less for an unlikelier one.
     advantages: Floats  # The evaluator's score, less its mean over the input's variants.
     expected: Floats  # The score to expect of the variant, before its answer is seen.
     mean_expected: Floats  # The mean of `expected` over the input's variants: how easy the input is.

@@ -10,6 +10,7 @@ from pydantic import Field
 from scipy.special import expit, logit
 
 from aps_dspy.base.values import Floats, Frozen, Indices
+from aps_dspy.selection.certainty_odds import Certainties, CertaintyOdds
 from aps_dspy.selection.forms import FormOdds
 from aps_dspy.selection.logit import Options, Terms, Weights, fit_logit, log_odds, weighted_sum
 from aps_dspy.selection.votes import ABSTAINED, Decisions, Majority, Votes, at
@@ -48,14 +49,23 @@ class Voting(Frozen):
     Attributes:
         rule: Picks the leading answer after each vote, and says whether to go on.
         form_odds: How far an answer's form speaks for it.
+        certainty: By a variant's index, what its own certainty is worth.
         calibration: Weights on `confidence_terms`. None if the policy was not fitted to give a confidence.
         score_range: Turns the metric's scores into numbers from 0 to 1, and back.
     """
 
     rule: Majority | WeightedVote = Field(default=Majority(), discriminator="kind")
     form_odds: FormOdds = FormOdds()
+    certainty: dict[int, CertaintyOdds] = {}
     calibration: Weights | None = None
     score_range: ScoreRange = ScoreRange()
+
+    def certainty_odds(self, certainties: Certainties) -> Floats:
+        """Inputs by variants."""
+        found = np.zeros((len(certainties), len(certainties[0]) if len(certainties) else 0))
+        for variant, odds in self.certainty.items():
+            found[:, variant] = [odds.of(row[variant]) for row in certainties]
+        return found
 
     def confidence(self, votes: Votes, decisions: Decisions, steps: Indices) -> Floats | None:
         """For each input, the score to expect of the answer that leads at its step."""
@@ -74,7 +84,7 @@ def confidence_terms(votes: Votes, decisions: Decisions, steps: Indices) -> Term
     weighed = ~np.isnan(chances) & ~abstained
     return {
         "constant": np.ones(len(steps)),
-        # A weighted vote's chance has taken the expected score into account already.
+        # A weighted vote's chance has taken the expected score and the certainty into account already.
         "chance": np.where(
             weighed,
             logit(chances.clip(LEAST_CHANCE, 1 - LEAST_CHANCE)),
@@ -82,6 +92,7 @@ def confidence_terms(votes: Votes, decisions: Decisions, steps: Indices) -> Term
         ),
         "mean expected": log_odds(votes.mean_expected[:, 0]),
         "form": at(votes.form_odds, leaders),
+        "certainty": np.where(weighed, 0, at(votes.certainty, leaders)),
         "log agreeing": np.log(agreeing.clip(1)),
         "log others": np.log1p(steps + 1 - agreeing.clip(1)),
         "abstained": abstained.astype(float),
@@ -97,4 +108,4 @@ def learn_confidence(terms: Terms, quality: Floats) -> Weights:
     names = [name for name, values in terms.items() if name in ("constant", "chance") or np.ptp(values) > 0]
     options = Options(np.column_stack([terms[name] for name in names]), np.arange(len(quality)), quality)
     strength = np.array([CONSTANT_STRENGTH if name == "constant" else PRIOR_STRENGTH for name in names])
-    return fit_logit(options, {name: float(name == "chance") for name in names}, strength)
+    return fit_logit(options, {name: float(name in ("chance", "certainty")) for name in names}, strength)

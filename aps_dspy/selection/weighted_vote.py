@@ -13,11 +13,12 @@ ADVANTAGE_SCALE = 10  # Advantages are about a tenth, and the prior suits terms 
 FROM_EXPECTED = frozenset({"next", "next by first", "best to come", "best to come by first"})
 
 # With little data the weights stay near these, which amount to a plain count. Any other term starts at 0.
-PRIOR = {"votes": 0.5, "log votes": 1.0, "log asked": -1.0, "form": 0.5}
+PRIOR = {"votes": 0.5, "log votes": 1.0, "log asked": -1.0, "form": 0.5, "certainty of voters": 0.5}
 PRIOR_STRENGTH = 3  # In inputs.
 STOPPING_SHRINKAGE = 1e-3  # Just enough to solve for terms that don't vary.
 # A held-out prediction moves a little against its own row's score. Unshrunk, the regression would read that.
 EXPECTED_SHRINKAGE = 0.3
+DOUBT = 0.4  # See `_with_doubtful_inputs`.
 
 
 class WeightedVote(Frozen):
@@ -58,6 +59,9 @@ def answer_terms(votes: Votes) -> Terms:
         "expected of voters": (agrees * expected).cumsum(axis=2) / voters,
         "expected of others": (~agrees * expected).cumsum(axis=2) / asked,
         "mean expected": log_odds(votes.mean_expected)[:, :, None],
+        "certainty of voters": (agrees * votes.certainty[:, None, :]).cumsum(axis=2),
+        "certainty of others": (~agrees * votes.certainty[:, None, :]).cumsum(axis=2),
+        "backing": votes.backing[:, :, None],
     }
 
 
@@ -89,10 +93,14 @@ def stopping_terms(votes: Votes, chances: Floats, step: int) -> Terms:
 
 
 def stops_at(votes: Votes, step: int, terms: Terms, weights: Weights) -> Mask:
-    """Whether going on would gain no more than the next variant's penalty."""
+    """Whether going on would gain no more than the next variant's penalty.
+
+    It never stops where only free variants have been asked, and all have abstained.
+    """
     # With no answer yet, all that the next variant is expected to score is gain.
-    gains = np.where(terms["first"] > 0, weighted_sum(terms, weights), votes.expected[:, step + 1])
-    return gains <= votes.penalties[:, step + 1]
+    answered, has_paid = terms["first"] > 0, votes.penalties[:, : step + 1].any(axis=1)
+    gains = np.where(answered, weighted_sum(terms, weights), votes.expected[:, step + 1])
+    return (gains <= votes.penalties[:, step + 1]) & (answered | has_paid)
 
 
 def learn_weights(votes: Votes, quality: Floats, copies: int = 1) -> Weights:
@@ -133,8 +141,21 @@ def learn_stopping(votes: Votes, weights: Weights, call_penalty: float = 0) -> W
         terms = stopping_terms(votes, chances, step)
         answered = terms["first"] > 0
         x = np.column_stack(list(terms.values()))[answered]
+        y = gains[answered]
+        if votes.certainty.any():
+            x, y = _with_doubtful_inputs(x, y, stopping_terms(votes, DOUBT * chances, step))
         shrinkage = [EXPECTED_SHRINKAGE if name in FROM_EXPECTED else STOPPING_SHRINKAGE for name in terms]
-        solved = np.linalg.solve(x.T @ x + np.diag(shrinkage), x.T @ gains[answered])
+        solved = np.linalg.solve(x.T @ x + np.diag(shrinkage), x.T @ y)
         stopping.append(dict(zip(terms, solved.tolist(), strict=True)))
         last_steps = np.where(stops_at(votes, step, terms, stopping[-1]), step, last_steps)
     return WeightedVote(weights=weights, stopping=tuple(reversed(stopping)))
+
+
+def _with_doubtful_inputs(x: Floats, y: Floats, doubtful: Terms) -> tuple[Floats, Floats]:
+    """A prior for answers that are less sure than any in training: the next variant's answer replaces them.
+
+    `doubtful` has every input again with lower chances. Together they count as one input.
+    """
+    weight = len(doubtful["first"]) ** -0.5
+    gains = (doubtful["next"] - doubtful["first"]).clip(0)
+    return np.vstack([x, weight * np.column_stack(list(doubtful.values()))]), np.append(y, weight * gains)

@@ -32,6 +32,7 @@ from dspy.utils.exceptions import (
 )
 
 from aps_dspy.dspy_internals import PreparedCall
+from aps_dspy.spending.logprobs import as_the_program_asked
 from aps_dspy.spending.prices import parts_text, rough_tokens
 from aps_dspy.variants.predictor import current_call
 
@@ -55,6 +56,7 @@ SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 # DSPy reports these endings as "stop". Besides "error", "model_error" and the like, they are vLLM's,
 # DeepSeek's, the Responses API's and Gemini's.
 BROKEN_ENDING = re.compile(r"\w*error|abort(ed)?|insufficient_system_resource|failed|cancelled|OTHER")
+UNREADABLE = "The reply could not be read"
 SECRET_NAME = re.compile(r"key|token$|secret|password|authorization", re.IGNORECASE)
 
 
@@ -209,11 +211,12 @@ class UnsupportedParameters:
 
     def __init__(self) -> None:
         self._temperatures: set[float] = set()  # Only ours are dropped. The user's are still sent.
+        self._logprobs = False  # Likewise.
         self._max_tokens = False  # OpenAI's reasoning models take max_completion_tokens in its place.
 
     def avoided(self, lm: dspy.BaseLM, call: PreparedCall) -> tuple[dspy.BaseLM, PreparedCall]:
         """The LM and the call in the form that the model accepts."""
-        request = call.request
+        request = as_the_program_asked(call.request) if self._logprobs else call.request
         if request.config.temperature in self._temperatures:
             request = replace(request, config=replace(request.config, temperature=None))
         if self._max_tokens:  # DSPy's route to OpenAI uses the other name.
@@ -234,7 +237,16 @@ class UnsupportedParameters:
         if "max_completion_tokens" in text and "not supported" in text and lm.model.startswith(ANY_SERVER):
             self._max_tokens = True
             return True
+        if as_the_program_asked(call.request) is not call.request and _may_be_down_to_logprobs(error):
+            self._logprobs = True
+            return True
         return False
+
+
+def _may_be_down_to_logprobs(error: LMError) -> bool:
+    """Not every refusal names them, and one null among them makes a whole reply unreadable."""
+    is_unreadable = isinstance(error, dspy.LMUnexpectedError) or error.message.startswith(UNREADABLE)
+    return is_unreadable or "logprob" in error.message.lower() or fault_of(error) is Fault.REFUSED
 
 
 def _temperature_is_ours(lm: dspy.BaseLM) -> bool:

@@ -17,6 +17,7 @@ from typing import Any
 import dspy
 
 from aps_dspy.dspy_internals import CallResult, PreparedCall, execution
+from aps_dspy.spending.logprobs import with_logprobs, without_logprobs
 
 Handler = Callable[[dspy.BaseLM, PreparedCall], CallResult]
 
@@ -99,13 +100,21 @@ def _watcher() -> Any:
 
 def _intercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
     handler, watcher = _handler(lm), _watcher()
-    if not watcher:
-        return (handler or _execute)(lm, call)
-    return watcher.metered(lm, call, handler) if handler else watcher.send(lm, call, _execute)
+    if not (handler or watcher):
+        return _execute(lm, call)
+    with with_logprobs(call) as sent:
+        if handler:
+            result = watcher.metered(lm, sent, handler) if watcher else handler(lm, sent)
+        else:
+            result = watcher.send(lm, sent, _execute)
+    return result if sent is call else without_logprobs(result, lm)
 
 
 async def _aintercept(lm: dspy.BaseLM, call: PreparedCall) -> CallResult:
     if _handler(lm):
         return await asyncio.to_thread(_intercept, lm, call)
-    watcher = _watcher()
-    return await (watcher.asend(lm, call, _aexecute) if watcher else _aexecute(lm, call))
+    if not (watcher := _watcher()):
+        return await _aexecute(lm, call)
+    with with_logprobs(call) as sent:
+        result = await watcher.asend(lm, sent, _aexecute)
+    return result if sent is call else without_logprobs(result, lm)

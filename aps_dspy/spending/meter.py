@@ -19,6 +19,7 @@ from aps_dspy.spending.faults import Halt, Stop, error_in, is_refusal, without_s
 from aps_dspy.spending.interception import HANDLER, bound, intercepting
 from aps_dspy.spending.journal import Journal
 from aps_dspy.spending.ledger import Ledger
+from aps_dspy.spending.logprobs import as_the_program_asked
 from aps_dspy.spending.prices import Prices
 from aps_dspy.spending.reuse import KeptReplies, KeptReply, Keys
 from aps_dspy.spending.sender import Reply, Sender
@@ -241,7 +242,8 @@ class Meter:
 
     def _keys(self, connection: Connection, lm: dspy.BaseLM, call: PreparedCall, sample: int) -> Keys:
         """The journal keeps a reply for one step of one run. DSPy's cache gives it to every equal request."""
-        route, request = [*_route(lm, call.options), call.rollout_id], request_to_dict(call.request)
+        route = [*_route(lm, call.options), call.rollout_id]
+        request = request_to_dict(as_the_program_asked(call.request))
         source = [connection.kept.engine, *route]
         cache = digest(source, request, sample) if call.cache else None
         if not self.journal:

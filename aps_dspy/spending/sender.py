@@ -22,6 +22,7 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import CallResult, PreparedCall
 from aps_dspy.spending.billing import Charge, Endpoint
 from aps_dspy.spending.faults import (
+    UNREADABLE,
     EmptyReplyError,
     Fault,
     Halt,
@@ -346,7 +347,7 @@ class Sender:
                 self.ledger.charge(self.endpoint.bill(call.request, partial))
             # From a custom engine this is a bug. From DSPy's own, it is a body of the wrong shape.
             if type(error) is LMUnexpectedError and isinstance(lm.engine, str):
-                raise LMServerError(f"The reply could not be read: {error.message}", model=lm.model) from None
+                raise LMServerError(f"{UNREADABLE}: {error.message}", model=lm.model) from None
             raise retyped(error) from error.__cause__
         charge = self.endpoint.bill(call.request, result.responses[0], round(time.monotonic() - started, 6))
         self.ledger.charge(charge)

@@ -12,6 +12,7 @@ import dspy
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.values import Frozen
 from aps_dspy.inputs.view import InputView
+from aps_dspy.variants.classifier import Classifier, LocalProgram
 from aps_dspy.variants.demo_pool import DemoPool
 from aps_dspy.variants.predictor import CONTEXT_KEY, Call, Scoring, current_call, prepare_as_it_is
 from aps_dspy.variants.student import Function, HoldsPrograms, holds_tools, output_names, program_digest
@@ -29,6 +30,7 @@ class Bindings(HoldsPrograms):
     models: Models = field(default_factory=dict)
     programs: Mapping[str, dspy.Module] = field(default_factory=dict)
     demos: Mapping[DemoSource, DemoPool] = field(default_factory=dict)
+    classifier: Classifier | None = None
     view: InputView = InputView()
     task_model: dspy.BaseLM | None = None  # Stands in for the student's own LMs while it compiles.
 
@@ -54,12 +56,22 @@ class Bindings(HoldsPrograms):
         return [lm for variant in self.as_given for lm in self.lms_of(variant) if lm]
 
     def program_of(self, variant: Variant) -> dspy.Module:
+        if variant.local:
+            if self.classifier is None:
+                raise APSError("This selector never asks its local classifier, so it was saved without it.")
+            return LocalProgram(self.classifier, self.view, self.student)
         return self.student if variant.program is None else self.programs[variant.program]
 
     def lms_of(self, variant: Variant) -> list[dspy.BaseLM | None]:
         """The LM that each predictor will call. None where no LM is set."""
-        stand_in = self._stand_in(variant)
-        return [stand_in or p.lm or dspy.settings.lm for p in self.program_of(variant).predictors()]
+        stand_in, predictors = self._stand_in(variant), self.predictors_of(variant).items()
+        return [
+            (stand_in if variant.model_for(name) == variant.model else None) or p.lm or dspy.settings.lm
+            for name, p in predictors
+        ]
+
+    def predictors_of(self, variant: Variant) -> dict[str, dspy.Predict]:
+        return {} if variant.local else dict(self.program_of(variant).named_predictors())
 
     def require(self, variants: Iterable[Variant], needed_by: str, hint: str) -> None:
         """Raise if a variant refers to a model or program that was not given, and name every one."""
@@ -118,6 +130,9 @@ class Bindings(HoldsPrograms):
     def with_demos(self, source: DemoSource, pool: DemoPool) -> Self:
         return replace(self, demos={**self.demos, source: pool})
 
+    def with_classifier(self, classifier: Classifier | None) -> Self:
+        return replace(self, classifier=classifier)
+
     def refuse_unsafe_votes(self, k: int, repeatable: bool) -> None:
         if k > 1 and not repeatable and any(map(holds_tools, [self.student, *self.programs.values()])):
             raise APSError(
@@ -150,7 +165,8 @@ def _fixed_sets(pool: DemoPool, count: int) -> DemoPool:
 @contextmanager
 def _during(call: Call, program: dspy.Module) -> Iterator[dspy.Module]:
     # A program may also call the configured LM itself, without a predictor.
-    with dspy.context(**{CONTEXT_KEY: call}, **({"lm": call.lm} if call.variant.model else {})):
+    answers_all = call.variant.model and not call.variant.steps
+    with dspy.context(**{CONTEXT_KEY: call}, **({"lm": call.lm} if answers_all else {})):
         yield program
 
 

@@ -144,7 +144,7 @@ class Prompted(dspy.Predict):
 
     def _changes(self, call: Call, role: Role, kwargs: dict[str, Any]) -> dict[str, Any]:
         variant, changes, config = call.variant, dict[str, Any](), {}
-        if call.lm:
+        if call.lm and (variant.model_for(role.name) or not variant.model):
             changes["lm"] = call.lm
             if self.lm and "rollout_id" in self.lm.kwargs:  # BestOfN and Refine vary their tries this way.
                 config = {name: self.lm.kwargs.get(name) for name in ("temperature", "rollout_id")}

@@ -39,6 +39,11 @@ def output_names(program: dspy.Module) -> list[str]:
     return [name for signature in last for name in signature.output_fields]
 
 
+def output_types(program: dspy.Module) -> dict[str, Any]:
+    """The type of each field that any of its signatures writes."""
+    return {name: field.annotation for s in signatures(program) for name, field in s.output_fields.items()}
+
+
 def forward_parameters(program: dspy.Module) -> list[inspect.Parameter]:
     forward = getattr(type(program), "forward", None) or type(program).aforward
     return list(inspect.signature(forward).parameters.values())[1:]

@@ -54,8 +54,10 @@ class Variant(Frozen):
         prompt_request: The LM is sent this with each input, and its reply is the prompt.
         demos: The training examples that are shown, after any that the program has.
         model: The key in `models` of the LM that answers, or None for the student's own.
+        steps: The names of the predictors that `model` answers for. None are named if it is all of them.
         program: The key in `programs` of the program that runs in place of the student.
         sampling: Makes the reply a fresh sample.
+        local: The classifier that was trained on the examples answers, with no LM call.
     """
 
     prompt: str = ""
@@ -63,8 +65,10 @@ class Variant(Frozen):
     prompt_request: str | None = None
     demos: Demos | None = None
     model: str | None = None
+    steps: tuple[str, ...] = ()
     program: str | None = None
     sampling: Sampling | None = None
+    local: bool = False
 
     @property
     def name(self) -> str:
@@ -90,19 +94,29 @@ class Variant(Frozen):
 
     @property
     def source(self) -> str:
-        """The user's name for the model or program that answers, or "original" for the student's own."""
-        return self.program or self.model or "original"
+        """The name of the models or the program that answer, which is "original" for the student's own."""
+        if self.local:
+            return "local classifier"
+        return (
+            self.program
+            or (f"{self.model} for {', '.join(self.steps)}" if self.steps else self.model)
+            or "original"
+        )
 
     @property
     def is_prompt(self) -> bool:
         """Whether it differs from the original by its prompt at most."""
-        return not (self.demos or self.model or self.program)
+        return not (self.demos or self.model or self.program or self.local)
 
     @property
     def key(self) -> str:
         """Keeps the variants' entries apart in a run folder. A draw is part of the request already."""
-        others = self.step_prompts, self.demos, self.model, self.program
+        others = self.step_prompts, self.demos, self.model, self.program, *self.steps
         return digest(self.prompt, *others) if any(others) else self.prompt
+
+    def model_for(self, predictor: str) -> str | None:
+        """The key of the LM that answers for the predictor of this name, or None for its own."""
+        return self.model if not self.steps or predictor in self.steps else None
 
     def __str__(self) -> str:
         return self.name
@@ -112,8 +126,7 @@ class Variant(Frozen):
 
     def _joined(self, prompt: str) -> str:
         parts = [
-            self.program,
-            self.model,
+            self.source if self.program or self.model or self.local else None,
             self.demos.name if self.demos else None,
             "a prompt written for each input" if self.prompt_request else None,
             prompt,
@@ -122,7 +135,7 @@ class Variant(Frozen):
         return " + ".join(part for part in parts if part)
 
 
-ORIGINAL = Variant()
+ORIGINAL, LOCAL = Variant(), Variant(local=True)
 
 
 def as_variant(given: Variant | str) -> Variant:
