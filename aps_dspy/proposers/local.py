@@ -22,7 +22,7 @@ from aps_dspy.variants.classifier import Classifier, typed
 from aps_dspy.variants.student import output_types
 from aps_dspy.variants.variant import LOCAL, ORIGINAL, Variant
 
-MOST_EXAMPLES = 30_000  # Training on these takes about 1 GB.
+MOST_EXAMPLES = 20_000  # Each adds about a kilobyte to the file, and time to every answer.
 
 
 class _UnsuitedError(Exception):

@@ -13,6 +13,7 @@ import dspy
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, JsonValue, PositiveFloat, TypeAdapter, model_validator
+from scipy.linalg import inv
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
@@ -23,7 +24,7 @@ from aps_dspy.inputs.view import InputView
 from aps_dspy.variants.predictor import current_call
 from aps_dspy.variants.student import output_types
 
-MOST_POINTS = 2000  # Beyond this the kernel is approximated from a sample of the inputs (Nyström's method).
+SHARD = 4000  # More inputs than this are divided, and the parts' models averaged (Zhang et al., 2013).
 SHARPNESS = 3  # How fast the kernel falls as likeness does.
 SHRINKAGE = 0.1
 LINEAR_WITHIN = 0.05  # A class's output counts by its logarithm beyond this, as a probability does.
@@ -53,43 +54,32 @@ class Classifier(Frozen):
     votes: tuple[str | None, ...]
     known: KnownInputs
     weights: Matrix
-    bias: tuple[float, ...]
     scale: PositiveFloat
     held_out: dict[str, Chances] = Field(default={}, exclude=True, repr=False)
 
     @classmethod
     def trained(cls, texts: Mapping[str, str], labels: Indices, encoder: str, **described: Any) -> Self:
         """`texts` are by id, in random order and with no twins. `described` has `classes` and `votes`."""
-        from sklearn.linear_model import RidgeCV  # Slow to import.
-
-        inputs = list(texts.values())
-        known = KnownInputs.of(vectors(inputs[:MOST_POINTS], encoder), encoder)
-        likeness, targets = known.likeness(inputs), np.eye(labels.max() + 1)[labels]
-        whitening = _inverse_root(_kernel(known.unit_points @ known.unit_points.T))
-        ridge = RidgeCV([SHRINKAGE], scoring="neg_mean_squared_error", store_cv_results=True)
-        ridge.fit(_kernel(likeness) @ whitening, targets)
-
-        left_out = ridge.cv_results_[:, :, 0]
-        np.fill_diagonal(likeness, -1)
-        known, scale = known.bounded(nearest := likeness.max(axis=1)), _best_scale(left_out, labels)
+        known = KnownInputs.of(vectors(list(texts.values()), encoder), encoder)
+        weights, left_out, nearest = _kernel_ridge(known.unit_points, np.eye(labels.max() + 1)[labels])
+        known, scale = known.bounded(nearest), _best_scale(left_out, labels)
         held_out = {
             name: _likeliest(outputs, scale) if near >= known.least else ()
             for name, outputs, near in zip(texts, left_out, nearest, strict=True)
         }
-        weights, bias = Matrix.of(whitening @ ridge.coef_.T), tuple(ridge.intercept_)
-        return cls(**described, known=known, weights=weights, bias=bias, scale=scale, held_out=held_out)
+        return cls(**described, known=known, weights=Matrix.of(weights), scale=scale, held_out=held_out)
 
     def chances(self, text: str) -> Chances:
         """Empty for a strange input."""
         (likeness,) = self.known.likeness([text])
         if likeness.max() < self.known.least:
             return ()
-        return _likeliest(_kernel(likeness) @ self.weights.array + self.bias, self.scale)
+        return _likeliest(_kernel(likeness) @ self.weights.array, self.scale)
 
     @model_validator(mode="after")
     def _check_sizes(self) -> Self:
         count = len(self.classes)
-        if self.weights.shape != (self.known.count, count) or {len(self.votes), len(self.bias)} != {count}:
+        if self.weights.shape != (self.known.count, count) or len(self.votes) != count:
             raise ValueError("the weights don't fit the classes")
         return self
 
@@ -134,11 +124,21 @@ def _kernel(likeness: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.exp(SHARPNESS * (likeness - 1))
 
 
-def _inverse_root(kernel: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Turns a row of the kernel into features whose products are the kernel."""
-    values, directions = np.linalg.eigh(kernel)
-    kept = values > 1e-3  # The rest are from points that are all but equal.
-    return directions[:, kept] / np.sqrt(values[kept])
+def _kernel_ridge(points: NDArray[np.float32], targets: Floats) -> tuple[Floats, Floats, Floats]:
+    """The weights. Then for each point, without itself: its outputs, and its likeness to the nearest other."""
+    from sklearn.kernel_ridge import KernelRidge  # Slow to import.
+
+    shards = np.array_split(np.arange(len(points)), -(-len(points) // SHARD))
+    weights, left_out, nearest = np.zeros_like(targets), np.zeros_like(targets), np.zeros(len(points))
+    for rows in shards:
+        kernel = _kernel(likeness := points @ points[rows].T)
+        own = kernel[rows] + SHRINKAGE * np.eye(len(rows), dtype=np.float32)
+        weights[rows] = KernelRidge(SHRINKAGE, kernel="precomputed").fit(kernel[rows], targets[rows]).dual_coef_
+        outputs = kernel @ weights[rows].astype(np.float32)
+        outputs[rows] = targets[rows] - weights[rows] / inv(own).diagonal()[:, None]  # Rifkin and Lippert, 2007.
+        likeness[rows, np.arange(len(rows))] = 0
+        left_out, nearest = left_out + outputs, np.maximum(nearest, likeness.max(axis=1))
+    return weights / len(shards), left_out / len(shards), nearest
 
 
 def _log_odds(outputs: Floats, scale: float) -> Floats:
