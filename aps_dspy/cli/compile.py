@@ -9,12 +9,13 @@ from cyclopts import Parameter
 from aps_dspy.answers import extract_label
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.storage import Reads, check_output, not_replaced
-from aps_dspy.cli.data_flags import DataFlags, TaskFlags, load_training
-from aps_dspy.cli.loading import saved_model
+from aps_dspy.cli.data_flags import DataFlags, TaskFlags, is_task, load_training
+from aps_dspy.cli.loading import own_program, saved_model
 from aps_dspy.cli.model_flags import ModelFlags
 from aps_dspy.cli.optimizer_flags import OptimizerFlags, method_named
 from aps_dspy.cli.outputs import check_apart, keep_earlier
 from aps_dspy.cli.terminal import Output, Switch, preview, say
+from aps_dspy.data.sources import Source
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.program.state import SavedSelector
 from aps_dspy.recipe import Recipe, SelectorFile
@@ -48,9 +49,10 @@ def compile_command(
         seed: For sampling, clustering and folds.
         valset: A file of examples that the report is scored on.
     """
-    aims_to_save = flags.max_loss is not None or flags.budget is not None
-    need_answers = None if aims_to_save and not data.metric else True
-    train, harness = load_training(source, data, task, flags.instruction, need_answers)
+    try:
+        train, harness = load_training(source, data, task, flags.instruction)
+    except APSError as refusal:
+        train, harness = _without_answers(source, data, flags, refusal), None
     if harness and valset:
         raise APSError("An lm-eval task scores only its own documents, so it takes no --valset.")
     student, validation = train.student, None
@@ -92,6 +94,23 @@ def compile_command(
     selector.save(output)
     print(selector.report)
     say(f"\nSaved {output}. {flags.kept_in(run_dir)}")
+
+
+def _without_answers(source: str, data: DataFlags, flags: OptimizerFlags, refusal: APSError) -> Source:
+    """A file's inputs, if it lacks only answers and the aim is to save. Otherwise `refusal` stands."""
+    if data.metric or data.answer or is_task(source):
+        raise refusal
+    aims_to_save = flags.max_loss is not None or flags.budget is not None
+    try:
+        student = own_program(data.program)
+        train = data.load(source, student=student, instruction=flags.instruction, need_answers=None)
+    except APSError as other:
+        raise (other if aims_to_save else refusal) from None
+    if train.metric:
+        raise refusal
+    if not aims_to_save:
+        raise APSError(f"{refusal} To learn the model's own answers instead, give --max-loss 0.05.")
+    return train
 
 
 def _hash_of(source: str) -> str:

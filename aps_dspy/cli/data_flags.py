@@ -91,14 +91,13 @@ def is_task(source: str) -> bool:
 
 
 def load_training(
-    source: str, data: DataFlags, flags: TaskFlags, instruction: str, need_answers: bool | None = True
+    source: str, data: DataFlags, flags: TaskFlags, instruction: str
 ) -> "tuple[Source, TaskSource | None]":
     """The examples to compile on, and the lm-eval task if they are from one."""
     if not is_task(source):
         if flags != TaskFlags():
             raise APSError(f"Those flags are for an lm-eval task. Name one as in {PREFIX}gsm8k.")
-        student = own_program(data.program)
-        return data.load(source, student=student, instruction=instruction, need_answers=need_answers), None
+        return data.load(source, student=own_program(data.program), instruction=instruction), None
     if data != DataFlags(metric=data.metric, program=data.program):
         raise APSError("An lm-eval task has its own text and answers, so it takes no flags for columns.")
     require_count("--num-fewshot", flags.num_fewshot or 0, least=0)

@@ -120,6 +120,11 @@ class Evaluator(ABC):
         """`fit`, with held-out scores for the table's own rows where the evaluator can afford them."""
         return FittedScorer(self.fit(table, seed), None)
 
+    @property
+    def encoder_in_use(self) -> str | None:
+        """The sentence encoder that it reads inputs with. A selector then tells strange inputs by it too."""
+        return None
+
     def check(self) -> None:  # noqa: B027
         """Raise `APSError` if `fit` could not run. It is called before any call is paid for."""
 

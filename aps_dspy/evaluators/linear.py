@@ -129,8 +129,12 @@ class LinearEvaluator(Evaluator):
         if self.shrinkage is not None and not self.shrinkage > 0:
             raise APSError(f"shrinkage must be above zero, not {self.shrinkage!r}.")
 
+    @property
+    def encoder_in_use(self) -> str | None:
+        return None if self.features == "words" else self.encoder
+
     def check(self) -> None:
-        if self.features != "words":
+        if self.encoder_in_use:
             check_encoder(self.encoder)
 
     def fit(self, table: OutcomeTable, seed: int = 0) -> Scorer:

@@ -190,7 +190,8 @@ class Runner:
             return [functools.partial(cell, example, f"{name}-{seen[name]}", scoring, v) for v in variants]
 
         rows = [row(example, variants) for example, variants in zip(examples, asked, strict=True)]
-        first = [len(bindings.lms_of(variant)) for variants in asked[:1] for variant in variants]
+        to_run = [v for variants in asked[:1] for v in variants if not (v == ORIGINAL and self.answered)]
+        first = [len(bindings.lms_of(variant)) for variant in to_run]
         # A method that goes on after the note may be trying something new.
         had_given_up = self.score_check.gives_up
 

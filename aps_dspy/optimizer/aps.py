@@ -17,13 +17,14 @@ from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.probe import References
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.certify import stored_rows_to_test, tested_policy, with_inputs_set_aside
+from aps_dspy.optimizer.certify import stored_rows_to_test, tested_policy
 from aps_dspy.optimizer.field_votes import FieldVoting, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.no_labels import ANSWERING_SHARE, SameAnswer, with_answers, with_placeholders
-from aps_dspy.optimizer.plan import TESTING_SHARE, Plan, hosts_for
+from aps_dspy.optimizer.no_labels import SameAnswer, with_answers
+from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.racing import Race
 from aps_dspy.optimizer.run_folder import OUTCOMES_FILE, ProposalSet, StoredOutcomes, metric_name
+from aps_dspy.optimizer.saving import hosts_for, with_inputs_divided
 from aps_dspy.optimizer.validation import validate, validation_notes
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.program.fallback import deadlines
@@ -223,9 +224,9 @@ class APS(Method[Plan]):
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
         """A selector from your own outcomes, or from the run folder of a compile, with no LM call.
 
-        Use it to try another `k`, budget or price. With a run folder, `prompts`, `models`, `programs` and
-        `demos` may leave out variants that were run, and another program is refused. The scores stay
-        those of the compile, so a metric of another name is refused too.
+        Use it to try another `k`, limit or price. With a run folder, `prompts`, `models`, `programs`,
+        `demos` and `local` may leave out variants that were run, and another program is refused. The scores
+        stay those of the compile, so a metric of another name is refused too.
         """
         bindings = self._bind(prepare(student, self.predictors))
         bindings.refuse_unsafe_votes(self.k, self.repeatable)
@@ -274,15 +275,8 @@ class APS(Method[Plan]):
         takes_prompts = bool(prompted(task.student) and hosts)
         writes_prompts = takes_prompts and self.prompts is None
         shows_examples = takes_prompts and self._may_show_examples
-        # How many of an input's runs are paid for, once it has its label.
-        paid = (self.k + 1 if writes_prompts or shows_examples else min(self.k + 1, len(given))) - (
-            not self.metric
-        )
-        if self.metric is None:
-            task = with_placeholders(task, int(task.runs * (ANSWERING_SHARE if paid else 1)))
-        if self.max_loss:
-            runs_left = task.runs - (0 if self.metric else len(task.trainset))
-            task = with_inputs_set_aside(task, int(TESTING_SHARE * runs_left / paid) if paid else task.runs)
+        rivals = self.k if writes_prompts or shows_examples else min(self.k, len(given) - 1)
+        task = with_inputs_divided(task, strategy, rivals)
         earlier = [] if self.run_dir is None else ProposalSet.earlier(self.run_dir, task.trainset)
         has_kept_prompts = any(isinstance(prompt, Variant) and prompt.prompt for prompt in self.prompts or ())
         return Plan(
@@ -342,16 +336,12 @@ class APS(Method[Plan]):
         guarantee: Guarantee | None,
     ) -> Optimized:
         """With what the served program needs beside its policy."""
-        known, evaluator = None, self.evaluator
+        known = None
         if self.voting == "learned" and not policy.asks_classifier:
-            reads_meaning = isinstance(evaluator, LinearEvaluator) and evaluator.features != "words"
-            encoder = evaluator.encoder if isinstance(evaluator, LinearEvaluator) and reads_meaning else None
-            known = KnownInputs.summarising(table.inputs, encoder, self.seed)
-        if guarantee and guarantee.differences:
-            if self._may_show_examples:
-                notes.append(Note(DIFFERENCES_HELD.format(count=len(guarantee.differences)), "routine"))
-            else:
-                guarantee = guarantee.changed(differences=())
+            known = KnownInputs.summarising(table.inputs, self.evaluator.encoder_in_use, self.seed)
+        if guarantee and guarantee.differences and self._may_show_examples:
+            guarantee = guarantee.changed(saves_differences=True)
+            notes.append(Note(DIFFERENCES_HELD.format(count=len(guarantee.differences)), "routine"))
         if self.metric is None and not self.strategy.saves:
             notes.append(NO_AIM)
         return Optimized(policy, assessment, notes, bindings, deadlines(table), guarantee, known)
@@ -382,15 +372,13 @@ class APS(Method[Plan]):
             raise APSError("The student has no predictor to give a prompt to.")
         if self.run_dir is not None:
             StoredOutcomes.check_replaceable(Path(self.run_dir) / OUTCOMES_FILE)
-        if (
-            self.budget or self.max_loss
-        ):  # A program may also reach a model in its own code, as with `dspy.context(lm=...)`.
+        if self.budget or self.max_loss:
+            # A program may also reach a model in its own code, as with `dspy.context(lm=...)`.
             reached = [lm for program in (self.programs or {}).values() for lm in References.of(program).lms]
             lms = [*bindings.lms, *(lm for lm in reached if lm is not dspy.settings.lm)]
             if len({lm.model for lm in lms}) > 1:
-                require_prices(
-                    lms, prices, f"{'A budget' if self.budget else 'max_loss'} over several models"
-                )
+                setting = "A budget" if self.budget else "max_loss"
+                require_prices(lms, prices, f"{setting} over several models")
         if task.teacher:
             self._check_teacher(task)
 

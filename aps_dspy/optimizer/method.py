@@ -151,8 +151,8 @@ class Method(Teleprompter, ABC, Generic[Work]):
     ) -> Work:
         """Check and prepare all that a compile works on."""
         bindings = self._bind(prepare(student, self.predictors))
-        train = checked(trainset, "trainset", student)
-        validation = [] if valset is None else checked(valset, "valset", student)
+        train = checked(trainset, "trainset", student, allow_texts=self.metric is None)
+        validation = checked(() if valset is None else valset, "valset", student, self.metric is None)
         if not train:
             raise APSError("The training set is empty.")
         if teacher is not None and not self.takes_teacher:
@@ -226,7 +226,7 @@ def _examples_held(bindings: Bindings, policy: Policy) -> Iterator[str]:
         )
     if policy.asks_classifier:
         yield Note(
-            "The selector's file holds the local classifier: its classes, and vectors of training inputs, from "
-            "which their gist can be guessed. local=False keeps it out.",
+            "The selector's file holds the local classifier: its classes, and vectors of training inputs, "
+            "from which their gist can be guessed. local=False keeps it out.",
             "routine",
         )

@@ -21,12 +21,11 @@ from aps_dspy.variants.variant import ORIGINAL
 
 # Free text is told from these first answers: they are of several words, and hardly ever repeat.
 FIRST_ANSWERS, LEAST_WORDS, SEEN_ONCE = 60, 3, 0.95
-ANSWERING_SHARE = 0.6  # Of the cap, where other variants need the rest. Labels are what the classifier needs.
 PLACEHOLDER = "a label"
 
 FREE_TEXT = (
-    "The program's {name!r} is free text, on which two runs seldom agree. Give APS a metric, or name an output "
-    "to compare with vote_field, or an extractor that reads the answer out of it."
+    "The program's {name!r} is free text, on which two runs seldom agree. Give APS a metric, or name an "
+    "output to compare with vote_field, or an extractor that reads the answer out of it."
 )
 
 Work = TypeVar("Work", bound=Task)
@@ -50,7 +49,7 @@ class SameAnswer:
 
 
 def with_placeholders(task: Task, inputs: int) -> Task:
-    """The task on its first inputs, with labels that stand for the answers to come. It serves the estimate."""
+    """The task on its first inputs, with labels that stand for the answers to come."""
     labels = dict.fromkeys(_compared(output_names(task.student), task.reader), PLACEHOLDER)
     valset = [_labelled(example, labels) for example in task.valset[: inputs // 2]]
     trainset = [_labelled(example, labels) for example in task.trainset[: inputs - len(valset)]]
@@ -63,13 +62,13 @@ def with_answers(task: Work, runner: Runner) -> Work:
     shares = [(i / len(rows), row) for rows in (task.trainset, task.valset) for i, row in enumerate(rows)]
     examples = [example for _, example in sorted(shares, key=lambda pair: pair[0])]
     answers: dict[int, dict[str, Any]] = {}
+    cells: dict[str, Cell] = {}
     for part in (examples[:FIRST_ANSWERS], examples[FIRST_ANSWERS:]):
         inputs = [_labelled(example, {}) for example in part]
         rows = runner.run(task.bindings, inputs, [[ORIGINAL]] * len(part), title="Asking the original")
         for example, (cell,) in zip(part, rows, strict=False):
             if labels := _labels_from(cell, example, task.reader):
-                answers[id(example)] = labels
-                runner.answered[task.groups.input_id(example)] = cell
+                answers[id(example)], cells[task.groups.input_id(example)] = labels, cell
         _refuse_free_text(list(answers.values())[:FIRST_ANSWERS])
 
     def labelled(rows: Sequence[dspy.Example]) -> list[dspy.Example]:
@@ -77,7 +76,7 @@ def with_answers(task: Work, runner: Runner) -> Work:
 
     if not (trainset := labelled(task.trainset)):
         raise APSError("The original gave no answer that could be read, so there is nothing to agree with.")
-    runner.reader = replace(task.reader, labelled=(*labels_of(trainset[0]),))
+    runner.answered, runner.reader = cells, replace(task.reader, labelled=(*labels_of(trainset[0]),))
     return task.relabelled(trainset, labelled(task.valset), runner.reader)
 
 

@@ -379,22 +379,3 @@ class Plan(Task):
     def _calls_left_after(self, inputs: int) -> int:
         labelling = self.costs.runs("", inputs, self.paid(self.placeholders))
         return self.max_calls - sum(stage.calls for stage in self.proposing) - labelling.calls
-
-
-def hosts_for(task: Task, strategy: Strategy, local: bool | None) -> list[str | None]:
-    """The models that get prompts and examples. None is the student's own, which usually comes first.
-
-    If the aim is to spend less than some model does, those that are cheaper get them, the cheapest first.
-    """
-    keys = [None, *task.bindings.models]
-    dollars = {key: task.costs.runs("", 1, [Variant(model=key)]).dollars or 0 for key in keys}
-    against_original = bool(strategy.max_loss) or strategy.agreement
-    if not (against_original or strategy.budget):
-        return keys
-    dear = dollars[None] if against_original else max(dollars.values())
-    by_price = sorted(keys, key=dollars.__getitem__)
-    if cheaper := [key for key in by_price if dollars[key] < dear]:
-        return cheaper if against_original or (strategy.budget or 0) < 1 else by_price
-    # On the original's own model a prompt can only shorten the reply, where a classifier saves the call.
-    has_classes = local or (local is None and (strategy.agreement or has_closed_answers(task)))
-    return [] if against_original and has_classes else keys

@@ -35,8 +35,8 @@ class Details:
         confidence: The expected score of the returned answer, or None if the selector has learned none.
         failures: The variants that raised, such as those on a model that is down.
         seconds: How long the whole call took.
-        strange: The input is unlike the training inputs. So no classifier answered, and there is no confidence.
-            About one ordinary input in a hundred is taken for strange, and many more are a sign of drift.
+        strange: The input is unlike the training inputs. So no classifier answered, and there is no
+            confidence. About one ordinary input in a hundred is taken for strange. Many more mean drift.
         merged: The answer was put together field by field, and no one variant gave all of it.
     """
 

@@ -38,7 +38,7 @@ class SelectorRun:
         self.policy = selection.require_policy()
         self._started, text = time.perf_counter(), bindings.view.text(inputs)
         self.cascade, self.is_strange = self.policy.cascade(text), selection.is_strange(text)
-        self._local = np.array([variant.local for variant in self.policy.variants])
+        self._local = self.policy.is_local
         if self.is_strange and self.policy.asks_classifier:
             self.cascade.record(int(self._local.argmax()), None)
         self.field_vote = FieldVote.of(selection.reader, bindings.student) if self.policy.by_field else None

@@ -175,8 +175,20 @@ def prepared_teacher(teacher: Any, student: dspy.Module) -> dspy.Module | None:
     return program
 
 
-def checked(examples: Examples, name: str, student: dspy.Module | None = None) -> list[dspy.Example]:
-    """Examples that can be run. Rows that don't mark their inputs take them from `student`."""
+def checked(
+    examples: Examples, name: str, student: dspy.Module | None = None, allow_texts: bool = False
+) -> list[dspy.Example]:
+    """Examples that can be run. Rows that don't mark their inputs take them from `student`.
+
+    With `allow_texts`, a text stands for the input of a student that has just one.
+    """
+    if (
+        allow_texts
+        and student
+        and isinstance(examples, list | tuple)
+        and len(names := input_names(student)) == 1
+    ):
+        examples = [{names[0]: row} if isinstance(row, str) else row for row in examples]
     # Where some examples mark their inputs, one that doesn't is a slip.
     marks_inputs = isinstance(examples, list) and any(getattr(e, "_input_keys", None) for e in examples)
     rows = as_examples(examples, input_names(student) if student and not marks_inputs else (), name)

@@ -183,11 +183,10 @@ class Assessment(Frozen):
     def verdict(self) -> str:
         """One sentence on whether selection helped."""
         if self.agreement and self.selector:
-            low, high = self.number(self.selector.score.low), self.number(self.selector.score.high)
-            return (
-                f"{self._calls}, the selector agrees with the original on {self.number(self.selector.score.mean)}% "
-                f"of inputs (interval {low} to {high}){self._cost}."
-            )
+            score = self.selector.score
+            mean, low, high = map(self.number, (score.mean, score.low, score.high))
+            agrees = f"agrees with the original on {mean}% of inputs (interval {low} to {high})"
+            return f"{self._calls}, the selector {agrees}{self._cost}."
         if self._rests_on_memory:
             return (
                 f"No gain is claimed until a valset bears it out: {', '.join(self.unproven)} is all but "

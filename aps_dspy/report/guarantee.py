@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from pydantic import field_serializer
+
 from aps_dspy.base.values import Frozen
 
 
@@ -16,8 +18,8 @@ class Difference(NamedTuple):
 class Guarantee(Frozen):
     """With `confidence`, the selector loses at most `bound` against the original, on inputs like the tested.
 
-    It is `program.report.guarantee`. Losses are in the metric's units, or shares of the inputs on which the two
-    disagree if there was no metric.
+    It is `program.report.guarantee`. Losses are in the metric's units, or shares of the inputs on which the
+    two disagree if there was no metric.
 
     Attributes:
         max_loss: The limit that was asked for.
@@ -29,7 +31,8 @@ class Guarantee(Frozen):
         more_rows: If nothing passed, about how many more held-out inputs would settle it. None if no cheaper
             policy seems to be within the limit.
         agreement: There was no metric.
-        differences: Some of the inputs on which the two differ. They are saved only where examples may be.
+        differences: Some of the inputs on which the two differ.
+        saves_differences: Whether the selector's file holds those. It does where it may hold examples.
     """
 
     max_loss: float
@@ -43,6 +46,11 @@ class Guarantee(Frozen):
     more_rows: int | None = None
     agreement: bool = False
     differences: tuple[Difference, ...] = ()
+    saves_differences: bool = False
+
+    @field_serializer("differences")
+    def _saved(self, differences: tuple[Difference, ...]) -> tuple[Difference, ...]:
+        return differences if self.saves_differences else ()
 
     @property
     def bound(self) -> float:
@@ -58,15 +66,16 @@ class Guarantee(Frozen):
         if not self.passed:
             return f"On {tested}, nothing cheaper was shown to {aim}. So you get the original. {self._advice}"
         return (
-            f"Guarantee: with {self.confidence:.0%} confidence, the selector will {aim}, on inputs like those "
-            f"tested. On {tested} {seen}, and it saved {1 - self.share:.0%} of the original's cost.{self._time}"
+            f"Guarantee: with {self.confidence:.0%} confidence, the selector will {aim}, on inputs like "
+            f"those tested. On {tested} {seen}, and it saved {1 - self.share:.0%} of the original's cost."
+            f"{self._time}"
         )
 
     @property
     def _time(self) -> str:
-        if self.seconds is None or self.original_seconds is None:
+        if (ours := self.seconds) is None or (theirs := self.original_seconds) is None:
             return ""
-        return f" An input's LM calls take {self.seconds:.2f} s, and the original's {self.original_seconds:.2f} s."
+        return f" An input's LM calls take {ours:.2f} s, and the original's {theirs:.2f} s."
 
     @property
     def _advice(self) -> str:

@@ -11,7 +11,7 @@ from aps_dspy.answers.certainty import UNKNOWN, Certainty
 from aps_dspy.base.values import Indices, Mask
 from aps_dspy.outcomes.outcome import PassedOver
 from aps_dspy.selection.certainty_odds import backing
-from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, numbered
+from aps_dspy.selection.votes import ABSTAINED, Decisions, Votes, at, numbered
 from aps_dspy.selection.voting import Voting
 from aps_dspy.variants.variant import Variant
 
@@ -30,11 +30,14 @@ class Cascade:
         print(cascade.winner, cascade.confidence)
     """
 
-    def __init__(self, ranking: Sequence[int], k: int, voting: Voting, blank: Votes, left_out: Mask) -> None:
+    def __init__(
+        self, ranking: Sequence[int], k: int, voting: Voting, blank: Votes, left_out: Mask, is_local: Mask
+    ) -> None:
         self.ranking = ranking  # Every variant, best first.
         self.k = k
         self.voting = voting
         self.answers: dict[int, str | None] = {}
+        self._is_local = is_local
         self._certainties = [UNKNOWN] * len(ranking)
         self._blank = blank  # One input by variants, before any answer.
         self.passed = left_out.copy()  # Who is not to be asked. A variant that has answered never is.
@@ -67,10 +70,12 @@ class Cascade:
 
     @property
     def winner(self) -> int:
-        """The first variant to give the winning answer, or the first asked if all abstained."""
+        """The variant whose prediction has the winning answer, or the first asked if all abstained."""
         if len(given := self._given) < 2:
             return self.order[0] if given else self.ranking[0]
-        return self.order[self._decide([given])[1].leaders[0, len(given) - 1]]
+        (votes, decisions), order = self._decide([given]), self.order
+        steps = np.array([len(given) - 1])
+        return order[speakers(votes, decisions, steps, self._is_local[None, order])[0]]
 
     @property
     def confidence(self) -> float | None:
@@ -95,6 +100,16 @@ class Cascade:
         votes.form_odds[:, :given] = self.voting.form_odds.of(cases)
         votes.backing[:, :given] = backing(cases, sure * len(cases))
         return votes, self.voting.rule.decide(votes)
+
+
+def speakers(votes: Votes, decisions: Decisions, steps: Indices, is_local: Mask) -> Indices:
+    """For each input, the first place that gave the answer which leads at its step.
+
+    A classifier gives way to a later place that agrees, since that has its reasoning too.
+    """
+    leaders = at(decisions.leaders, steps)
+    agreeing = at(votes.agreement(), leaders) & ~is_local & (np.arange(is_local.shape[1]) <= steps[:, None])
+    return np.where(agreeing.any(axis=1), agreeing.argmax(axis=1), leaders)
 
 
 def failing_with(failed: int, scope: PassedOver, variants: Sequence[Variant]) -> Mask:

@@ -1,8 +1,9 @@
 """Show that a policy loses no more than `max_loss` against the original: Learn-then-Test.
 
 The policies are frozen and put in order on the training inputs. They are then tested in that order on other
-inputs, until one fails. So the chance of passing one that loses more is that of a single test (Angelopoulos et
-al., 2021; Laufer-Goldshtein et al., 2023). Losses are the original's score less the policy's, for each input.
+inputs, until one fails. So the chance of passing one that loses more is that of a single test (Angelopoulos
+et al., 2021; Laufer-Goldshtein et al., 2023). Losses are the original's score less the policy's, for each
+input.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,7 +32,8 @@ class Contender(NamedTuple):
         """Whether these new losses rule out a mean above `max_loss`. None can be larger than `span`.
 
         The training losses choose the test, and both are exact. Where a loss is all or nothing and there are
-        no gains, as with agreement, it is the binomial. Otherwise it is a bet (Waudby-Smith and Ramdas, 2024).
+        no gains, as with agreement, it is the binomial. Otherwise it is a bet (Waudby-Smith and Ramdas,
+        2024).
         """
         if max_loss >= span or not len(losses):
             return max_loss >= span

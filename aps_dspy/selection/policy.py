@@ -63,8 +63,8 @@ class Policy(Frozen):
         blend: The share of that order that still comes from `expected`.
         costs: Predicts what each variant costs. With None, all are free.
         cost_weight: What one unit of cost is worth, as a share of the range of scores.
-        markups: Multiply the penalties in the first few paid places. Above 1, cheap variants open, and dear ones
-            are kept for the inputs that those leave in doubt.
+        markups: Multiply the penalties in the first few paid places. Above 1, cheap variants come first, and
+            dear ones are kept for the inputs that those leave in doubt.
         overlap: Variants by variants: the score that two lose by giving the same wrong answer. Such
             agreement tells nothing, so a variant is marked down by its mean overlap with those before it.
         left_out: Variants that are never chosen, as for having been run too seldom. They rank last.
@@ -98,6 +98,11 @@ class Policy(Frozen):
     def is_left_out(self) -> Mask:
         """For each variant, whether the policy never chooses it."""
         return np.isin(np.arange(len(self.variants)), self.left_out)
+
+    @property
+    def is_local(self) -> Mask:
+        """For each variant, whether it is the classifier."""
+        return np.array([variant.local for variant in self.variants])
 
     @property
     def has_one_ranking(self) -> bool:
@@ -142,7 +147,8 @@ class Policy(Frozen):
         """Start on one input."""
         forecast = self.forecast([text])
         (order,), _ = self.ranking(forecast, len(self.variants))
-        return Cascade(order.tolist(), self.k, self.voting, self.blank_votes(forecast), self.is_left_out)
+        blank = self.blank_votes(forecast)
+        return Cascade(order.tolist(), self.k, self.voting, blank, self.is_left_out, self.is_local)
 
     def forecast(self, texts: Sequence[str]) -> Forecast:
         """Each variant's predicted score and cost on each input."""

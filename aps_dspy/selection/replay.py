@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from aps_dspy.base.values import Floats, Indices, Mask
 from aps_dspy.outcomes.table import OutcomeTable
-from aps_dspy.selection.cascade import failing_with, in_line, passing_over
+from aps_dspy.selection.cascade import failing_with, in_line, passing_over, speakers
 from aps_dspy.selection.certainty_odds import backing
 from aps_dspy.selection.logit import Weights
 from aps_dspy.selection.policy import Forecast, Policy
@@ -151,7 +151,7 @@ def play(policy: Policy, forecast: Forecast, replies: Replies) -> Played:
     asked, needed = failed.copy(), failed.copy()
     asked[inputs, order] |= is_asked
     needed[inputs, order] |= ~passed[inputs, order]
-    leaders = at(decisions.leaders, decisions.last_steps)
+    leaders = speakers(votes, decisions, decisions.last_steps, policy.is_local[order])
     # As in the running program: if all abstained, the first sound prediction stands, or else an apology.
     merits = asked * (1 + replies.answered + (replies.answered & ~failed))
     standing = at(ranking, np.take_along_axis(merits, ranking, axis=1).argmax(axis=1))

@@ -99,7 +99,8 @@ def stops_at(votes: Votes, step: int, terms: Terms, weights: Weights) -> Mask:
     """
     # With no answer yet, all that the next variant is expected to score is gain.
     answered, has_paid = terms["first"] > 0, votes.penalties[:, : step + 1].any(axis=1)
-    gains = np.where(answered, weighted_sum(terms, weights), votes.expected[:, step + 1])
+    gains = np.minimum(weighted_sum(terms, weights), 1 - terms["first"])
+    gains = np.where(answered, gains, votes.expected[:, step + 1])
     return (gains <= votes.penalties[:, step + 1]) & (answered | has_paid)
 
 

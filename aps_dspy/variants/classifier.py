@@ -1,8 +1,8 @@
 """The local variant: a classifier that was trained on the examples, and answers with no LM call.
 
-It is kernel ridge regression on one column for each class. On the recorded training rows that was more accurate
-than logistic regression, and its leave-one-out predictions are exact and cost nothing. So every training input
-is scored by a classifier that never saw it, and that knows as much as the one that is served.
+It is kernel ridge regression on one column for each class. On the recorded training rows that was more
+accurate than logistic regression, and its leave-one-out predictions are exact and cost nothing. So every
+training input is scored by a classifier that never saw it, and that knows as much as the one that is served.
 """
 
 from collections.abc import Mapping, Sequence
@@ -125,7 +125,7 @@ def _kernel(likeness: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def _kernel_ridge(points: NDArray[np.float32], targets: Floats) -> tuple[Floats, Floats, Floats]:
-    """The weights. Then for each point, without itself: its outputs, and its likeness to the nearest other."""
+    """The weights. Then for each point, without itself: its outputs, and its nearest likeness."""
     from sklearn.kernel_ridge import KernelRidge  # Slow to import.
 
     shards = np.array_split(np.arange(len(points)), -(-len(points) // SHARD))
@@ -133,9 +133,13 @@ def _kernel_ridge(points: NDArray[np.float32], targets: Floats) -> tuple[Floats,
     for rows in shards:
         kernel = _kernel(likeness := points @ points[rows].T)
         own = kernel[rows] + SHRINKAGE * np.eye(len(rows), dtype=np.float32)
-        weights[rows] = KernelRidge(SHRINKAGE, kernel="precomputed").fit(kernel[rows], targets[rows]).dual_coef_
+        weights[rows] = (
+            KernelRidge(SHRINKAGE, kernel="precomputed").fit(kernel[rows], targets[rows]).dual_coef_
+        )
         outputs = kernel @ weights[rows].astype(np.float32)
-        outputs[rows] = targets[rows] - weights[rows] / inv(own).diagonal()[:, None]  # Rifkin and Lippert, 2007.
+        outputs[rows] = (
+            targets[rows] - weights[rows] / inv(own).diagonal()[:, None]
+        )  # Rifkin and Lippert, 2007.
         likeness[rows, np.arange(len(rows))] = 0
         left_out, nearest = left_out + outputs, np.maximum(nearest, likeness.max(axis=1))
     return weights / len(shards), left_out / len(shards), nearest

@@ -113,7 +113,7 @@ def test_a_selector_is_fitted_to_the_users_own_outcomes(engine):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"k": 0}, {"k": 1.5}, {"prompts": "one"}, {"output_budget": 0}, {"metric": None}, {"max_dollars": 0}],
+    [{"k": 0}, {"k": 1.5}, {"prompts": "one"}, {"output_budget": 0}, {"metric": "exact"}, {"max_dollars": 0}],
 )
 def test_bad_settings_are_refused_by_name(settings):
     with pytest.raises(APSError, match=next(iter(settings))):

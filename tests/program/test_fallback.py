@@ -41,7 +41,7 @@ def selector(own, spare, variants=VARIANTS, rules=lambda question: "rule", **set
 @pytest.mark.parametrize("error", [RateLimitError("busy"), AuthError("wrong key")])
 def test_one_call_goes_to_the_next_best_on_another_model(error):
     program, (own, _) = selector(fails(error), says("8"))
-    for prediction in (program(question="?"), asyncio.run(program.acall(question="?"))):
+    for prediction in (program(question="41"), asyncio.run(program.acall(question="41"))):
         details = prediction.aps
         assert (prediction.answer, details.variant.name) == ("8", "spare") and 0 < details.confidence < 1
         assert [failure.variant for failure in details.failures] == [Variant()]

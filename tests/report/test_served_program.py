@@ -168,20 +168,21 @@ def test_a_compile_pays_for_itself_only_where_the_score_held(skill, held):
     assert ("paid for itself" in str(program.report)) == held
 
 
-def test_what_aps_proposes_never_raises_the_bill():
+@pytest.mark.parametrize("budget", [0.5, 1])
+def test_what_aps_proposes_never_raises_the_bill(budget):
     test, models = cases(200, start=1000), {"cheap": model("cheap", 0.3)}
     programs = {"rule": lambda question: "?"}
     with dspy.context(lm=model("dear", lambda text: 0.6 + 0.03 * len(CODE.findall(text)))):
-        settings = {"prompts": None, "models": models, "programs": programs, "budget": 0.5}
+        settings = {"prompts": None, "models": models, "programs": programs, "budget": budget}
         program = optimizer(**settings, run_dir="run").compile(student(), trainset=cases(150))
         again = optimizer(**settings).fit(student(), "run")
         before = served(
             Original(metric=exact, prices=optimizer().prices).compile(student(), trainset=test), test
         )
         for one in (program, again):
-            assert served(one, test)[1].sum() < 0.6 * before[1].sum()
-    assert "% of the original's dollars" in program.report.verdict
-    assert "A budget is a share of the original" in str(program.report)
+            assert served(one, test)[1].sum() < 1.2 * budget * before[1].sum()
+    said = "% of the original's dollars" if budget < 1 else "A budget is a share of the original"
+    assert said in str(program.report)
 
 
 def payments(always_fine, careful):

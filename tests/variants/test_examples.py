@@ -36,7 +36,7 @@ def copying(engine):
 
 
 def compiled(rows, **settings):
-    return APS(metric=text_match, max_calls=300, evaluator=WORDS, **settings).compile(
+    return APS(metric=text_match, max_calls=300, evaluator=WORDS, local=False, **settings).compile(
         student(), trainset=rows
     )
 

@@ -27,7 +27,7 @@ def rows_of(pairs):
 
 
 def compiled(rows, program=None, **settings):
-    settings = {"prompts": [], "demos": True, "max_calls": 26} | settings
+    settings = {"prompts": [], "demos": True, "local": False, "max_calls": 26} | settings
     optimizer = APS(metric=text_match, evaluator=LinearEvaluator(features="words"), **settings)
     return optimizer.compile(program or student(), trainset=rows)
 
