@@ -50,6 +50,7 @@ def files(isolated):
     Path("questions.csv").write_text("question,answer\n" + questions)
     tickets = "".join(f"Help,{row.question},{row.question.split()[3]}\n" for row in examples(30))
     Path("tickets.csv").write_text("subject,body,category\n" + tickets)
+    Path("logs.csv").write_text("text\n" + "".join(f"{row.question}\n" for row in examples(30)))
     Path("new_tickets.csv").write_text("subject,body\nHelp,What is the sum of 1 and 2?\n")
 
 

@@ -19,12 +19,13 @@ __all__ = [
     "load_source",
     "synthetic_examples",
     "synthetic_match",
+    "synthetic_reviews",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """The synthetic workload is imported only for those who ask for it."""
-    if name not in ("synthetic_examples", "synthetic_match"):
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from aps_dspy.data import synthetic
 

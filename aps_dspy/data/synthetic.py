@@ -1,4 +1,4 @@
-"""A synthetic workload of four kinds of input. No input says what to do with it, so the prompt must."""
+"""Invented workloads, on which the manual's examples run with no download of data."""
 
 import calendar
 import random
@@ -29,6 +29,11 @@ OPINIONS = {
     "positive": ("is excellent", "works perfectly", "was worth every penny", "is the best I have owned"),
     "negative": ("is terrible", "broke after a day", "was a waste of money", "is the worst I have owned"),
 }
+FURTHER_OPINIONS = (
+    *("feels sturdy", "looks lovely", "arrived cracked", "stopped working"),
+    *("is better than I feared", "is fine, I suppose", "looks good but is too heavy", "could be cheaper"),
+)
+REVIEWS = ("This {} {}.", "My new {} {}.", "The {} that I ordered {}.", "Our {} {}, as my sister said.")
 MAILBOXES = ("billing", "support", "sales", "press", "office", "orders", "careers", "security")
 DOMAINS = (
     "example.com",
@@ -43,7 +48,10 @@ DOMAINS = (
 
 
 def synthetic_examples(split: str = "train") -> list[dspy.Example]:
-    """120 examples, 30 of each kind in turn. The splits "train" and "test" share no input."""
+    """120 examples, of four kinds in turn. No input says what to do with it, so the prompt must.
+
+    The splits "train" and "test" share no input.
+    """
     rng = random.Random(0)
     kinds = [
         [
@@ -61,6 +69,13 @@ def synthetic_examples(split: str = "train") -> list[dspy.Example]:
     halves = [rng.sample(kind, 60)[{"train": 0, "test": 1}[split] :: 2] for kind in kinds]
     pairs = [pair for turn in zip(*halves, strict=True) for pair in turn]
     return [dspy.Example(question=text, answer=answer).with_inputs("question") for text, answer in pairs]
+
+
+def synthetic_reviews(count: int = 400) -> list[dict[str, str]]:
+    """A log of up to 512 invented reviews, with no labels. Each is a dict with a `review`."""
+    opinions = [*OPINIONS["positive"], *OPINIONS["negative"], *FURTHER_OPINIONS]
+    reviews = [form.format(*parts) for form in REVIEWS for parts in product(PRODUCTS, opinions)]
+    return [{"review": review} for review in random.Random(0).sample(reviews, count)]
 
 
 def named_answer(reply: str, question: str) -> str | None:
