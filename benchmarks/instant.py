@@ -17,6 +17,16 @@ class InstantEngine:
         return Response(None, request.model, Message.assistant(REPLY), "stop", usage)
 
 
+class AsyncInstant:
+    """Any engine that takes no time, for `acall`."""
+
+    def __init__(self, engine: Any) -> None:
+        self.engine = engine
+
+    async def complete(self, request: Request) -> Response:
+        return self.engine.complete(request)
+
+
 class SlowHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

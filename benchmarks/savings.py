@@ -46,14 +46,21 @@ class HostedModels:
     """A table's columns as LMs. A reply has its token probability if that was recorded and is asked for."""
 
     def __init__(self, folder: Path, setting: Setting) -> None:
-        self.setting, self.columns = setting, json.loads((folder / setting.table / "variants.json").read_bytes())
+        self.setting, self.columns = (
+            setting,
+            json.loads((folder / setting.table / "variants.json").read_bytes()),
+        )
         self.train, self.test = (
-            Split(f"{setting.table}-{part}", read_lines(folder / setting.table / f"{part}.jsonl"), self.columns)
+            Split(
+                f"{setting.table}-{part}", read_lines(folder / setting.table / f"{part}.jsonl"), self.columns
+            )
             for part in ("train", "test")
         )
         self.names = [column["id"] for column in self.columns]
         self.dear = self.names.index(setting.dear)
-        self.rows = {text: (split, i) for split in (self.train, self.test) for i, text in enumerate(split.inputs)}
+        self.rows = {
+            text: (split, i) for split in (self.train, self.test) for i, text in enumerate(split.inputs)
+        }
         self.lms = {name: dspy.LM(name, engine=self, cache=False) for name in self.names}
         self.context = {"lm": self.lms[setting.dear], "adapter": PlainAdapter(), "disable_history": True}
         _ = self.train.embeddings, self.test.embeddings
@@ -66,7 +73,9 @@ class HostedModels:
         answer = split.answers[i][j] or "unreadable"
         logprob = (split.rows[i].get("logprobs") or [None] * len(self.names))[j]
         has_tokens = logprob is not None and request.config.logprobs is not None
-        usage = Usage(input_tokens=int(split.input_tokens[i, j]), output_tokens=int(split.output_tokens[i, j]))
+        usage = Usage(
+            input_tokens=int(split.input_tokens[i, j]), output_tokens=int(split.output_tokens[i, j])
+        )
         tokens = (TokenLogprob(answer, logprob),) if has_tokens else None
         return Response(None, request.model, Message.assistant(answer), "stop", usage, logprobs=tokens)
 
@@ -83,7 +92,9 @@ class HostedModels:
             num_threads=1,
         )
         labels = [{"answer": row["gold"]} if setting.budget else {} for row in rows]
-        trainset = [{"question": row["input"].strip(), **gold} for row, gold in zip(rows, labels, strict=True)]
+        trainset = [
+            {"question": row["input"].strip(), **gold} for row, gold in zip(rows, labels, strict=True)
+        ]
         with dspy.context(**self.context):
             return optimizer.compile(dspy.Predict("question -> answer"), trainset=trainset)
 

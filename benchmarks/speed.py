@@ -7,6 +7,7 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ import dspy
 import numpy as np
 
 from aps_dspy import APS, LinearEvaluator, Outcome, OutcomeTable, extract_number
-from benchmarks import RESULTS, publish
+from benchmarks import DATA, RESULTS, publish
 from benchmarks.instant import LATENCY, InstantEngine, serve
+from benchmarks.serving import serving
 
 Clock = Callable[[], float]
 
@@ -171,14 +173,18 @@ def growth() -> dict[str, float]:
     }
 
 
-def main(output: Path = RESULTS) -> None:
+def main(
+    tickets: Path = DATA / "tasks/banking77/train.jsonl",
+    unseen: Path = DATA / "savings/banking77/train.jsonl",
+    output: Path = RESULTS,
+) -> None:
     logging.disable(logging.WARNING)
     figures = {}
-    for measure in (growth, throughput, overhead, ranking):
+    for measure in (growth, throughput, overhead, ranking, partial(serving, tickets, unseen)):
         for name, value in measure().items():
             figures[name] = float(f"{value:.3g}")
             print(f"{name}: {figures[name]:,g}", flush=True)
-    publish("speed", figures, "torch", "sentence-transformers", folder=output)
+    publish("speed", figures, "onnxruntime", "torch", "sentence-transformers", folder=output)
 
 
 if __name__ == "__main__":

@@ -6,24 +6,21 @@ import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from cyclopts import App, CycloptsError
-from dspy.utils.exceptions import DSPyError
 
 from aps_dspy.base.errors import APSError
-from aps_dspy.cli.model_flags import ModelFlags
-from aps_dspy.spending.faults import without_secrets
 
-__all__ = ["ModelFlags", "main"]  # With ModelFlags, a cyclopts script names its model as `aps` does.
-
-MODULES = {
-    "demo": "demo",
-    "compile": "compile",
-    "run": "selector_commands",
-    "show": "selector_commands",
-    "compare": "compare",
-    "eval": "harness_commands",
-    "tasks": "harness_commands",
+# Each command's module and what it does. A module is imported only when its command runs.
+COMMANDS = {
+    "demo": ("demo", "Watch APS work on a synthetic workload, with a local model and no key."),
+    "compile": ("compile", "Compile a selector and save it."),
+    "run": ("selector_commands", "Answer inputs with a saved selector."),
+    "show": ("selector_commands", "Print a selector's report, or rank its variants for one input."),
+    "compare": ("compare", "Compare methods on one task, or on several tasks and models."),
+    "eval": ("harness_commands", "Score a saved selector or baseline with lm-eval."),
+    "tasks": ("harness_commands", "List the lm-eval tasks."),
 }
 
 app = App(
@@ -32,8 +29,17 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for command, module in MODULES.items():
-    app.command(f"aps_dspy.cli.{module}:{command}_command", name=command)
+for command, (module, summary) in COMMANDS.items():
+    app.command(f"aps_dspy.cli.{module}:{command}_command", name=command, help=summary)
+
+
+def __getattr__(name: str) -> Any:
+    """With `ModelFlags`, a cyclopts script names its model as `aps` does."""
+    if name != "ModelFlags":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from aps_dspy.cli.model_flags import ModelFlags
+
+    return ModelFlags
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,6 +56,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os._exit(130)  # After a second Ctrl-C, don't wait for the calls in flight.
         return 130
     except Exception as error:
+        from dspy.utils.exceptions import DSPyError
+
+        from aps_dspy.spending.faults import without_secrets
+
         notes = getattr(error, "__notes__", [])
         if not notes and not isinstance(error, APSError | CycloptsError | DSPyError | OSError):
             raise

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import (
     AutoModelForSequenceClassification,
@@ -36,27 +37,35 @@ def train(
     set_seed(seed)
     model, tokenizer = pretrained(settings.model)
     pairs = preference_pairs(scores)
-    weights = pair_weights(pairs)
-    dataset = [
-        (texts[row], prompts[good], prompts[bad], float(weight))
-        for (row, good, bad), weight in zip(pairs, weights / weights.mean(), strict=True)
-    ]
+    rows = np.unique(pairs[:, 0])
+    # One pass scores all of an input's prompts, so a step takes whole inputs with about `batch_size` pairs.
+    inputs_per_step = max(round(settings.batch_size * len(rows) / len(pairs)), 1)
 
-    def collate(batch: list[tuple[str, str, str, float]]) -> dict[str, Any]:
-        """Each input with its good prompt, and then each with its bad one."""
-        inputs, good, bad, batch_weights = zip(*batch, strict=True)
-        encoded = encode(tokenizer, inputs + inputs, good + bad, settings.max_length)
-        return {**encoded, "labels": torch.tensor(batch_weights)}
+    def collate(batch: list[int]) -> dict[str, Any]:
+        """Each input with each of its prompts once. The labels are the pairs, by their places."""
+        own = pairs[np.isin(pairs[:, 0], batch)]
+        cells, places = np.unique(own[:, :1] * len(prompts) + own[:, 1:], return_inverse=True)
+        inputs, columns = np.divmod(cells, len(prompts))
+        encoded = encode(
+            tokenizer, [texts[i] for i in inputs], [prompts[j] for j in columns], settings.max_length
+        )
+        return {
+            **encoded,
+            "labels": torch.tensor(np.column_stack([places, pair_weights(own) / len(batch)]).astype("f")),
+        }
 
-    def loss(outputs: Any, weights: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
-        good, bad = outputs.logits[:, 0].chunk(2)
-        return (weights * preference_loss(good, bad, settings.margin)).mean()
+    def loss(outputs: Any, labels: torch.Tensor, num_items_in_batch: Any = None) -> torch.Tensor:
+        good, bad = outputs.logits[:, 0].float()[labels[:, :2].long()].T
+        return (labels[:, 2].float() * preference_loss(good, bad, settings.margin)).sum()
 
+    on_gpu = torch.cuda.is_available()
     with tempfile.TemporaryDirectory() as scratch:
         arguments = TrainingArguments(
             output_dir=scratch,
             num_train_epochs=settings.epochs,
-            per_device_train_batch_size=settings.batch_size,
+            per_device_train_batch_size=inputs_per_step,
+            bf16=on_gpu and torch.cuda.is_bf16_supported(),
+            fp16=on_gpu and not torch.cuda.is_bf16_supported(),
             learning_rate=settings.learning_rate,
             # The paper has neither the decay nor the clipping that `Trainer` adds by default.
             lr_scheduler_type="constant",
@@ -72,7 +81,7 @@ def train(
             dataloader_pin_memory=False,
         )
         trainer = Trainer(
-            model, arguments, data_collator=collate, train_dataset=dataset, compute_loss_func=loss
+            model, arguments, data_collator=collate, train_dataset=rows.tolist(), compute_loss_func=loss
         )
         trainer.remove_callback(PrinterCallback)
         trainer.train()

@@ -6,8 +6,8 @@ here with a ridge penalty. scikit-learn's logistic regression on the pairs gives
 """
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from aps_dspy.base.statistics import unpaired
@@ -99,7 +99,9 @@ class PreferenceLoss:
             return loss, (gradient * unit).ravel()
 
         start = np.zeros(shape).ravel()
-        found = minimize(in_units, start, jac=True, method="L-BFGS-B", options={"ftol": TOLERANCE})
+        found = scipy.optimize.minimize(
+            in_units, start, jac=True, method="L-BFGS-B", options={"ftol": TOLERANCE}
+        )
         return found.x.reshape(shape) * unit
 
 

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import eigh
 
 from aps_dspy.base.values import Floats
 from aps_dspy.evaluators.gaps import known_mean
@@ -42,7 +42,9 @@ class Components:
         self.mean = matrix.mean(axis=0)
         centred = matrix - self.mean
         wide = len(matrix) < matrix.shape[1]  # Decompose the smaller side: time then grows only with rows.
-        variances, vectors = eigh(centred @ centred.T if wide else centred.T @ centred, driver="evd")
+        variances, vectors = scipy.linalg.eigh(
+            centred @ centred.T if wide else centred.T @ centred, driver="evd"
+        )
         kept = np.flatnonzero(variances > RESOLUTION * variances.max(initial=1))[::-1]
         self.variances, vectors = variances[kept], vectors[:, kept]
         self.directions = centred.T @ vectors / np.sqrt(self.variances) if wide else vectors

@@ -63,7 +63,7 @@ class TransformerEvaluator(Evaluator):
     Attributes:
         model: A checkpoint's name on the Hugging Face hub, or its folder.
         epochs: Passes over all the pairs of a good and a bad prompt.
-        batch_size: Pairs in one step.
+        batch_size: About how many pairs make one step. A step takes whole inputs, and at least one.
         learning_rate, betas, weight_decay: AdamW's settings. The rate is constant.
         margin: How far a good prompt should score above a bad one.
         max_length: The most tokens of an input and a prompt together.

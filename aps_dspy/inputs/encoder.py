@@ -1,9 +1,10 @@
 """Sentence embeddings, and a fingerprint that tells whether an encoder still has the same weights."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.progress import stage
 from aps_dspy.base.values import Frozen, Matrix
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -24,8 +26,13 @@ PROBE = (
 # How far the probe's unit vector may move. Rounding on other hardware moves it less, even in half precision.
 TOLERANCE = 0.02
 
-_memo: LRUCache[tuple[str, str], NDArray[np.float32]] = LRUCache(maxsize=50_000)
-_lock = threading.RLock()  # Neither the memo nor a fast tokenizer can be shared between threads.
+Key = tuple[str, str]  # An encoder and a text.
+Vectors = NDArray[np.float32]
+
+_memo: LRUCache[Key, Vectors] = LRUCache(maxsize=50_000)
+_pending: dict[Key, Future[Vectors]] = {}  # Waiting for the encoder, or in it now.
+_changed = threading.Condition()  # Guards both.
+_encoding = threading.Lock()  # Held by the one thread that runs an encoder, for all that are waiting.
 
 
 class Fingerprint(Frozen):
@@ -54,21 +61,49 @@ def check_encoder(encoder: str, expected: Fingerprint | None = None) -> None:
         )
 
 
-def embed(texts: Sequence[str], encoder: str = DEFAULT_ENCODER) -> NDArray[np.float32]:
-    """One unit vector for each text. A long text is read at its two ends, where the question usually is."""
-    clipped = [clip(text, MAX_CHARACTERS) for text in texts]
-    with _lock:
-        known = {text: _memo[encoder, text] for text in clipped if (encoder, text) in _memo}
-        if new := list(dict.fromkeys(text for text in clipped if text not in known)):
-            vectors = _encode(new, encoder)
-            remember(new, vectors, encoder)
-            known.update(zip(new, vectors, strict=True))
-    return np.array([known[text] for text in clipped], dtype=np.float32)
+def embed(texts: Sequence[str], encoder: str = DEFAULT_ENCODER) -> Vectors:
+    """One unit vector for each text. A long text is read at its two ends, where the question usually is.
+
+    A text is encoded once, and the texts of concurrent callers share a batch.
+    """
+    keys = [(encoder, clip(text, MAX_CHARACTERS)) for text in texts]
+    with _changed:
+        known = {key: _memo[key] for key in keys if key in _memo}
+        awaited = {key: _pending.setdefault(key, Future()) for key in keys if key not in known}
+    for key, future in awaited.items():
+        while not future.done():
+            _encode_or_wait(future, encoder)
+        known[key] = future.result()
+    return np.array([known[key] for key in keys], dtype=np.float32)
 
 
-def remember(texts: Sequence[str], vectors: NDArray[np.float32], encoder: str = DEFAULT_ENCODER) -> None:
+def _encode_or_wait(future: Future[Vectors], encoder: str) -> None:
+    """Encode all the texts that are waiting, unless another thread is at it."""
+    with _changed:
+        _changed.wait_for(lambda: future.done() or not _encoding.locked())
+        if future.done():
+            return
+        batch = {key: waiting for key, waiting in _pending.items() if key[0] == encoder}
+        _encoding.acquire()
+    try:
+        vectors = _encode([text for _, text in batch], encoder)
+        remember([text for _, text in batch], vectors, encoder)
+        for waiting, vector in zip(batch.values(), vectors, strict=True):
+            waiting.set_result(vector)
+    except Exception as error:
+        for waiting in batch.values():
+            waiting.set_exception(error)
+    finally:
+        with _changed:
+            for key in [key for key, waiting in batch.items() if waiting.done()]:
+                del _pending[key]
+            _encoding.release()
+            _changed.notify_all()
+
+
+def remember(texts: Sequence[str], vectors: Vectors, encoder: str = DEFAULT_ENCODER) -> None:
     """Hand back vectors that `embed` gave earlier, so that this process need not compute them."""
-    with _lock:
+    with _changed:
         for text, vector in zip(texts, vectors, strict=True):
             _memo[encoder, clip(text, MAX_CHARACTERS)] = vector
 
@@ -90,17 +125,24 @@ def quiet_loading() -> Iterator[None]:
         logging.set_tqdm_hook(previous)
 
 
-def _encode(texts: list[str], encoder: str) -> NDArray[np.float32]:
-    return _load(encoder).encode(texts, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
+def _encode(texts: list[str], encoder: str) -> Vectors:
+    return _load(encoder)(texts)
 
 
 @cache
-def _load(encoder: str) -> Any:
-    from sentence_transformers import SentenceTransformer
-
+def _load(encoder: str) -> Callable[[list[str]], Vectors]:
     try:
-        with quiet_loading():
-            return SentenceTransformer(encoder, trust_remote_code=False).eval()
+        with stage("Loading the encoder"):
+            if encoder == DEFAULT_ENCODER:
+                from aps_dspy.inputs.minilm import MiniLM
+
+                return MiniLM()
+
+            from sentence_transformers import SentenceTransformer
+
+            with quiet_loading():
+                model: Any = SentenceTransformer(encoder, trust_remote_code=False).eval()
+            return partial(model.encode, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
     except Exception as error:  # The hub, the tokenizer and the weights each fail in their own way.
         cause = " ".join(str(error).split())
         raise APSError(f"The encoder {encoder!r} can't be loaded: {cause}") from error

@@ -13,15 +13,15 @@ from typing import Generic, TypeVar
 
 from tqdm.auto import tqdm
 
+from aps_dspy.base.progress import Progress, showing
 from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.ledger import CapReached
 from aps_dspy.spending.meter import Meter
-from aps_dspy.spending.spend import money
 
 Result = TypeVar("Result")
 Jobs = Sequence[Sequence[Callable[[], Result]]]
 
-REFRESH_SECONDS = 0.5
+WAKE_SECONDS = 0.5  # On Windows, Ctrl-C can't break a wait that has no end.
 
 
 def fill(
@@ -37,23 +37,16 @@ def fill(
     `calls_each` is a first guess at a job's calls. No further row starts once `give_up` says so.
     """
     schedule, spend = Schedule(rows, meter, calls_each, give_up), meter.ledger.spend
-    total = sum(map(len, rows))
-    if meter.ledger.max_calls is not None and calls_each and not meter.defer:
-        total = min(total, int((meter.ledger.max_calls - spend.calls) / calls_each))
-    with (
-        tqdm(total=total, desc=title, unit="run", leave=False, delay=2, mininterval=1) as bar,
-        ThreadPoolExecutor(threads) as pool,
-    ):
+    progress = Progress(title, sum(map(len, rows)), lambda: (schedule.done, spend.so_far))
+    with showing(progress, "run"), ThreadPoolExecutor(threads) as pool:
         try:
             workers = [pool.submit(contextvars.copy_context().run, schedule.work) for _ in range(threads)]
-            while wait(workers, REFRESH_SECONDS).not_done:
-                cost = "" if spend.dollars is None else f", {money(spend.dollars)}"
-                bar.set_postfix_str(f"{spend.calls:,} calls{cost}", refresh=False)
-                bar.update(schedule.done - bar.n)
+            while wait(workers, WAKE_SECONDS).not_done:
+                pass
         except BaseException:
             # Calls in flight are paid for, so leaving the pool waits until the journal has them.
             meter.halt.set()
-            bar.write("Keeping the calls in flight. Press Ctrl-C again to drop them.", file=sys.stderr)
+            tqdm.write("Keeping the calls in flight. Press Ctrl-C again to drop them.", file=sys.stderr)
             raise
     if meter.halt.cause:
         raise meter.explained(meter.halt.cause)

@@ -50,6 +50,7 @@ class Runner:
     """Makes every LM call of a method, so that each is counted, capped and kept.
 
     Attributes:
+        threads: Runs in flight at once. By default DSPy's setting, or as many as fill a model's batch.
         groups: If given, no input is shown itself or a near duplicate as a demo.
         score_check: Ends a `run` early once it is clear that nothing scores.
         serving: Whether the answers are wanted, and not a measurement of the program.
@@ -61,7 +62,7 @@ class Runner:
     meter: Meter
     metric: Metric
     reader: AnswerReader = AnswerReader()
-    threads: int = 8
+    threads: int | None = None
     groups: InputGroups | None = None
     score_check: ScoreCheck = field(default_factory=ScoreCheck)
     serving: bool = False
@@ -93,9 +94,8 @@ class Runner:
         if is_probing():  # A metric that compiles or evaluates would make real calls during an estimate.
             raise Stop
         with journal_in(run_dir, afresh) as journal:
-            threads = num_threads or dspy.settings.num_threads
             yield cls(
-                Meter(ledger, journal, prices), adapted(metric), reader, threads, groups, serving=serving
+                Meter(ledger, journal, prices), adapted(metric), reader, num_threads, groups, serving=serving
             )
 
     @property
@@ -199,7 +199,9 @@ class Runner:
             return self.score_check.gives_up and not had_given_up
 
         with self.metering():
-            cells = fill(rows, self.meter, self.threads, sum(first) / max(len(first), 1), title, give_up)
+            cells = fill(
+                rows, self.meter, self._threads(bindings.lms), sum(first) / max(len(first), 1), title, give_up
+            )
         cells = steadily_priced(cells)
         self._count([cell for row in cells for cell in row])
         worst = worst_score(cell.outcome for row in cells for cell in row)
@@ -218,7 +220,7 @@ class Runner:
 
         rows = [[functools.partial(reply, index, text)] for index, text in enumerate(texts)]
         with self.metering():
-            return [row[0] for row in fill(rows, self.meter, self.threads, 1, "Writing prompts")]
+            return [row[0] for row in fill(rows, self.meter, self._threads([lm]), 1, "Writing prompts")]
 
     def score(self, answers: Sequence[tuple[dspy.Example, Any]]) -> list[float | Exception | None]:
         """For predictions that no variant made, as far as the caps go: the score, or what the metric raised.
@@ -243,7 +245,7 @@ class Runner:
 
         rows = [[functools.partial(score, example, prediction)] for example, prediction in answers]
         with self.metering():
-            return [row[0] for row in fill(rows, self.meter, self.threads, 0, "Scoring merged answers")]
+            return [row[0] for row in fill(rows, self.meter, self._threads([]), 0, "Scoring merged answers")]
 
     def host(self, bindings: Bindings, optimize: Callable[[Bindings], dspy.Module]) -> Hosted:
         """Let another optimizer work on metered copies of the programs, under this runner's caps."""
@@ -256,6 +258,11 @@ class Runner:
         if meter.halt.cause:
             raise meter.explained(meter.halt.cause)
         return Hosted(result, meter.failures)
+
+    def _threads(self, lms: Sequence[dspy.BaseLM]) -> int:
+        """A hosted model beside an embedded one keeps DSPy's setting, which its rate limit may need."""
+        batch = min((getattr(lm.engine, "batch_size", 0) for lm in lms), default=0)
+        return self.threads or max(dspy.settings.num_threads, batch)
 
     def _count(self, cells: list[Cell]) -> None:
         statuses = Counter(cell.outcome.status for cell in cells)

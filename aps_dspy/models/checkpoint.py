@@ -35,6 +35,24 @@ class Checkpoint:
         config = self.load(AutoConfig).get_text_config()
         return getattr(config, "max_position_embeddings", None) or UNLIMITED_CONTEXT
 
+    def placement(self, device: str | None, dtype: str | None) -> tuple[Any, str]:
+        """The device and the dtype that it runs with, where these were asked for."""
+        import torch
+        from transformers import AutoConfig
+
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        try:
+            target = torch.device(device or accelerator or "cpu")
+            torch.empty(0, device=target)
+        except (AssertionError, RuntimeError):  # The first is from a build without that backend.
+            at_hand = f"'cpu' and {accelerator.type!r}" if accelerator else "only 'cpu'"
+            raise APSError(f"device={device!r} can't be used. This machine has {at_hand}.") from None
+        # In half precision, rounding depends on the shape of a batch enough to change a close choice.
+        dtype = dtype or ("float32" if target.type == "cpu" else "auto")
+        if dtype == "auto":
+            dtype = str(self.load(AutoConfig).dtype or "float32").removeprefix("torch.")
+        return target, dtype
+
     def load(self, auto_class: Any, **options: Any) -> Any:
         """One part of this version of the model, such as its `AutoTokenizer`."""
         revision = self.version  # A folder has no revisions, but its hash must be of the files now loaded.

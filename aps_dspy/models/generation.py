@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from dspy.lm15 import ContextLengthError, InvalidRequestError, Request
+from dspy.lm15 import ContextLengthError, InvalidRequestError, Request, TokenLogprob, TopLogprob
 from jinja2 import TemplateError
 from transformers import (
     AutoModelForCausalLM,
@@ -23,7 +23,7 @@ from transformers import (
 )
 
 from aps_dspy.inputs.encoder import quiet_loading
-from aps_dspy.models.batching import Job, room
+from aps_dspy.models.batching import BATCH_TOKENS, Job, room
 from aps_dspy.models.checkpoint import Checkpoint
 
 DEFAULT_TOP_K = 50  # As in transformers.
@@ -38,14 +38,12 @@ class Generator:
     """A loaded model and its tokenizer. Only one thread may use it."""
 
     def __init__(self, checkpoint: Checkpoint, device: str | None, dtype: str | None) -> None:
-        target = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        # In half precision, rounding depends on the shape of a batch enough to change a close choice.
-        dtype = dtype or ("float32" if target.type == "cpu" else "auto")
+        target, dtype = checkpoint.placement(device, dtype)
         with quiet_loading():
             self.tokenizer = checkpoint.load(AutoTokenizer)
             self.model = checkpoint.load(AutoModelForCausalLM, dtype=dtype).to(target)
         self.template = ChatTemplate(self.tokenizer)
-        self.context = checkpoint.context
+        self.context, self.batch_tokens = checkpoint.context, _batch_tokens(self.model)
 
         own = self.model.generation_config
         ends = own.eos_token_id if isinstance(own.eos_token_id, list) else [own.eos_token_id]
@@ -88,16 +86,20 @@ class Generator:
         self.model.generate(
             torch.tensor(padded, device=self.model.device),
             attention_mask=torch.tensor(mask, device=self.model.device),
-            max_new_tokens=min(room(batch, self.context), max(job.remaining for job in batch)),
+            max_new_tokens=min(
+                room(batch, self.context, self.batch_tokens), max(job.remaining for job in batch)
+            ),
             logits_processor=LogitsProcessorList([steps.choose]),
             stopping_criteria=StoppingCriteriaList([steps.should_stop]),
             use_cache=True,
             **options,
         )
 
-    def append(self, job: Job, token: int) -> None:
-        """Add a token to a reply, and note if that finishes it."""
+    def append(self, job: Job, token: int, scores: torch.Tensor) -> None:
+        """Add a token to a reply, and note if that finishes it. `scores` are those it was chosen by."""
         job.written.append(token)
+        if job.config.logprobs is not None and token not in self.ends:
+            job.logprobs.append(self._logprob(token, scores, job.config.logprobs))
         stops = job.config.stop
         if token in self.ends or (stops and any(stop in self._decode(job) for stop in stops)):
             job.finish_reason = "stop"
@@ -110,6 +112,13 @@ class Generator:
         end = min((whole.index(stop) for stop in job.config.stop if stop in whole), default=len(whole))
         return whole[:end]
 
+    def _logprob(self, token: int, scores: torch.Tensor, alternatives: int) -> TokenLogprob:
+        logprobs, decode = scores.float().log_softmax(dim=-1), self.tokenizer.decode
+        top = [
+            TopLogprob(decode(i), logprobs[i].item()) for i in logprobs.topk(alternatives).indices.tolist()
+        ]
+        return TokenLogprob(decode(token), logprobs[token].item(), token_id=token, top=tuple(top))
+
     def _decode(self, job: Job) -> str:
         tokens = [token for token in job.written if token not in self.ends]
         return self.tokenizer.decode(tokens, skip_special_tokens=True)
@@ -118,6 +127,20 @@ class Generator:
     def _kind_of_cache(self) -> Any:
         token = torch.zeros(1, 1, dtype=torch.long, device=self.model.device)
         return self.model(token, attention_mask=torch.ones_like(token), use_cache=True).get("cache")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch raises a plain `RuntimeError`."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+def _batch_tokens(model: Any) -> int:
+    """A batch that turns out too large is halved, so a rough figure will do."""
+    if model.device.type == "cpu":
+        return BATCH_TOKENS
+    config, (free, _) = model.config.get_text_config(), torch.accelerator.get_memory_info(model.device)
+    # A key and a value in each layer, and as much again for the pass that reads a prompt.
+    return free // (4 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize)
 
 
 class _Steps:
@@ -136,7 +159,7 @@ class _Steps:
                 continue
             if job.config.temperature:
                 chosen[row] = _sample(job, scores[row : row + 1].cpu())
-            self.generator.append(job, chosen[row])
+            self.generator.append(job, chosen[row], scores[row])
         forced = torch.full_like(scores, -torch.inf)
         forced[range(len(chosen)), chosen] = 0
         return forced
@@ -169,8 +192,12 @@ class ChatTemplate:
         chat = self._chat(request)
         if not self.tokenizer.chat_template:
             return self.tokenizer("\n\n".join(turn["content"] for turn in chat))["input_ids"]
+        reasoning = request.config.reasoning
+        thinking = {"enable_thinking": reasoning.effort != "off"} if reasoning else {}
         try:
-            return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+            return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, **thinking)[
+                "input_ids"
+            ]
         except TemplateError as error:
             raise InvalidRequestError(f"The model's chat template refuses this request: {error}") from error
 

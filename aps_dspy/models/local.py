@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import dspy
 from dspy.lm15 import Message, Request, Response, Usage
 
-from aps_dspy.base.errors import require_count
+from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.models.batching import Job, next_batch
 from aps_dspy.models.checkpoint import Checkpoint
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_MAX_TOKENS = 1000
+DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
 GATHER_SECONDS = 0.05  # A batch that is not full waits this long for one more call.
 
 
@@ -37,17 +38,19 @@ def local_lm(
 
     Args:
         model: A name on the hub, or a folder.
-        batch_size: The most calls that are generated together.
+        batch_size: The most calls that are generated together. A batch that runs out of memory is halved.
         device: Such as "cpu" or "cuda:1". By default a GPU, where there is one.
         dtype: By default "float32" on a CPU, and the checkpoint's own on a GPU. "bfloat16" takes half the
             memory, but its rounding can change a reply from one batch to another.
         **options: Settings of `dspy.LM`: `temperature` (0 here), `max_tokens` (1,000), `top_p`, `top_k`,
-            `stop` and `seed`.
+            `stop`, `seed` and `logprobs`. `reasoning_effort="none"` stops a model that thinks by default.
 
     Example:
         dspy.configure(lm=local_lm("HuggingFaceTB/SmolLM2-360M-Instruct"), adapter=PlainAdapter())
     """
     engine = LocalEngine(str(model), batch_size, device, dtype)
+    if device:
+        Checkpoint(str(model)).placement(device, "float32")  # Refuses one that isn't there.
     defaults = {"temperature": 0.0, "max_tokens": DEFAULT_MAX_TOKENS, "cache": False}
     return dspy.LM(f"local/{model}", engine=engine, async_engine=engine.asynchronous(), **defaults | options)
 
@@ -57,7 +60,9 @@ class LocalEngine:
 
     def __init__(self, name: str, batch_size: int, device: str | None, dtype: str | None = None) -> None:
         require_count("batch_size", batch_size)
-        self.name, self.dtype = name, dtype
+        if dtype not in (None, *DTYPES):
+            raise APSError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
+        self.name, self.batch_size, self.device, self.dtype = name, batch_size, device, dtype
         self._settings = name, batch_size, device, dtype
         self._checkpoint = Checkpoint(name)
         self._batcher = _Batcher(self._checkpoint, batch_size, device, dtype)
@@ -69,10 +74,12 @@ class LocalEngine:
         """The most tokens that a request and its reply may hold together. The weights are not loaded."""
         return self._checkpoint.context
 
-    @property
+    @cached_property
     def identity(self) -> str:
-        """Changes with the weights, so that kept replies never stand in for another model."""
-        return self._checkpoint.version + (f" {self.dtype}" if self.dtype else "")
+        """Changes with the weights and their precision, so that kept replies never stand in for others."""
+        _, dtype = self._checkpoint.placement(self.device, self.dtype)
+        is_usual = dtype == "float32" and not self.dtype  # Run folders name that by the version alone.
+        return self._checkpoint.version + ("" if is_usual else f" {dtype}")
 
     @cached_property
     def version_1_identity(self) -> str:
@@ -147,7 +154,8 @@ class _Batcher:
             self._jobs = {job: call for job, call in self._jobs.items() if not call.result.cancelled()}
             if self._jobs:
                 batch_size = self.batch_size if self._generator.can_batch else 1
-                self._advance(next_batch(list(self._jobs), batch_size, self._generator.context))
+                limits = self._generator.context, self._generator.batch_tokens
+                self._advance(next_batch(list(self._jobs), batch_size, *limits))
 
     @cached_property
     def _generator(self) -> Any:
@@ -185,13 +193,20 @@ class _Batcher:
             self._generator.advance(batch)
             finished = {job: self._response(job) for job in batch if job.finish_reason}
         except BaseException as error:
-            for job in batch:
-                self._jobs.pop(job).settle(error)
-            return
+            from aps_dspy.models.generation import is_out_of_memory
+
+            if len(batch) > 1 and is_out_of_memory(error):
+                self.batch_size = len(batch) // 2
+                finished = {job: self._response(job) for job in batch if job.finish_reason}
+            else:
+                for job in batch:
+                    self._jobs.pop(job).settle(error)
+                return
         for job, response in finished.items():
             self._jobs.pop(job).settle(response)
 
     def _response(self, job: Job) -> Response:
         message = Message.assistant(self._generator.text(job))
         usage = Usage(input_tokens=len(job.prompt), output_tokens=len(job.written))
-        return Response(None, self._jobs[job].request.model, message, job.finish_reason, usage)
+        model, logprobs = self._jobs[job].request.model, tuple(job.logprobs) or None
+        return Response(None, model, message, job.finish_reason, usage, logprobs=logprobs)

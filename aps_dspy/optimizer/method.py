@@ -12,6 +12,7 @@ from aps_dspy.answers.agreement import Agreement
 from aps_dspy.answers.reader import AnswerReader, Extractor
 from aps_dspy.base.errors import APSError, check_dollar_cap, require_count
 from aps_dspy.base.note import Note
+from aps_dspy.base.progress import Progress, showing
 from aps_dspy.base.storage import StrPath
 from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.known import KnownInputs
@@ -119,24 +120,29 @@ class Method(Teleprompter, ABC, Generic[Work]):
             teacher: A program with the student's predictors, whose successful runs become examples.
             valset: Examples that only the report is scored on.
         """
-        task = self.task(student, trainset, valset, teacher)
-        self.stages(task)
-        reader = task.reader
-        if self.metric:
-            reader = with_agreement(reader, self.metric, task.student, task.trainset)
-        with (BatchRunner if self.batch_api else Runner).open(
-            self.scoring,
-            reader,
-            Ledger(self.max_calls, self.max_dollars),
-            prices=task.costs.prices,
-            run_dir=self.run_dir,
-            num_threads=self.num_threads,
-            groups=task.groups,
-        ) as runner:
-            found = self.optimize(task, runner)
-            runner.leave_resumable(has_work_left=False)
-        bindings = found.bindings or task.bindings
-        return self._selector(found, bindings, runner.reader, Origin.of(bindings), runner.spend)
+        with showing(Progress("Planning"), "call") as progress:
+            task = self.task(student, trainset, valset, teacher)
+            progress.total = sum(stage.calls for stage in self.stages(task))
+            reader = task.reader
+            if self.metric:
+                reader = with_agreement(reader, self.metric, task.student, task.trainset)
+            with (BatchRunner if self.batch_api else Runner).open(
+                self.scoring,
+                reader,
+                Ledger(self.max_calls, self.max_dollars),
+                prices=task.costs.prices,
+                run_dir=self.run_dir,
+                num_threads=self.num_threads,
+                groups=task.groups,
+            ) as runner:
+                progress.stage, progress.status = (
+                    "Learning",
+                    lambda: (runner.spend.calls, runner.spend.so_far),
+                )
+                found = self.optimize(task, runner)
+                runner.leave_resumable(has_work_left=False)
+            bindings = found.bindings or task.bindings
+            return self._selector(found, bindings, runner.reader, Origin.of(bindings), runner.spend)
 
     def answering(self, task: Work, inputs: int) -> Stage:
         """The most that the compiled program will spend on this many inputs."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import logit
 
 from aps_dspy.base.values import Floats, Indices
@@ -49,7 +49,9 @@ def fit_logit(options: Options, prior: Weights, strength: Floats | float) -> Wei
     `prior` gives each term's name and mean, in the order of the columns of `options.terms`.
     """
     mean = np.array(list(prior.values()), dtype=float)
-    found = minimize(logit_loss, mean, args=(options, mean, strength), jac=True, method="L-BFGS-B")
+    found = scipy.optimize.minimize(
+        logit_loss, mean, args=(options, mean, strength), jac=True, method="L-BFGS-B"
+    )
     return dict(zip(prior, found.x.tolist(), strict=True))
 
 

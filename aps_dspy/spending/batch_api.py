@@ -15,9 +15,9 @@ from typing import Any, Final, NamedTuple
 import openai
 from dspy.lm15 import LM15Error, Request, Response, response_from_openai_chat
 from dspy.utils.exceptions import ContextWindowExceededError, LMError, LMProviderError, LMServerError
-from tqdm.auto import tqdm
 
 from aps_dspy.base.errors import APSError
+from aps_dspy.base.progress import stage
 from aps_dspy.dspy_internals import request_kwargs
 from aps_dspy.spending.billing import Endpoint
 from aps_dspy.spending.faults import Halt, without_secrets
@@ -181,13 +181,12 @@ class BatchAPI:
 
     def _wait(self, batch: Any) -> Any:
         pause = FIRST_POLL
-        with tqdm(desc=f"Waiting for {batch.id}", unit="request", leave=False, delay=2) as bar:
+        with stage(waiting := f"Waiting for {batch.id}") as progress:
             while batch.status not in FINISHED:
                 self.halt.wait(pause)
                 batch, pause = self.client.batches.retrieve(batch.id), min(2 * pause, LONGEST_POLL)
                 if counts := batch.request_counts:
-                    bar.total = counts.total
-                    bar.update(counts.completed + counts.failed - bar.n)
+                    progress.stage = f"{waiting} ({counts.completed + counts.failed} of {counts.total} done)"
         return batch
 
     def _replies(self, file_id: str | None) -> Iterator[tuple[str, Response | LMError]]:

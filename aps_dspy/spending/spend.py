@@ -42,6 +42,12 @@ class Spend:
     cut_off: int = 0
     token_limit: int | None = None
 
+    @property
+    def so_far(self) -> str:
+        """For a progress bar: the dollars, or the tokens where a price is unknown."""
+        tokens = self.input_tokens + self.output_tokens
+        return f"{tokens:,} tokens" if self.dollars is None else money(self.dollars)
+
     def __str__(self) -> str:
         lines = [
             f"Spent {self.calls:,} LM call{'' if self.calls == 1 else 's'}, {self.input_tokens:,} input and "

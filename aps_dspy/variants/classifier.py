@@ -11,10 +11,9 @@ from typing import Any, Self
 
 import dspy
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field, JsonValue, PositiveFloat, TypeAdapter, model_validator
-from scipy.linalg import inv
-from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from aps_dspy.answers.certainty import CHANCES, CONFIDENCE
@@ -138,7 +137,7 @@ def _kernel_ridge(points: NDArray[np.float32], targets: Floats) -> tuple[Floats,
         )
         outputs = kernel @ weights[rows].astype(np.float32)
         outputs[rows] = (
-            targets[rows] - weights[rows] / inv(own).diagonal()[:, None]
+            targets[rows] - weights[rows] / scipy.linalg.inv(own).diagonal()[:, None]
         )  # Rifkin and Lippert, 2007.
         likeness[rows, np.arange(len(rows))] = 0
         left_out, nearest = left_out + outputs, np.maximum(nearest, likeness.max(axis=1))
@@ -156,7 +155,7 @@ def _best_scale(outputs: Floats, labels: Sequence[int] | Indices) -> float:
         log_chances = log_softmax(_log_odds(outputs, scale), axis=1)
         return -log_chances[np.arange(len(outputs)), labels].sum() - log_chances.mean()
 
-    return float(minimize_scalar(loss, bounds=(0.01, 10), method="bounded").x)
+    return float(scipy.optimize.minimize_scalar(loss, bounds=(0.01, 10), method="bounded").x)
 
 
 def _likeliest(outputs: Floats, scale: float) -> Chances:

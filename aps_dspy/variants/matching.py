@@ -18,6 +18,7 @@ from aps_dspy.base.statistics import estimated_lead
 from aps_dspy.base.values import Floats
 from aps_dspy.inputs.encoder import clip
 from aps_dspy.inputs.features import TOKEN
+from aps_dspy.inputs.tf_idf import TfIdf
 from aps_dspy.inputs.view import as_text
 
 NEIGHBOURS = 50
@@ -49,13 +50,11 @@ class Matcher:
     """
 
     def __init__(self, meanings: Vectors, texts: Sequence[str], answers: Sequence[Mapping[str, Any]]) -> None:
-        from sklearn.feature_extraction.text import TfidfVectorizer  # Slow to import.
-
         self.meanings = meanings
         self.characters, self.forms = _Terms(texts, characters_of), _Terms(texts, form_of)
         self.patterns = Patterns(texts, answers)
-        self.pattern_reader = TfidfVectorizer(analyzer=list, binary=True)
-        self.pattern_vectors = self.pattern_reader.fit_transform(self.patterns.of(range(len(texts))))
+        self.pattern_index = TfIdf(self.patterns.of(range(len(texts))))
+        self.pattern_vectors = self.pattern_index.vectors
 
     def best_weights(self) -> Likeness:
         """Neither characters nor form count, unless they find clearly more fitting answers.
@@ -103,7 +102,7 @@ class Matcher:
         rows = list(neighbours)
         meanings, patterns = self.meanings[rows], self.pattern_vectors[rows]
         if hidden:
-            patterns = self.pattern_reader.transform(self.patterns.of(rows, hidden))
+            patterns = self.pattern_index.of(self.patterns.of(rows, hidden))
         kernel = self._mixed(meanings @ meanings.T, lambda terms: _cosines(terms.vectors[rows]), weights)
         # Kernel ridge regression: the predicted pattern is this mix of the neighbours' patterns.
         mix = np.linalg.solve(kernel + RIDGE * np.eye(len(rows)), similarity[rows])
@@ -126,18 +125,14 @@ class _Terms:
 
     @property
     def vectors(self) -> Any:
-        return self._index[1]
+        return self._index.vectors
 
     def similarity(self, text: str) -> Floats:
-        reader, vectors = self._index
-        return vectors @ reader.transform([text]).toarray()[0]
+        return self.vectors @ self._index.of([self.read(text)]).toarray()[0]
 
     @cached_property
-    def _index(self) -> tuple[Any, Any]:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        reader = TfidfVectorizer(analyzer=self.read, sublinear_tf=True)
-        return reader, reader.fit_transform(self.texts)
+    def _index(self) -> TfIdf:
+        return TfIdf(list(map(self.read, self.texts)))
 
 
 def _cosines(vectors: Any, rows: Any = slice(None)) -> Floats:
@@ -185,7 +180,7 @@ class Patterns:
                 return word.text
             return COPIED if word.is_in_input else OTHER
 
-        return [[f"{word.field} {mark(word)}" for word in self.answers[row]] or [EMPTY] for row in rows]
+        return [sorted({f"{w.field} {mark(w)}" for w in self.answers[row]}) or [EMPTY] for row in rows]
 
     def _new_words(self, rows: Iterable[int]) -> Counter[str]:
         """For each word, how many of these answers have it where their input doesn't."""

@@ -168,7 +168,7 @@ def test_a_reply_that_outgrows_its_batch_goes_on_unchanged(monkeypatch):
     engine = local_lm(tiny_model("model")).engine
     requests = varied(max_tokens=40, temperature=0.5, seed=4)[:3]
     expected = alone(engine, requests)
-    monkeypatch.setattr("aps_dspy.models.batching.BATCH_TOKENS", 280)
+    monkeypatch.setattr("aps_dspy.models.generation.BATCH_TOKENS", 280)
     monkeypatch.setattr("aps_dspy.models.batching.FIRST_RESERVE", 2)
     assert together(engine, requests) == expected
     assert max(count for *_, count in expected) > 20
