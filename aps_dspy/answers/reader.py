@@ -38,6 +38,7 @@ EXTRACTORS: dict[str, Extractor] = {
     "folded_text": extract_text,  # Its name in files of version 1.
 }
 
+EMPTY = "(none)"
 DECISIONS = (Choice, Noul, Score)
 
 # Leading zeros mark a code, such as 007, which is not the number 7.
@@ -53,12 +54,18 @@ class AnswerReader:
     """Reads a prediction's vote from `field`, or else from the fields that the training set labels.
 
     Without an `agreement`, nothing is known of the metric, and votes compare as `vote_key` says.
+
+    Attributes:
+        counts_empty: No value is one of the task's answers, so it votes and doesn't abstain.
+        whole: Every labelled field counts, even beside one that is named `answer`.
     """
 
     field: str | None = None
     labelled: tuple[str, ...] = ()
     extractor: Extractor | None = None
     agreement: Agreement | None = None
+    counts_empty: bool = False
+    whole: bool = False
 
     @classmethod
     def of(
@@ -79,7 +86,8 @@ class AnswerReader:
         if len(names) > 1:  # Each field is a key already.
             return vote_key(value)
         if value is None or not self.extractor:
-            return answer_key(value, agreement)
+            key = answer_key(value, agreement)
+            return EMPTY if key is None and self.counts_empty and not self.extractor else key
         if self.extractor in EXTRACTORS.values():  # These read any text, and remove thoughts themselves.
             value = as_text(decided(value))
         elif isinstance(value, int | float):
@@ -112,7 +120,7 @@ class AnswerReader:
             return [self.field]
         results = [name for name in names if name not in WORKING] or names
         labelled = [name for name in results if name in self.labelled]
-        if "answer" in (labelled or results):
+        if "answer" in (labelled or results) and not (self.whole and labelled):
             return ["answer"]
         return labelled if labelled and not self.extractor else (labelled or results)[-1:]
 

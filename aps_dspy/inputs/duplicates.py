@@ -93,6 +93,7 @@ class InputGroups:
         for name, number in zip(ids, duplicate_groups(texts, ids, answers), strict=True):
             members[number].add(name)
         self._twins = {name: group for group in map(frozenset, members.values()) for name in group}
+        self.uses = Counter(min(self._twins[name]) for name in ids)  # By a group's id.
 
     def input_id(self, example: dspy.Example) -> str:
         return self._ids.get(id(example)) or input_id(example)

@@ -21,7 +21,8 @@ from aps_dspy.inputs.features import features
 
 WORDS_SHARE = 0.3  # Beside the embedding. Words serve a script or a notation that the encoder doesn't know.
 STRANGE_SHARE = 0.01
-CLEARLY_ALIKE = 0.7  # However uniform the training inputs are, one that is this like them is not strange.
+# Where inputs are much alike, one is not strange until it is this many times as far off as is usual.
+USUAL_DISTANCES, CLEARLY_ALIKE = 2.5, 0.7
 LEVELS = 127  # Each number of a point is stored in one signed byte.
 SUMMARISED_INPUTS, INPUTS_PER_CENTRE, MOST_CENTRES = 1000, 10, 50
 SMALLEST_CLUSTER = 3  # The centre of fewer would give its inputs away.
@@ -75,7 +76,8 @@ class KnownInputs(Frozen):
     def bounded(self, nearest: NDArray[np.floating]) -> Self:
         """`nearest` has each training input's likeness to the nearest point that it had no part in."""
         least = np.quantile(nearest, STRANGE_SHARE, method="lower")
-        return self.changed(least=min(float(least), CLEARLY_ALIKE))
+        alike = max(1 - USUAL_DISTANCES * (1 - np.median(nearest)), CLEARLY_ALIKE)
+        return self.changed(least=float(min(float(least), alike)))
 
     def likeness(self, texts: Sequence[str]) -> Vectors:
         """Texts by points: the cosine between them."""

@@ -33,6 +33,7 @@ class RunCosts:
     prices: Prices | None = None
     discount: float = 1
     metric: Metric | None = None
+    reply_tokens: int = ASSUMED_REPLY_TOKENS  # Of the program's replies.
 
     @cached_property
     def metric_calls(self) -> list[PlannedCall]:
@@ -57,7 +58,7 @@ class RunCosts:
         predictors, lms = self.bindings.predictors_of(variant).values(), self.bindings.lms_of(variant)
         stages = []
         for predictor, lm in zip(predictors, lms, strict=True):
-            written = min(reply_limit(lm, predictor.config) or ASSUMED_REPLY_TOKENS, ASSUMED_REPLY_TOKENS)
+            written = min(reply_limit(lm, predictor.config) or self.reply_tokens, self.reply_tokens)
             tokens = read + self._fixed_tokens(predictor)
             stages.append(Stage.of("", count, tokens, written if replies else 0, self._price(lm)))
         if variant.prompt_request:

@@ -301,4 +301,5 @@ def _was_read(cell: Cell) -> bool:
 
 def _gold(example: dspy.Example, reader: AnswerReader) -> str:
     labels = labels_of(example)
-    return as_text(labels.get(reader.field or "answer", list(labels.values())))
+    every = list(labels.values())
+    return as_text(every if reader.whole else labels.get(reader.field or "answer", every))

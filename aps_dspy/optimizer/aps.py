@@ -17,10 +17,10 @@ from aps_dspy.labelling.batch import check_batch
 from aps_dspy.labelling.cell import Metric, adapted
 from aps_dspy.labelling.probe import References
 from aps_dspy.labelling.runner import Runner
-from aps_dspy.optimizer.certify import stored_rows_to_test, tested_policy
+from aps_dspy.optimizer.certify import stored_rows_to_test, tested_policy, untested_notes
 from aps_dspy.optimizer.field_votes import FieldVoting, refit_notes
 from aps_dspy.optimizer.method import Method, Optimized
-from aps_dspy.optimizer.no_labels import SameAnswer, with_answers
+from aps_dspy.optimizer.no_labels import SameAnswer, unanswered_notes, with_answers
 from aps_dspy.optimizer.plan import Plan
 from aps_dspy.optimizer.racing import Race
 from aps_dspy.optimizer.run_folder import OUTCOMES_FILE, ProposalSet, StoredOutcomes, metric_name
@@ -40,7 +40,7 @@ from aps_dspy.spending.spend import Spend, Stage
 from aps_dspy.variants.bindings import Bindings, Models, Origin, Programs, check_bound
 from aps_dspy.variants.predictor import prepare, prompted
 from aps_dspy.variants.student import holds_tools
-from aps_dspy.variants.variant import Variant, as_variant
+from aps_dspy.variants.variant import ORIGINAL, Variant, as_variant
 
 NOTHING_TO_LABEL = "There is no variant besides the original, so nothing was labelled."
 NO_AIM = "Nothing agrees with the original more than it does itself. To save, give max_loss or a budget."
@@ -180,8 +180,10 @@ class APS(Method[Plan]):
         check_evaluator(self.evaluator, task.given)
         if self.run_dir is not None:
             ProposalSet.save_in(self.run_dir, task.proposal_set)
+        planned = task
         if self.metric is None:
-            task = with_answers(task, runner)
+            with runner.reserving(task.after_answers):
+                task = with_answers(task, runner)
 
         # 1. Build the prompt database: cluster the inputs, and have an LM write prompts for each cluster.
         # Examples, a classifier, and the user's models and programs join the prompts as further variants.
@@ -218,7 +220,11 @@ class APS(Method[Plan]):
             strategy, policy, table, unscored=unscored, validation=validation, training=training
         )
         notes = [*proposer.notes, *race.notes(), *_left_out_notes(table, race.dropped)]
-        notes += [*field_voting.notes(), *validation_notes(task, validation)]
+        notes += [
+            *field_voting.notes(),
+            *validation_notes(task, validation),
+            *unanswered_notes(planned, task),
+        ]
         return self._found(policy, assessment, notes, bindings, table, guarantee)
 
     def fit(self, student: dspy.Module, outcomes: OutcomeTable | StrPath) -> PromptSelector:
@@ -249,10 +255,12 @@ class APS(Method[Plan]):
         table, tested = stored.table.with_variants(variants), None
         if self.max_loss:
             table, tested = stored_rows_to_test(stored, variants, self.seed)
+            notes += untested_notes(variants, table)
             tested = tested.priced(self._prices(bindings), usual).floored(table)
         table = table.priced(self._prices(bindings), usual).floored()
         bindings = replace(bindings, view=stored.view, demos=stored.demos, classifier=stored.classifier)
         reader = self._reader(stored.labelled_fields, stored.agreement)
+        reader = replace(reader, counts_empty=stored.counts_empty)
 
         strategy = self._strategy_for(bindings, [*stored.own, *(self._own_prompts or ())])
         training = strategy.train(table)
@@ -379,6 +387,11 @@ class APS(Method[Plan]):
             if len({lm.model for lm in lms}) > 1:
                 setting = "A budget" if self.budget else "max_loss"
                 require_prices(lms, prices, f"{setting} over several models")
+        own = {lm.model for lm in replace(bindings, task_model=None).lms_of(ORIGINAL) if lm}
+        if (self.max_loss or not self.metric) and self.task_model and own - {self.task_model.model}:
+            raise APSError(
+                "The original is what this compile measures against, so no task_model can stand in."
+            )
         if task.teacher:
             self._check_teacher(task)
 
@@ -417,6 +430,7 @@ class APS(Method[Plan]):
                 own=list(plan.given),
                 labelled_fields=runner.reader.labelled,
                 agreement=runner.reader.agreement,
+                counts_empty=runner.reader.counts_empty,
                 metric=metric_name(self.scoring),
             ).save_in(self.run_dir)
 

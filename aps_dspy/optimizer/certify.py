@@ -1,6 +1,6 @@
 """`max_loss`: set inputs aside before anything learns, and test the frozen policies on them afterwards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from aps_dspy.proposers.task import Task
 from aps_dspy.report.guarantee import Difference, Guarantee
 from aps_dspy.selection import Policy, Replay, Strategy, Training, replay
 from aps_dspy.selection.cost_model import costs_in
-from aps_dspy.selection.loss_limit import CONFIDENCE, Contender, last_to_pass
+from aps_dspy.selection.loss_limit import CONFIDENCE, Contender, fewest_rows, last_to_pass
 from aps_dspy.selection.replay import play_on
 from aps_dspy.selection.voting import ScoreRange
 from aps_dspy.variants.variant import Variant
@@ -24,10 +24,15 @@ SHOWN_DIFFERENCES, SHOWN_CHARACTERS = 20, 300
 
 
 def with_inputs_set_aside(task: Task, most: int) -> Task:
-    """The task with a validation set, which is taken from its training set if it has none."""
+    """The task with a validation set, which is taken from its training set if it has none.
+
+    Inputs that the log repeats are kept for training. One mistake on such an input would cost much of the
+    traffic, and count only once in a test.
+    """
     if task.valset:
         return task
     groups = list(dict.fromkeys(map(task.groups.group_id, task.trainset)))
+    groups.sort(key=lambda group: -task.groups.uses[group])
     aside = set(groups[len(groups) - min(int(SET_ASIDE * len(groups)), most) :])
     tested = [example for example in task.trainset[: len(groups)] if task.groups.group_id(example) in aside]
     trained = [example for example in task.trainset if task.groups.group_id(example) not in aside]
@@ -47,6 +52,12 @@ def stored_rows_to_test(
     count = len(table.distinct)
     aside = np.random.default_rng(seed).permutation(count)[table.groups] < int(SET_ASIDE * count)
     return table.take(np.flatnonzero(~aside)), table.take(np.flatnonzero(aside))
+
+
+def untested_notes(wanted: Sequence[Variant], table: OutcomeTable) -> Iterator[str]:
+    """Names the variants that `stored_rows_to_test` had to leave out."""
+    if names := [variant.name for variant in wanted if variant not in table.variants]:
+        yield f"Left out, for not having run on every held-out input: {', '.join(names)}. {COMPILE_AGAIN}"
 
 
 def tested_policy(
@@ -87,6 +98,8 @@ def _certify(
     )
     if not (tested and (best := last_to_pass(ladder, map(losses, ladder), max_loss, span))):
         needed = ladder[0].rows_needed(losses(ladder[0]), max_loss, span) if ladder else None
+        fewest = fewest_rows(max_loss, span)
+        needed = needed or (fewest if guarantee.rows < fewest else None)
         more_rows = needed and max(needed - guarantee.rows, 1)
         return strategy.finished(training.original_alone, training), guarantee.changed(more_rows=more_rows)
 

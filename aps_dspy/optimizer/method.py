@@ -23,7 +23,14 @@ from aps_dspy.labelling.run_costs import RunCosts
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.program.selector import PromptSelector
 from aps_dspy.program.state import SelectorState
-from aps_dspy.proposers.task import Examples, Task, checked, prepared_teacher, warn_of_flaws
+from aps_dspy.proposers.task import (
+    Examples,
+    Task,
+    checked,
+    has_empty_answers,
+    prepared_teacher,
+    warn_of_flaws,
+)
 from aps_dspy.proposers.writer import Writer
 from aps_dspy.report import Assessment, Guarantee, Report
 from aps_dspy.selection import Policy
@@ -168,6 +175,7 @@ class Method(Teleprompter, ABC, Generic[Work]):
             self.prompt_model or self.task_model or dspy.settings.lm or [None, *bindings.lms_of(ORIGINAL)][-1]
         )
         reader = self._reader(sorted({name for example in train[:100] for name in example.labels()}))
+        reader = replace(reader, counts_empty=self.metric is None or has_empty_answers(train, student))
         if self.max_dollars:
             require_prices(
                 [*bindings.lms, *(lm for lm, _ in costs.metric_calls)], costs.prices, "max_dollars"
@@ -194,7 +202,8 @@ class Method(Teleprompter, ABC, Generic[Work]):
     def _reader(self, labelled: Iterable[str] = (), agreement: Agreement | None = None) -> AnswerReader:
         """The ready metrics bring their extractor, so that votes are read as answers are graded."""
         extractor = self.extractor or getattr(self.metric, "extractor", None)
-        return AnswerReader.of(self.vote_field, tuple(labelled), extractor, agreement)
+        reader = AnswerReader.of(self.vote_field, tuple(labelled), extractor, agreement)
+        return replace(reader, whole=self.metric is None)
 
     def _selector(
         self,

@@ -1,9 +1,10 @@
 """With no metric, the original's answers are the labels, and the score is agreement with them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from math import ceil
+from statistics import fmean, median
 from typing import Any, TypeVar
 
 import dspy
@@ -77,7 +78,19 @@ def with_answers(task: Work, runner: Runner) -> Work:
     if not (trainset := labelled(task.trainset)):
         raise APSError("The original gave no answer that could be read, so there is nothing to agree with.")
     runner.answered, runner.reader = cells, replace(task.reader, labelled=(*labels_of(trainset[0]),))
-    return task.relabelled(trainset, labelled(task.valset), runner.reader)
+    written = [cell.outcome.output_tokens / max(cell.outcome.calls, 1) for cell in cells.values()]
+    costs = replace(task.costs, examples=trainset, reply_tokens=ceil(fmean(written)))
+    return task.relabelled(trainset, valset=labelled(task.valset), reader=runner.reader, costs=costs)
+
+
+def unanswered_notes(before: Task, after: Task) -> Iterator[str]:
+    """Says how many inputs `with_answers` had to leave out."""
+    given, kept = (len(task.trainset) + len(task.valset) for task in (before, after))
+    if kept < given:
+        yield (
+            f"{given - kept:,} of {given:,} inputs are left out, since the original gave no answer that "
+            "could be read, or the cap did not pay for one. Nothing is known of agreement on such inputs."
+        )
 
 
 def _compared(outputs: Collection[str], reader: AnswerReader) -> list[str]:

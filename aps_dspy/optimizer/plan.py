@@ -4,16 +4,16 @@ It is settled before any LM call. Both the estimate and the compile follow it.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt
-from typing import Self
+from typing import Any, Self
 
 import dspy
 
 from aps_dspy.answers.certainty import CONFIDENCE
 from aps_dspy.answers.field_vote import FieldVote
-from aps_dspy.answers.reader import WORKING, AnswerReader
+from aps_dspy.answers.reader import WORKING
 from aps_dspy.inputs.clusters import cluster_count
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.proposers.database import FIRST_INPUTS_PER_CLUSTER, Database, Sample, prompt_count
@@ -45,6 +45,7 @@ RUNS_PER_CLUSTER = 50  # The caps allow one more kind of input its own prompt fo
 TEACHER_SHARE, MAX_TEACHER_INPUTS = 0.1, 200
 MAX_REVISING_INPUTS = 20
 VALIDATION_SHARE = 0.25  # Of the cap, where labelling could use it all.
+ANSWERING_SHARE = 0.6  # Of the cap, for the original's labels, where other variants need the rest.
 TESTING_SHARE = 0.5  # The same under `max_loss`, where fewer inputs would mean a dearer policy.
 # The first round takes about a quarter of the inputs. A kind too rare to show there can't be learned anyway.
 FIRST_ROUND_SHARE, MIN_FIRST_ROUND_INPUTS = 0.25, 12
@@ -170,12 +171,10 @@ class Plan(Task):
             rest.remove(ORIGINAL)
         return rest
 
-    def relabelled(
-        self, trainset: list[dspy.Example], valset: list[dspy.Example], reader: AnswerReader
-    ) -> Self:
+    def relabelled(self, trainset: list[dspy.Example], **changes: Any) -> Self:
         proposed = set(map(self.groups.input_id, self.proposal_set))
         proposal_set = [example for example in trainset if self.groups.input_id(example) in proposed]
-        return replace(super().relabelled(trainset, valset, reader), proposal_set=proposal_set or trainset)
+        return super().relabelled(trainset, proposal_set=proposal_set or trainset, **changes)
 
     @property
     def awaits_examples(self) -> bool:
@@ -199,8 +198,23 @@ class Plan(Task):
 
     @property
     def _places(self) -> int:
-        answered = (len(self.trainset) + len(self.valset)) * self.strategy.agreement
-        return isqrt(max(self.runs - answered, 0) // INPUTS_PER_VARIANT)
+        return isqrt((self.runs - self._answered) // INPUTS_PER_VARIANT)
+
+    @property
+    def _answered(self) -> int:
+        """The inputs that the original labels. Under a dollar cap that is a guess, until it has done so."""
+        if not self.strategy.agreement:
+            return 0
+        has_rivals = len(self.given) > 1 or self.writes_prompts or self.shows_examples
+        return min(
+            len(self.trainset) + len(self.valset), int(self.runs * (ANSWERING_SHARE if has_rivals else 1))
+        )
+
+    @property
+    def after_answers(self) -> Stage:
+        """With no metric, the dollars that the original's labels must leave for the other variants."""
+        has_rivals = any(not variant.local for variant in self.paid(self.placeholders))
+        return Stage("", 0, dollars=(1 - ANSWERING_SHARE) * (self.max_dollars or 0) * has_rivals)
 
     @property
     def _usual_prompts(self) -> int:
@@ -314,7 +328,7 @@ class Plan(Task):
 
     @cached_property
     def proposing(self) -> list[Stage]:
-        count = (len(self.trainset) + len(self.valset)) * self.strategy.agreement
+        count = self._answered
         answers = [self.costs.runs(f"ask the original for {count} labels", count)] if count else []
         return answers + [stage for kind in self.kinds for stage in kind.cost(self, self.base)]
 

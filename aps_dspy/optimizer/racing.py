@@ -22,6 +22,11 @@ POOR = 0.25  # A score in this lowest share of the range is as good as none.
 SECOND_CHANCES = 3  # Inputs that nothing solved, on which a dropped variant is tried again.
 PLAN_TOLERANCE = 0.9  # Labelling fewer than this share of the planned inputs is worth a word.
 
+WITHOUT_LOGPROBS = (
+    "The kept replies have no token probabilities. If your provider gives them, a compile in a new run_dir "
+    "may save more."
+)
+
 
 class Race:
     """Fills an outcome table from the top. The original runs on every input, as the report's reference."""
@@ -84,6 +89,9 @@ class Race:
             )
             yield nothing_scored.replace(CHECK_THE_METRIC, advice, 1)
             return
+        has_tokens = any(one.from_tokens for row in self.table.certainties for one in row)
+        if self.runner.wants_logprobs and self.runner.spend.reused_calls and not has_tokens:
+            yield WITHOUT_LOGPROBS
         if self.dropped:
             names = ", ".join(variant.name for variant in self.dropped)
             yield Note(f"Dropped as hopeless after their first inputs: {names}.", "routine")

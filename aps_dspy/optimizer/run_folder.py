@@ -78,6 +78,7 @@ class StoredOutcomes(Versioned):
     unscored: list[int] = []  # Rows that the writer of the prompts saw.
     labelled_fields: tuple[str, ...] = ()
     agreement: Agreement | None = None
+    counts_empty: bool = False
     view: InputView = InputView()
     demos: dict[DemoSource, DemoPool] = {}
     classifier: Classifier | None = None

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 from aps_dspy.optimizer.certify import with_inputs_set_aside
 from aps_dspy.optimizer.no_labels import with_placeholders
-from aps_dspy.optimizer.plan import TESTING_SHARE
+from aps_dspy.optimizer.plan import ANSWERING_SHARE, TESTING_SHARE
 from aps_dspy.proposers.local import has_closed_answers
 from aps_dspy.proposers.task import Task
 from aps_dspy.selection import Strategy
 from aps_dspy.variants.variant import Variant
-
-ANSWERING_SHARE = 0.6  # Of the cap, for the original's labels, where other variants need the rest.
 
 
 def hosts_for(task: Task, strategy: Strategy, local: bool | None) -> Sequence[str | None]:
@@ -38,7 +36,8 @@ def with_inputs_divided(task: Task, strategy: Strategy, rivals: int) -> Task:
     `rivals` is how many variants besides the original may have to answer one input.
     """
     runs, paid = task.runs, rivals + 1
-    if strategy.agreement:
+    if strategy.agreement:  # A dollar cap ends the answers by what they really cost.
+        runs = task.max_calls // task.costs.calls_per_run
         task = with_placeholders(task, int(runs * (ANSWERING_SHARE if rivals else 1)))
         runs, paid = runs - len(task.trainset), rivals
     if strategy.max_loss:

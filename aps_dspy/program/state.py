@@ -56,6 +56,8 @@ class SavedSelector(Versioned):
     vote_field: str | None = None
     labelled_fields: tuple[str, ...] = ()
     agreement: Agreement | None = None
+    counts_empty: bool = False
+    whole_answers: bool = False
     extractor: str | None = None  # Only a name: a file never holds code.
     report: Report | None = None
     recipe: dict[str, Any] | None = None  # How the command line built the student.
@@ -137,6 +139,8 @@ class SelectorState(Parameter):
             vote_field=self.reader.field,
             labelled_fields=self.reader.labelled,
             agreement=self.reader.agreement,
+            counts_empty=self.reader.counts_empty,
+            whole_answers=self.reader.whole,
             extractor=_name_of(self.reader.extractor) if self.reader.extractor else None,
             classifier=self.classifier,
             known=self.known,
@@ -154,7 +158,8 @@ class SelectorState(Parameter):
             self.bindings, view=saved.view, demos=saved.demos, classifier=saved.classifier
         )
         self.known = saved.known
-        self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor, saved.agreement)
+        voting = saved.agreement, saved.counts_empty, saved.whole_answers
+        self.reader = AnswerReader(saved.vote_field, saved.labelled_fields, extractor, *voting)
         self.policy, self.report, self.recipe = saved.policy, saved.report, saved.recipe
         self.origin, self.prices, self.deadlines = saved.origin, saved.prices, saved.deadlines
 

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 import dspy
 import numpy as np
@@ -62,7 +63,7 @@ class LocalClassifier(VariantKind):
         distinct = {task.groups.group_id(example): example for example in reversed(task.trainset)}
         examples, outputs = {}, []
         for name, example in list(distinct.items())[::-1][:MOST_EXAMPLES]:
-            if gold := _gold_outputs(example, shown, types):
+            if gold := _gold_outputs(example, shown, types, task.reader.whole):
                 examples[name] = example
                 outputs.append(json.dumps(gold, sort_keys=True))
         names, labels = np.unique(outputs, return_inverse=True)
@@ -70,11 +71,12 @@ class LocalClassifier(VariantKind):
         if not (is_closed(outputs) or is_declared or (self.insisted and 1 < len(names) <= MOST_CLASSES)):
             raise _UnsuitedError("the examples' answers are no closed set")
 
-        classes = [self._with_other_outputs(json.loads(name), shown) for name in names]
+        sure = _full_confidence(predictions)
+        classes = [self._with_other_outputs(json.loads(name), shown, sure) for name in names]
         inputs = inputs_of(task.trainset[0])
         votes = [task.reader.read(_checked(fields, shown, types), inputs) for fields in classes]
         texts = {name: task.bindings.view.text(inputs_of(example)) for name, example in examples.items()}
-        classifier = Classifier.trained(texts, labels, encoder, classes=classes, votes=votes)
+        classifier = Classifier.trained(texts, labels, encoder, classes=classes, votes=votes, sure=sure)
 
         guesses = np.array([chances[0][0] if chances else -1 for chances in classifier.held_out.values()])
         commonest = np.bincount(labels).argmax()
@@ -82,12 +84,14 @@ class LocalClassifier(VariantKind):
             raise _UnsuitedError("it does no better than always giving the commonest answer")
         return classifier
 
-    def _with_other_outputs(self, gold: dict[str, JsonValue], shown: dict[str, Any]) -> dict[str, JsonValue]:
-        """Reasoning stays empty. None stands for the classifier's own confidence."""
+    def _with_other_outputs(
+        self, gold: dict[str, JsonValue], shown: dict[str, Any], sure: float | None
+    ) -> dict[str, JsonValue]:
+        """Reasoning stays empty."""
         fields: dict[str, JsonValue] = {}
         for name, value in shown.items():
-            if name in gold or name == CONFIDENCE:
-                fields[name] = gold.get(name)
+            if name in gold or (name == CONFIDENCE and sure):
+                fields[name] = gold.get(name, sure)
             elif isinstance(value, str | dspy.Reasoning | None) and (name in WORKING or self.insisted):
                 fields[name] = ""
             else:
@@ -111,14 +115,22 @@ def declares_classes(task: Task) -> bool:
 
 
 def _gold_outputs(
-    example: dspy.Example, shown: dict[str, Any], types: dict[str, Any]
+    example: dspy.Example, shown: dict[str, Any], types: dict[str, Any], are_its_own: bool
 ) -> dict[str, JsonValue]:
-    """Under the prediction's names. Nothing if an answer is missing, or is not of its output's type."""
+    """Under the prediction's names. Nothing if an answer is missing, or is not of its output's type.
+
+    A blank is an answer only where the labels `are_its_own`, which the original gave.
+    """
     labels, results = labels_of(example), [name for name in shown if name not in (*WORKING, CONFIDENCE)]
     if len(labels) == 1 and not labels.keys() & shown.keys():
         labels = dict(zip(results[-1:], labels.values(), strict=False))
     gold = {name: one_answer(labels[name], types.get(name)) for name in results if name in labels}
-    if any(value is None or not str(value).strip() for value in gold.values()):
+    if not (are_its_own or all(str(value).strip() for value in gold.values())):
+        return {}
+    if any(
+        value is None and NoneType not in get_args(types.get(name, str | None))
+        for name, value in gold.items()
+    ):
         return {}
     try:
         return as_json(typed(as_json({name: decided(value) for name, value in gold.items()}), types))
@@ -126,13 +138,25 @@ def _gold_outputs(
         return {}
 
 
+def _full_confidence(predictions: Sequence[dspy.Prediction]) -> float | None:
+    """The top of the scale of the program's `confidence`, if it is a probability or a percentage."""
+    said = [prediction.get(CONFIDENCE) for prediction in predictions]
+    try:
+        most = max(float(value) for value in said)
+    except (TypeError, ValueError):
+        return None
+    if all(isinstance(value, int) for value in said):
+        return 100 if 10 < most <= 100 else None
+    return 1.0 if most <= 1 else 100.0 if 10 < most <= 100 else None
+
+
 def _checked(fields: dict[str, JsonValue], shown: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
     """The typed fields, if they are of the types that the program really returns."""
     try:
-        values = typed(fields | ({CONFIDENCE: 0.5} if fields.get(CONFIDENCE, 0) is None else {}), types)
+        values = typed(fields, types)
     except ValueError:
         raise _UnsuitedError("it could not write outputs of the declared types") from None
     for name, value in values.items():
-        if shown[name] is not None and type(value) is not type(shown[name]):
+        if None not in (shown[name], value) and type(value) is not type(shown[name]):
             raise _UnsuitedError(f"the examples' {name!r} is not a {type(shown[name]).__name__}")
     return values

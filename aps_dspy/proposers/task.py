@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from itertools import zip_longest
+from types import NoneType
 from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 
 import dspy
@@ -127,12 +128,9 @@ class Task:
         runs, price = self.max_calls // self.costs.calls_per_run, self.costs.runs("", 1).dollars
         return min(runs, int(self.max_dollars / price)) if self.max_dollars and price else runs
 
-    def relabelled(
-        self, trainset: list[dspy.Example], valset: list[dspy.Example], reader: AnswerReader
-    ) -> Self:
+    def relabelled(self, trainset: list[dspy.Example], **changes: Any) -> Self:
         """The same task, once its examples have other labels."""
-        costs = replace(self.costs, examples=trainset)
-        return replace(self, trainset=trainset, valset=valset, reader=reader, costs=costs)
+        return replace(self, trainset=trainset, **changes)
 
     def affordable_inputs(self, setup: Stage, variants: Sequence[Variant], available: int) -> int:
         """How many inputs can be run under every variant after `setup`. Refuses too few to learn from."""
@@ -198,6 +196,12 @@ def checked(
         if absent := sorted(set(example._input_keys) - set(example.keys())):
             raise APSError(f"{name}[{number}] names {absent[0]!r} as an input but has no such field.")
     return rows
+
+
+def has_empty_answers(examples: Sequence[dspy.Example], student: dspy.Module) -> bool:
+    """Whether some gold answer is None, where its output's type allows that."""
+    optional = [name for name, kind in output_types(student).items() if NoneType in get_args(kind)]
+    return any(example.get(name, "") is None for example in examples for name in optional)
 
 
 def warn_of_flaws(examples: Sequence[dspy.Example], groups: InputGroups) -> None:

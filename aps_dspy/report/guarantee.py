@@ -62,13 +62,13 @@ class Guarantee(Frozen):
         if self.agreement:
             aim = f"agree with the original at least {100 * (1 - self.max_loss):g}% of the time"
             seen = f"it agreed on {1 - self.loss:.1%}"
-        tested = f"{self.rows:,} held-out input{'s' * (self.rows != 1)}"
+        tested = f"{self.rows:,} distinct held-out input{'s' * (self.rows != 1)}"
         if not self.passed:
             return f"On {tested}, nothing cheaper was shown to {aim}. So you get the original. {self._advice}"
         return (
-            f"Guarantee: with {self.confidence:.0%} confidence, the selector will {aim}, on inputs like "
-            f"those tested. On {tested} {seen}, and it saved {1 - self.share:.0%} of the original's cost."
-            f"{self._time}"
+            f"Guarantee: with {self.confidence:.0%} confidence, the selector will {aim}, on new inputs "
+            f"like those tested. On {tested} {seen}, and it saved {1 - self.share:.0%} of the "
+            f"original's cost.{self._time}"
         )
 
     @property
@@ -80,7 +80,10 @@ class Guarantee(Frozen):
     @property
     def _advice(self) -> str:
         if self.more_rows is None:
-            return "More such rows are unlikely to settle it. Allow more loss, or add a cheaper model."
+            return (
+                "Nothing cheaper came near enough for more held-out inputs to settle it. Allow more loss, or "
+                "give it more to learn from, a cheaper model or local=True."
+            )
         return (
             f"About {self.more_rows:,} more held-out inputs would settle it. Give them as a valset, or three "
             "times as many for training, with a cap that pays for them."

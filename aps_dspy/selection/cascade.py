@@ -79,8 +79,12 @@ class Cascade:
 
     @property
     def confidence(self) -> float | None:
-        """The score to expect of the winning answer."""
+        """The score to expect of the winning answer. None if that lacks the certainty that it usually has."""
         if self.voting.calibration is None or not (given := self._given):
+            return None
+        if (odds := self.voting.certainty.get(winner := self.winner)) and not odds.reads(
+            self._certainties[winner]
+        ):
             return None
         found = self.voting.confidence(*self._decide([given]), np.array([len(given) - 1]))
         return None if found is None else float(found[0])

@@ -15,6 +15,7 @@ from aps_dspy.selection.votes import Answers
 
 SUREST = 1e-7  # Providers round a probability that is nearer to 1.
 UNLISTED = 3e-4  # The chance of an answer that a classifier doesn't list among its likeliest.
+DOUBTFUL_SHARE = 0.02
 PRIOR_STRENGTH = 1  # In inputs.
 
 Certainties = Sequence[Sequence[Certainty]]  # Inputs by variants.
@@ -26,16 +27,24 @@ class CertaintyOdds(Frozen):
     Attributes:
         full: What stands for being sure, such as 100 for a percentage.
         from_tokens: Whether it was learned from token probabilities, so that serving must ask for them.
+        doubtful: What one of the least sure answers in training got.
+        unknown: What an answer gets whose certainty is missing.
     """
 
     slope: float
     offset: float
     full: float = 1
     from_tokens: bool = False
+    doubtful: float = 0
+    unknown: float = 0
+
+    def reads(self, certainty: Certainty) -> bool:
+        """Whether it is known, and of the kind that was learned from."""
+        return certainty.value is not None and certainty.from_tokens == self.from_tokens
 
     def of(self, certainty: Certainty) -> float:
-        if certainty.value is None or certainty.from_tokens != self.from_tokens:
-            return 0.0
+        if certainty.value is None or not self.reads(certainty):
+            return self.unknown
         return self.offset + self.slope * float(_log_odds(np.array(certainty.value / self.full)))
 
     @classmethod
@@ -58,7 +67,8 @@ class CertaintyOdds(Frozen):
         found = fit_logit(Options(terms, np.arange(len(rows)), quality), prior, PRIOR_STRENGTH)
         offset = found["usual"] - usual - found["slope"] * said.mean()
         from_tokens = certainties[rows[0]].from_tokens
-        return cls(slope=found["slope"], offset=offset, full=full, from_tokens=from_tokens)
+        doubtful = offset + found["slope"] * np.quantile(said, DOUBTFUL_SHARE)
+        return cls(slope=found["slope"], offset=offset, full=full, from_tokens=from_tokens, doubtful=doubtful)
 
 
 def learn_certainties(table: OutcomeTable, quality: Floats) -> dict[int, CertaintyOdds]:

@@ -64,6 +64,11 @@ class Contender(NamedTuple):
         return float(np.sqrt(self.losses.var() + span**2 / len(self.losses)))
 
 
+def fewest_rows(max_loss: float, span: float) -> int:
+    """How many inputs it takes to pass a policy that never loses or gains."""
+    return int(np.ceil(np.log(1 - CONFIDENCE) / np.log1p(-max_loss / span))) if max_loss < span else 1
+
+
 def safest_first(contenders: Iterable[Contender], max_loss: float, span: float) -> list[Contender]:
     """Those that are worth a test: within the limit in training, and each cheaper than all safer ones."""
     ladder: list[Contender] = []

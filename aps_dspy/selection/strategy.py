@@ -128,7 +128,9 @@ class Strategy:
         fitter = self._fitter(training, self._voters(training)[0], Budget("max_loss", unit, 1, original))
         # The policy that is tested must be the one that is served, to the stand-ins that it may ask.
         ladder = safest_first(fitter.contenders(), self.max_loss or 0, training.span)
-        return [one._replace(policy=_without_unused_examples(one.policy, training)) for one in ladder]
+        served = (_without_unused_examples(one.policy, training) for one in ladder)
+        cautious = (policy.changed(voting=policy.voting.cautious()) for policy in served)
+        return [one._replace(policy=policy) for one, policy in zip(ladder, cautious, strict=True)]
 
     def finished(self, policy: Policy, training: Training, confidence: bool = True) -> Policy:
         """The policy as it is served."""

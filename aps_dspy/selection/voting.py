@@ -67,6 +67,12 @@ class Voting(Frozen):
             found[:, variant] = [odds.of(row[variant]) for row in certainties]
         return found
 
+    def cautious(self) -> Self:
+        """An answer whose certainty is missing counts as doubtful. That keeps the score, and not the cost."""
+        return self.changed(
+            certainty={j: odds.changed(unknown=odds.doubtful) for j, odds in self.certainty.items()}
+        )
+
     def confidence(self, votes: Votes, decisions: Decisions, steps: Indices) -> Floats | None:
         """For each input, the score to expect of the answer that leads at its step."""
         if self.calibration is None:

@@ -46,6 +46,7 @@ class Classifier(Frozen):
         known: The training inputs that a new one is compared with.
         weights: Points by classes.
         scale: Turns the outputs into calibrated probabilities.
+        sure: The program's own `confidence` when it is sure, as 1.0 or 100, if it returns one.
         held_out: By a training input's id, the chances from all the other inputs. None are for a strange
             input. They are never saved.
     """
@@ -55,11 +56,12 @@ class Classifier(Frozen):
     known: KnownInputs
     weights: Matrix
     scale: PositiveFloat
+    sure: int | float | None = None
     held_out: dict[str, Chances] = Field(default={}, exclude=True, repr=False)
 
     @classmethod
     def trained(cls, texts: Mapping[str, str], labels: Indices, encoder: str, **described: Any) -> Self:
-        """`texts` are by id, in random order and with no twins. `described` has `classes` and `votes`."""
+        """`texts` are by id, in random order and with no twins. `described` are the other fields."""
         known = KnownInputs.of(vectors(list(texts.values()), encoder), encoder)
         weights, left_out, nearest = _kernel_ridge(known.unit_points, np.eye(labels.max() + 1)[labels])
         known, scale = known.bounded(nearest), _best_scale(left_out, labels)
@@ -100,8 +102,8 @@ class LocalProgram(dspy.Module):
         if not chances:
             raise StrangeInputError("This input is unlike those that the classifier learned from.")
         fields = dict(classifier.classes[chances[0][0]])
-        if fields.get(CONFIDENCE, 0) is None:
-            fields[CONFIDENCE] = round(chances[0][1], 3)
+        if sure := classifier.sure:
+            fields[CONFIDENCE] = round(sure * chances[0][1], None if isinstance(sure, int) else 3)
         prediction = dspy.Prediction(**typed(fields, self.types))
         # Plain assignment would add an output field.
         object.__setattr__(prediction, CHANCES, [(classifier.votes[i], chance) for i, chance in chances])
@@ -145,7 +147,7 @@ def _kernel_ridge(points: NDArray[np.float32], targets: Floats) -> tuple[Floats,
     return weights / len(shards), left_out / len(shards), nearest
 
 
-def _log_odds(outputs: Floats, scale: float) -> Floats:
+def _log_odds(outputs: NDArray[np.floating], scale: float) -> Floats:
     return scale * np.arcsinh(outputs / LINEAR_WITHIN)
 
 
@@ -159,7 +161,7 @@ def _best_scale(outputs: Floats, labels: Sequence[int] | Indices) -> float:
     return float(minimize_scalar(loss, bounds=(0.01, 10), method="bounded").x)
 
 
-def _likeliest(outputs: Floats, scale: float) -> Chances:
+def _likeliest(outputs: NDArray[np.floating], scale: float) -> Chances:
     chances = softmax(_log_odds(outputs, scale))
     best = np.argsort(-chances, kind="stable")[:LIKELIEST]
     return tuple((int(i), round(float(chances[i]), 6)) for i in best if chances[i] >= LEAST_CHANCE)

@@ -71,7 +71,7 @@ def test_the_report_gives_the_bound_the_rows_the_saving_the_time_and_the_differe
     program = desk(max_loss=0.15, demos=True).compile(student(), trainset=inputs(300))
     guarantee, text = program.report.guarantee, str(program.report)
     assert guarantee.passed and guarantee.bound == 0.15 and guarantee.loss < 0.15 and guarantee.share < 0.5
-    assert all(part in text for part in ("85%", "100 held-out", "saved", " s, and the original's", "fell"))
+    assert all(part in text for part in ("85%", "100 distinct", "saved", " s, and the original's", "fell"))
     program.save("selector.json")
     again = PromptSelector(student())
     again.load("selector.json")
@@ -109,3 +109,23 @@ def test_fit_sets_aside_a_part_of_a_table_and_refuses_rows_that_variants_learned
 def test_a_limit_that_makes_no_sense_is_refused(settings):
     with pytest.raises(APSError, match="max_loss"):
         desk(**{"max_loss": 0.05} | settings)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_inputs_that_a_log_repeats_are_learned_and_not_set_aside(dear, seed):
+    frequent = inputs(4, start=9000, vague=1)
+    with pytest.warns(match="repeat"):
+        program = desk(max_loss=0.1, seed=seed).compile(
+            student(), trainset=inputs(200, vague=0) + frequent * 50
+        )
+    assert all(program(**row).answer == student()(**row).answer for row in frequent)
+
+
+def test_if_token_probabilities_stop_coming_the_score_is_kept(dear):
+    cheap, test = sorter("cheap", 0.8, knows=True), labelled(80, start=5000)
+    program = desk(max_loss=0.1, local=False, models={"cheap": cheap}, k=2).compile(
+        student(), trainset=inputs(240)
+    )
+    cheap.engine.knows = False
+    assert program.report.guarantee.share < 0.5
+    assert np.mean([program(**row.inputs()).answer == student()(**row.inputs()).answer for row in test]) > 0.9

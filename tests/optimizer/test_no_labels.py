@@ -10,7 +10,7 @@ from aps_dspy import APS, APSError, extract_label
 from aps_dspy.report.page import report_page
 from tests.fakes import formatted, student
 from tests.support_desk import THINGS, TICKET, answers_and_dollars, desk, inputs, labelled, sorter
-from tests.world import PRICES, WORDS
+from tests.world import PRICES, WORDS, chance
 
 
 @pytest.fixture
@@ -88,3 +88,37 @@ def test_an_input_that_the_original_cannot_answer_is_left_out(dear):
 
 def test_with_no_aim_the_report_says_what_to_give(dear):
     assert "give max_loss or a budget" in str(desk().compile(student(), trainset=inputs(60)).report)
+
+
+@pytest.mark.parametrize(("kind", "nothing"), [("str | None", "null"), ("str", " ")])
+def test_no_value_is_an_answer_like_any_other(dear, kind, nothing):
+    def reply(text):
+        answer = dear.engine.answer(text)[0]
+        return formatted(text, nothing if answer in ("login", "product") else answer)
+
+    dear.engine.reply, tagger, test = reply, dspy.Predict(f"question -> tag: {kind}"), inputs(150, start=5000)
+    program = desk(max_loss=0.1).compile(tagger, trainset=inputs(300))
+    assert program.report.guarantee.rows == 100 and program.report.guarantee.share < 0.6
+    assert np.mean([program(**row).tag == tagger(**row).tag for row in test]) >= 0.88
+
+
+def test_every_output_has_to_agree(dear):
+    def reply(text):
+        urgent = chance("urgent", TICKET.findall(text)[-1]) < 0.15
+        return f"<answer>{dear.engine.answer(text)[0]}</answer><urgent>{urgent}</urgent>"
+
+    dear.engine.reply = reply
+    sorting = dspy.Predict("question -> answer, urgent: bool")
+    guarantee = desk(max_loss=0.45).compile(sorting, trainset=inputs(240, vague=0)).report.guarantee
+    assert len(guarantee.differences) == min(round(guarantee.loss * guarantee.rows), 20) > 0
+
+
+def test_a_dollar_cap_buys_labels_at_what_they_really_cost(dear):
+    program = desk(max_loss=0.1, max_dollars=0.3).compile(student(), trainset=inputs(500))
+    assert 0.27 < program.report.spend.dollars <= 0.3 and program.report.guarantee.passed
+    assert "the cap did not pay" in str(program.report)
+
+
+def test_a_stand_in_for_the_original_is_refused(dear):
+    with pytest.raises(APSError, match="task_model"):
+        desk(max_loss=0.1, task_model=sorter("cheap", 0.3)).compile(student(), trainset=inputs(60))

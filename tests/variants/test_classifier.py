@@ -197,3 +197,20 @@ def test_a_free_rule_does_not_count_toward_k(dear):
     dear.reply = lambda text: formatted(text, dear.answer(text)[0])
     program = compiled(local=False, programs={"rule": rule})
     assert [program(question=text).aps.calls for text in (CLEAR, VAGUE)] == [0, 1]
+
+
+@pytest.mark.parametrize(("kind", "said", "least"), [("float", "0.9", 0.8), ("int", "90", 80)])
+def test_its_confidence_is_on_the_programs_own_scale(dear, kind, said, least):
+    dear.reply = lambda text: f"<answer>{dear.answer(text)[0]}</answer><confidence>{said}</confidence>"
+    prediction = compiled(dspy.Predict(f"question -> answer, confidence: {kind}"))(question=CLEAR)
+    assert not prediction.aps.calls and least < prediction.confidence <= 1.25 * least
+
+
+def test_a_footer_that_every_input_has_does_not_hide_a_strange_one(dear):
+    footer = "\nSent from the help form of our shop. Please do not reply to this message with personal data."
+    rows = [row.copy(question=row.question + footer).with_inputs("question") for row in labelled(200)]
+    program = compiled(rows=rows)
+    assert all(
+        program(question=text + footer).aps.strange for text in ("asdf qwer", "Wie spät ist es?", FOREIGN)
+    )
+    assert not program(question=CLEAR + footer).aps.strange
