@@ -6,14 +6,18 @@ Its vectors are those of sentence-transformers, to seven digits.
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import huggingface_hub as hub
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 REPOSITORY, COMMIT = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
+WEIGHTS = "onnx/model.onnx"
 MAX_TOKENS = 256  # As sentence-transformers has it for this model.
 BATCH_TOKENS = 256  # Larger batches are no faster on a CPU, and take more memory.
 
@@ -22,14 +26,13 @@ class MiniLM:
     """all-MiniLM-L6-v2, with its weights pinned to one commit."""
 
     def __init__(self) -> None:
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=COMMIT))
+        self.tokenizer = Tokenizer.from_file(_downloaded("tokenizer.json"))
         self.tokenizer.enable_truncation(MAX_TOKENS)
         self.tokenizer.no_padding()
-        options = onnxruntime.SessionOptions()
-        # A pool of its own would not survive a fork, so batches run side by side on our threads instead.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        weights = hf_hub_download(REPOSITORY, "onnx/model.onnx", revision=COMMIT)
-        self.session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+        try:
+            self.session = _session(_converted())
+        except OSError:  # The cache is read-only.
+            self.session = _session(_downloaded(WEIGHTS))
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One unit vector for each text."""
@@ -54,3 +57,32 @@ class MiniLM:
         (tokens,) = self.session.run(["last_hidden_state"], inputs)
         sums = np.einsum("rtd,rt->rd", tokens, mask.astype(np.float32))
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+
+def _downloaded(name: str) -> str:
+    """Looking in the cache first spares starting an HTTP client."""
+    cached = hub.try_to_load_from_cache(REPOSITORY, name, revision=COMMIT)
+    return cached if isinstance(cached, str) else hub.hf_hub_download(REPOSITORY, name, revision=COMMIT)
+
+
+def _converted() -> Path:
+    """The model with its weights in a file of their own, which is mapped and not read. It is made once."""
+    parent = hub.cached_assets_path("aps-dspy", "minilm")
+    if not (folder := parent / f"{COMMIT}-{onnxruntime.__version__}").exists():
+        with TemporaryDirectory(dir=parent) as scratch:
+            (draft := Path(scratch, "draft")).mkdir()
+            _session(_downloaded(WEIGHTS), save_as=draft / "model.onnx")
+            with suppress(OSError):  # Another process was quicker.
+                draft.rename(folder)
+    return folder / "model.onnx"
+
+
+def _session(model: Path | str, save_as: Path | None = None) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # A pool of its own would not survive a fork, so batches run side by side on our threads instead.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED  # For any CPU.
+    if save_as:
+        options.optimized_model_filepath = str(save_as)
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+    return onnxruntime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
