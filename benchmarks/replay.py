@@ -1,7 +1,8 @@
 """Run the real optimizer and program on recorded outcomes, beside other selectors.
 
 Gains are points on the test rows over the best single column of the same training rows. Each table is
-compiled once in full, and its other settings come from `fit` on that run folder.
+compiled once in full, and its other settings come from `fit` on that run folder. The tables of
+`benchmarks.savings` follow, and are published apart.
 """
 
 from collections import defaultdict
@@ -16,7 +17,7 @@ from tabulate import tabulate
 
 from aps_dspy import Database
 from aps_dspy.report import paired_gain
-from benchmarks import DATA, RESULTS, publish
+from benchmarks import DATA, RESULTS, publish, savings
 from benchmarks.priced_rivals import TwoModelRouter, agreement_cascade, mix
 from benchmarks.recorded import Answered, BriefReport, Recording, recordings
 from benchmarks.replay_plot import plot_one_model, plot_priced
@@ -155,6 +156,7 @@ def priced_means(figures: list[Row]) -> Iterator[Row]:
 def main(
     outcomes: Path = DATA / "outcomes",
     priced_outcomes: Path = DATA / "priced",
+    savings_outcomes: Path = DATA / "savings",
     tables: tuple[str, ...] = (),
     seeds: int = 5,
     output: Path = RESULTS,
@@ -165,11 +167,13 @@ def main(
             rows = list((priced if recording.columns else one_model)(recording, seeds, Path(run_dir)))
         print(tabulate(rows, headers="keys"), end="\n\n", flush=True)
         figures += rows
-    means = list(priced_means(figures))
-    print(tabulate(means, headers="keys"))
-    publish("replay", figures + means, "scikit-learn", "sentence-transformers", folder=output)
-    plot_one_model(figures, output / "replay.svg")
-    plot_priced(figures, output / "priced.svg")
+    if figures:
+        means = list(priced_means(figures))
+        print(tabulate(means, headers="keys"), end="\n\n", flush=True)
+        publish("replay", figures + means, "scikit-learn", "sentence-transformers", folder=output)
+        plot_one_model(figures, output / "replay.svg")
+        plot_priced(figures, output / "priced.svg")
+    savings.main(savings_outcomes, tables=tables, seeds=min(seeds, savings.MOST_SEEDS), output=output)
 
 
 if __name__ == "__main__":
