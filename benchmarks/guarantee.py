@@ -76,7 +76,7 @@ class Case:
             program = optimizer.fit(dspy.Predict("question -> answer"), self.table.take(drawn))
         unseen = self.table.take(rest)
         played = replay(program.selection.require_policy(), unseen)
-        loss = np.mean(unseen.scores[:, 0] - played.scores)
+        loss = float(np.mean(unseen.scores[:, 0] - played.scores))
         return Draw(has_passed(program), loss, played.dollars.sum() / unseen.dollars[:, 0].sum())
 
     def compiled(self, drawn: np.ndarray, rest: np.ndarray, seed: int) -> Draw:
@@ -101,7 +101,7 @@ class Case:
 
 
 def has_passed(program: PromptSelector) -> bool:
-    assert program.report.guarantee is not None
+    assert program.report and program.report.guarantee
     return program.report.guarantee.passed
 
 

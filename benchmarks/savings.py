@@ -98,6 +98,7 @@ class HostedModels:
 
     def compile(self, rows: Sequence[Row], **settings: Any) -> PromptSelector:
         setting = self.setting
+        usual: Row = {"budget": setting.budget, "max_loss": setting.max_loss, "evaluator": BriefReport()}
         optimizer = APS(
             metric=is_gold if setting.budget else None,
             prompts=[],
@@ -105,7 +106,7 @@ class HostedModels:
             k=3,
             models={name: self.lms[name] for name in setting.others},
             prices={column["id"]: tuple(column["price"]) for column in self.columns},
-            **{"budget": setting.budget, "max_loss": setting.max_loss, "evaluator": BriefReport()} | settings,
+            **usual | settings,
             num_threads=1,
         )
         labels = [{"answer": row["gold"]} if setting.budget else {} for row in rows]
