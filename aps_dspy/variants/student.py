@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import re
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from dataclasses import replace as with_fields
@@ -49,9 +49,23 @@ def forward_parameters(program: dspy.Module) -> list[inspect.Parameter]:
     return list(inspect.signature(forward).parameters.values())[1:]
 
 
+def modules_of(program: dspy.Module) -> Iterator[dspy.Module]:
+    """Outermost first. Unlike DSPy's own list, it doesn't search the history, which grows with each call."""
+    seen, waiting = set(), deque[Any]([program])
+    while waiting:
+        if id(part := waiting.popleft()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, dspy.Module):
+            yield part
+            waiting += (value for name, value in vars(part).items() if name != "history")
+        elif isinstance(part, list | tuple | dict):
+            waiting += part.values() if isinstance(part, dict) else part
+
+
 def signatures(program: dspy.Module) -> list[Any]:
     """Outermost first, so an agent's own comes before that of its loop."""
-    found = (vars(module).get("signature") for _, module in program.named_sub_modules())
+    found = (vars(module).get("signature") for module in modules_of(program))
     return [signature for signature in found if hasattr(signature, "output_fields")]
 
 
@@ -170,7 +184,7 @@ def holds_tools(program: dspy.Module) -> bool:
     # ReAct adds `submit` itself, to return its answer.
     if any(isinstance(part, dspy.Tool) and part.name != "submit" for part in parts_of(program)):
         return True
-    for _, module in program.named_sub_modules():
+    for module in modules_of(program):
         tools = vars(module).get("tools") or ()
         if any(tool != "submit" for tool in tools):
             return True
