@@ -38,6 +38,7 @@ class Cascade:
         self.voting = voting
         self.answers: dict[int, str | None] = {}
         self._is_local = is_local
+        self._decided: tuple[str, tuple[Votes, Decisions]] | None = None
         self._certainties = [UNKNOWN] * len(ranking)
         self._blank = blank  # One input by variants, before any answer.
         self.passed = left_out.copy()  # Who is not to be asked. A variant that has answered never is.
@@ -45,8 +46,7 @@ class Cascade:
     @property
     def order(self) -> list[int]:
         """The variants that may be asked, first to last."""
-        order = in_line(np.array([self.ranking]), self.passed[None], self.k)[0]
-        return order[~self.passed[order]].tolist()
+        return [variant for variant in self.ranking if not self.passed[variant]][: self.k]
 
     def next(self) -> list[int]:
         """The variants that are certain to be needed now. Report on each before calling this again."""
@@ -67,6 +67,7 @@ class Cascade:
     def record(self, variant: int, answer: str | None, certainty: Certainty = UNKNOWN) -> None:
         """Count a variant's answer. None abstains."""
         self.answers[variant], self._certainties[variant] = answer, certainty
+        self._decided = None
 
     @property
     def winner(self) -> int:
@@ -95,6 +96,12 @@ class Cascade:
 
     def _decide(self, cases: list[list[str | None]]) -> tuple[Votes, Decisions]:
         """Judge each list of answers as if the first variants had given it."""
+        state = repr((self.order, cases))  # Stopping, the winner and the confidence all ask about the last.
+        if self._decided is None or self._decided[0] != state:
+            self._decided = state, self._judge(cases)
+        return self._decided[1]
+
+    def _judge(self, cases: list[list[str | None]]) -> tuple[Votes, Decisions]:
         sure = [self._certainties]
         known = self._blank._replace(certainty=self.voting.certainty_odds(sure))
         ordered = known.in_order(np.array([self.order]))

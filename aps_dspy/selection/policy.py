@@ -97,7 +97,7 @@ class Policy(Frozen):
     @property
     def is_left_out(self) -> Mask:
         """For each variant, whether the policy never chooses it."""
-        return np.isin(np.arange(len(self.variants)), self.left_out)
+        return np.array([j in self.left_out for j in range(len(self.variants))])
 
     @property
     def is_local(self) -> Mask:

@@ -177,7 +177,8 @@ class Strategy:
         """A variant that makes no LM call doesn't count toward `k`."""
         learned, variants = self.voting == "learned", training.table.variants
         free = [j for j in training.free if variants[j] not in self.acting]
-        can_open = learned and training.can_vote and len(training.complete_rows)
+        free = [j for j in free if training.can_vote or variants[j].local]  # Its answers are no free text.
+        can_open = learned and len(training.complete_rows)
         has_others = any(j not in free for j in training.selectable)
         return Fitter(training, k, budget, learned, free if can_open and has_others else ())
 

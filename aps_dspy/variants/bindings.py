@@ -14,7 +14,14 @@ from aps_dspy.base.values import Frozen
 from aps_dspy.inputs.view import InputView
 from aps_dspy.variants.classifier import Classifier, LocalProgram
 from aps_dspy.variants.demo_pool import DemoPool
-from aps_dspy.variants.predictor import CONTEXT_KEY, Call, Scoring, current_call, prepare_as_it_is
+from aps_dspy.variants.predictor import (
+    CONTEXT_KEY,
+    Call,
+    Scoring,
+    current_call,
+    named_predictors,
+    prepare_as_it_is,
+)
 from aps_dspy.variants.student import Function, HoldsPrograms, holds_tools, output_names, program_digest
 from aps_dspy.variants.variant import ORIGINAL, Demos, DemoSource, Variant
 
@@ -71,7 +78,7 @@ class Bindings(HoldsPrograms):
         ]
 
     def predictors_of(self, variant: Variant) -> dict[str, dspy.Predict]:
-        return {} if variant.local else dict(self.program_of(variant).named_predictors())
+        return {} if variant.local else named_predictors(self.program_of(variant))
 
     def require(self, variants: Iterable[Variant], needed_by: str, hint: str) -> None:
         """Raise if a variant refers to a model or program that was not given, and name every one."""

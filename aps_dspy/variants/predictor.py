@@ -22,11 +22,11 @@ from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.view import id_of
 from aps_dspy.variants.context_window import fitting_demos
 from aps_dspy.variants.demo_pool import Demo
-from aps_dspy.variants.student import copy_program, parts_of
+from aps_dspy.variants.student import copy_program, modules_of, parts_of
 from aps_dspy.variants.variant import Variant
 
 CONTEXT_KEY = "aps_call"
-ATTRIBUTES = ("aps_id", "aps_roles", "aps_results", "aps_lm")  # Those that preparing adds.
+ATTRIBUTES = ("aps_id", "aps_names", "aps_roles", "aps_results", "aps_lm")  # Those that preparing adds.
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def prepare_as_it_is(module: dspy.Module) -> dspy.Module:
     if not isinstance(module, dspy.Module):
         raise APSError(f"The student must be a dspy.Module, not {type(module).__name__}.")
     program = copy_program(module)
-    program.aps_id = uuid.uuid4().hex
+    program.aps_id, program.aps_names = uuid.uuid4().hex, tuple(dict(program.named_predictors()))
     originals = {id(part) for _, part in module.named_sub_modules()}
     written_later: set[str] = set()
     for name, predictor in reversed(_predictors(program)):
@@ -234,6 +234,15 @@ def set_prompted(program: dspy.Module, names: Collection[str]) -> None:
 def prompted(program: dspy.Module) -> list[str]:
     """The names of the predictors that take the prompt."""
     return [name for name, p in program.named_predictors() if p.aps_roles[program.aps_id].prompted]
+
+
+def named_predictors(program: dspy.Module) -> dict[str, Any]:
+    """As DSPy lists them. That reads each one's whole history, so a prepared program keeps their names."""
+    if "aps_names" not in vars(program):
+        return dict(program.named_predictors())
+    roles = ((vars(part).get("aps_roles", {}).get(program.aps_id), part) for part in modules_of(program))
+    found = {role.name: predictor for role, predictor in roles if role}
+    return {name: found[name] for name in program.aps_names if name in found}
 
 
 def _predictors(program: dspy.Module) -> list[tuple[str, Any]]:

@@ -214,3 +214,8 @@ def test_a_footer_that_every_input_has_does_not_hide_a_strange_one(dear):
         program(question=text + footer).aps.strange for text in ("asdf qwer", "Wie spät ist es?", FOREIGN)
     )
     assert not program(question=CLEAR + footer).aps.strange
+
+
+def test_it_replaces_a_model_that_is_never_right(dear):
+    dear.reply = lambda text: formatted(text, "unsure")
+    assert compiled(budget=None)(question=CLEAR).answer == "billing"
