@@ -1,10 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo lint
+# Each worker has one core, so the numeric libraries must not start a thread for every core.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+.PHONY: test test-slow demo lint
 
 test: .venv/ready
-	$(BIN)/pytest
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/ready
+	$(PYTEST) -m slow
 
 demo: .venv/ready
 	$(BIN)/aps demo

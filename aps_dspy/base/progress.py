@@ -60,7 +60,10 @@ def stage(name: str) -> Iterator[Progress]:
 def _paint(progress: Progress, unit: str, finished: threading.Event) -> None:
     if finished.wait(QUIET_SECONDS):
         return
-    with tqdm(desc=progress.stage, total=progress.total, unit=unit, leave=False, smoothing=0) as bar:
+    done, _ = progress.status()
+    with tqdm(
+        desc=progress.stage, total=progress.total, initial=done, unit=unit, leave=False, smoothing=0
+    ) as bar:
         while True:
             bar.n, remark = progress.status()
             bar.total = progress.total and max(progress.total, bar.n)

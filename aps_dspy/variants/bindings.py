@@ -113,7 +113,7 @@ class Bindings(HoldsPrograms):
     def pool_for(self, wanted: Demos) -> DemoPool:
         """Raises `APSError` if those examples were left out of the file that this was loaded from."""
         pool = self.demos.get(wanted.source)
-        if pool and (wanted.choice == "cluster" or all(demo.steps for demo in pool.demos)):
+        if pool and (wanted.choice == "cluster" or pool.is_whole):
             return pool
         raise APSError(
             f"This selector never shows {wanted.name}, so it was saved without them. "

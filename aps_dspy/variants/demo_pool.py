@@ -1,7 +1,7 @@
 """The training examples that variants may show, and how those for one input are found."""
 
 from base64 import b64encode
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -95,6 +95,11 @@ class DemoPool(Frozen):
         """The examples' names for fields that the predictor names otherwise."""
         return self.matching.renamed if self.matching else {}
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether every demo still has its text. A pool cut to its fixed sets also loses `matching`."""
+        return self.matching is not None or all(demo.steps for demo in self.demos)
+
     def check(self) -> None:
         """Load what `choose` needs, and raise if the encoder is not the one that made the embeddings."""
         check_encoder(self.encoder, self.encoder_fingerprint)
@@ -102,7 +107,7 @@ class DemoPool(Frozen):
             self._matcher.similarity(self._unit_vectors[0], "", self._weights)
 
     def __getstate__(self) -> dict[Any, Any]:
-        """Without the indexes, which are built again and would tie a pickle to one scikit-learn."""
+        """Without the indexes, which are built again."""
         return super().__getstate__() | {
             "__dict__": {name: getattr(self, name) for name in DemoPool.model_fields}
         }
@@ -130,7 +135,7 @@ class DemoPool(Frozen):
         similarity = self._similarity(text, self._weights)
         ranked = self._ranked(similarity, hidden)
         if neighbours := list(islice(ranked, NEIGHBOURS)):
-            own = [i for i, demo in enumerate(self.demos) if demo.input_id in hidden] if hidden else []
+            own = [row for name in hidden for row in self._rows_by_id.get(name, ())]
             yield from self._matcher.best_first(neighbours, similarity, own, self._weights)
         yield from ranked
 
@@ -146,6 +151,13 @@ class DemoPool(Frozen):
     def _weights(self) -> Likeness:
         matching = self.matching
         return Likeness(matching.form_weight, matching.character_weight) if matching else Likeness()
+
+    @cached_property
+    def _rows_by_id(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, demo in enumerate(self.demos):
+            rows[demo.input_id].append(row)
+        return dict(rows)
 
     @cached_property
     def _matcher(self) -> Matcher:

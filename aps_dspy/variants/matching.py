@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aps_dspy.base.statistics import estimated_lead
-from aps_dspy.base.values import Floats
+from aps_dspy.base.values import Floats, Indices
 from aps_dspy.inputs.encoder import clip
 from aps_dspy.inputs.features import TOKEN
 from aps_dspy.inputs.tf_idf import TfIdf
@@ -100,13 +100,14 @@ class Matcher:
         `hidden` are the rows of the input itself, while it is scored. Its answer must not shape the patterns.
         """
         rows = list(neighbours)
-        meanings, patterns = self.meanings[rows], self.pattern_vectors[rows]
-        if hidden:
-            patterns = self.pattern_index.of(self.patterns.of(rows, hidden))
+        meanings = self.meanings[rows]
+        patterns = (
+            self.pattern_index.of(self.patterns.of(rows, hidden)) if hidden else self.pattern_vectors[rows]
+        )
         kernel = self._mixed(meanings @ meanings.T, lambda terms: _cosines(terms.vectors[rows]), weights)
         # Kernel ridge regression: the predicted pattern is this mix of the neighbours' patterns.
         mix = np.linalg.solve(kernel + RIDGE * np.eye(len(rows)), similarity[rows])
-        match = similarity[rows] + _cosines(patterns) @ mix
+        match = similarity[rows] + patterns @ (mix @ patterns)
         return [rows[i] for i in np.argsort(-match.round(6), kind="stable")]
 
     def _mixed(self, by_meaning: Any, by_terms: Callable[["_Terms"], Floats], weights: Likeness) -> Floats:
@@ -135,9 +136,9 @@ class _Terms:
         return TfIdf(list(map(self.read, self.texts)))
 
 
-def _cosines(vectors: Any, rows: Any = slice(None)) -> Floats:
-    """Between some rows of a sparse matrix of unit vectors, and all of them."""
-    return (vectors[rows] @ vectors.T).toarray()
+def _cosines(vectors: Any, rows: Indices | None = None) -> Floats:
+    """Between some rows of a sparse matrix of unit vectors, by default all, and all of them."""
+    return ((vectors if rows is None else vectors[rows]) @ vectors.T).toarray()
 
 
 def form_of(text: str) -> list[str]:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer, OPTConfig, OPTForSequenceClassification
 
-from aps_dspy import APS, APSError, PromptSelector, TransformerEvaluator
+from aps_dspy import APS, APSError, Outcome, OutcomeTable, PromptSelector, TransformerEvaluator
 from aps_dspy.evaluators.fine_tuning import preference_loss
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from tests.fakes import PROMPTS, accuracy, exact, examples, rankings, student
@@ -25,6 +25,20 @@ def test_a_real_checkpoint_learns_a_preference_for_each_input():
         DEFAULT_ENCODER, epochs=12, batch_size=8, learning_rate=2e-4, weights_dir="weights"
     )
     assert picks(evaluator.fit(table())) == [0, 1]
+
+
+def test_an_epoch_reads_each_input_with_each_prompt_once():
+    read = []
+
+    def note(module, arguments):
+        if isinstance(module, torch.nn.Embedding) and module.training and module.num_embeddings > 1000:
+            read.extend(tuple(row[row > 0].tolist()) for row in arguments[0])
+
+    rows = [[Outcome(float((i + j) % 2)) for j in range(6)] for i in range(4)]
+    outcomes = OutcomeTable([f"Input {i}" for i in range(4)], [f"Prompt {j}" for j in range(6)], rows)
+    with torch.nn.modules.module.register_module_forward_pre_hook(note):
+        TransformerEvaluator(DEFAULT_ENCODER, epochs=1, weights_dir="weights").fit(outcomes)
+    assert len(read) == len(set(read)) == 4 * 6
 
 
 def test_the_opt_architecture_compiles_saves_moves_and_checks_its_weights(engine):

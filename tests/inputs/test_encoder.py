@@ -1,13 +1,17 @@
-"""An encoder is known by what it computes, not by its name."""
+"""An encoder is known by what it computes, not by its name, and computes nothing twice."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 import torch
 from sentence_transformers import SentenceTransformer
 
 from aps_dspy import APSError
-from aps_dspy.inputs.encoder import DEFAULT_ENCODER, Fingerprint, check_encoder, fingerprint
+from aps_dspy.inputs.encoder import DEFAULT_ENCODER, Fingerprint, check_encoder, embed, fingerprint
 
 
 @pytest.fixture(scope="module")
@@ -36,3 +40,48 @@ def test_an_encoder_that_cannot_be_loaded_says_why(tmp_path):
     Path("config.json").write_text("{")
     with pytest.raises(APSError, match="can't be loaded: .*config.json"):
         check_encoder(str(tmp_path))
+
+
+def test_the_default_encoder_gives_the_vectors_of_sentence_transformers():
+    texts = [
+        "",
+        " ",
+        "Où est ma carte ?",
+        "カードはどこ",
+        "a\x00b\u200b 🙂",
+        "[SEP] [PAD]",
+        "x y " * 240,
+        "Hello",
+    ]
+    expected = SentenceTransformer(DEFAULT_ENCODER).encode(texts, normalize_embeddings=True)
+    np.testing.assert_allclose(embed(texts), expected, atol=1e-5)
+
+
+def test_concurrent_callers_share_a_batch_and_each_text_is_encoded_once(monkeypatch):
+    check_encoder(DEFAULT_ENCODER)
+    batches, run, all_asking = [], onnxruntime.InferenceSession.run, threading.Barrier(32)
+
+    def counted(session, outputs, inputs):
+        batches.append(len(inputs["input_ids"]))
+        threading.Event().wait(0.2)  # Meanwhile the other callers arrive.
+        return run(session, outputs, inputs)
+
+    def ask(text):
+        all_asking.wait()
+        return embed([text])[0]
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", counted)
+    texts = [f"parcel {number} is late" for number in range(16)] * 2
+    with ThreadPoolExecutor(32) as pool:
+        vectors = list(pool.map(ask, texts))
+    np.testing.assert_array_equal(vectors, embed(texts))
+    assert sum(batches) == 16 and len(batches) < 8
+    assert len(np.unique(vectors, axis=0)) == 16
+
+
+def test_a_failure_of_the_encoder_is_not_remembered(monkeypatch):
+    check_encoder(DEFAULT_ENCODER)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(onnxruntime.InferenceSession, "run", lambda *_: 1 / 0)
+        embed(["a text that fails at first"])
+    assert np.linalg.norm(embed(["a text that fails at first"])) == pytest.approx(1)

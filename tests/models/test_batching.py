@@ -200,6 +200,62 @@ def test_async_calls_share_a_batch_and_a_cancelled_one_harms_nobody(passes):
     assert max(rows for _, rows, _ in passes) > 10
 
 
+def test_a_batch_that_runs_out_of_memory_is_halved_and_only_what_cannot_fit_alone_fails():
+    def scarce(module, arguments):
+        if isinstance(module, torch.nn.Embedding) and arguments[0].numel() > 300:
+            raise torch.OutOfMemoryError
+
+    name = tiny_model("model", "mistral")
+    expected, engine = alone(local_lm(name).engine, varied()), local_lm(name).engine
+    with torch.nn.modules.module.register_module_forward_pre_hook(scarce):
+        too_long, *others = [engine.submit(one) for one in [request("z" * 400), *varied()]]
+        assert [summary(result.result()) for result in others] == expected
+        assert isinstance(too_long.exception(), torch.OutOfMemoryError)
+
+
+def test_a_compile_fills_the_batch_with_no_setting(passes):
+    with dspy.context(lm=local_lm(tiny_model("model"), batch_size=24, max_tokens=2), adapter=PlainAdapter()):
+        aps().compile(student(), trainset=examples(16))
+    assert dspy.settings.num_threads < max(rows for _, rows, _ in passes) <= 24
+
+
+def test_thinking_can_be_turned_off():
+    template = TEMPLATE + "{% if enable_thinking is false %}no thoughts{% endif %}"
+    name = tiny_model("model", template=template)
+    usual, direct = local_lm(name, max_tokens=1), local_lm(name, max_tokens=1, reasoning_effort="none")
+    usual("go"), direct("go")
+    read = [lm.history[-1]["usage"]["prompt_tokens"] for lm in (usual, direct)]
+    assert read[1] - read[0] == len("no thoughts")
+
+
+def test_token_probabilities_are_the_models_own():
+    name = tiny_model("model")
+    engine = local_lm(name).engine
+    results = [engine.submit(one) for one in [request("go", system=None, logprobs=2), *varied()]]
+    reply = results[0].result()
+    assert results[1].result().logprobs is None
+    assert "".join(each.token for each in reply.logprobs) == reply.message.text
+
+    prompt = AutoTokenizer.from_pretrained(name)("[user]go")["input_ids"]
+    written = [each.token_id for each in reply.logprobs]
+    logits = AutoModelForCausalLM.from_pretrained(name)(torch.tensor([prompt + written])).logits[0]
+    expected = logits[len(prompt) - 1 : -1].log_softmax(-1)[range(len(written)), written]
+    assert [each.logprob for each in reply.logprobs] == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("setting", [{"dtype": "bf16"}, {"device": "gpu"}])
+def test_a_wrong_setting_is_named_at_once(setting):
+    with pytest.raises(APSError, match=next(iter(setting))):
+        local_lm(tiny_model("model"), **setting)
+
+
+def test_the_identity_has_the_precision_that_is_really_used():
+    name = tiny_model("model")
+    AutoModelForCausalLM.from_pretrained(name).to(torch.bfloat16).save_pretrained(name)
+    on_cpu, own, half = (local_lm(name, device="cpu", dtype=dtype) for dtype in (None, "auto", "bfloat16"))
+    assert on_cpu.engine.identity != own.engine.identity == half.engine.identity
+
+
 def test_the_thread_ends_with_its_engine(passes):
     lm = local_lm(tiny_model("model"), max_tokens=1)
     with dspy.context(disable_history=True):
