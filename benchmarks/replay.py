@@ -43,9 +43,10 @@ def against_best_fixed(recording: Recording, rows: np.ndarray, answered: Answere
 
 
 def confidence_gap(answered: Answered) -> float:
-    """The mean distance between confidence and score, over equal bins of confidence."""
+    """The mean distance between confidence and score, over equal bins. Strange inputs have none."""
     assert answered.confidence is not None
-    bins = np.array_split(np.argsort(answered.confidence, kind="stable"), CONFIDENCE_BINS)
+    rising = np.argsort(answered.confidence, kind="stable")[: np.isfinite(answered.confidence).sum()]
+    bins = np.array_split(rising, CONFIDENCE_BINS)
     return float(np.mean([abs((answered.confidence - answered.scores)[rows].mean()) for rows in bins]))
 
 

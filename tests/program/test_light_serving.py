@@ -1,5 +1,6 @@
 """What a process imports decides how soon it answers, and how much memory it takes."""
 
+import re
 import subprocess
 import sys
 
@@ -34,7 +35,12 @@ def run(script):
 
 def served(engine, **settings):
     """The model copies its last example, so a selector has to read its input to do well."""
-    engine.reply = lambda text: f"<answer>{text.rpartition('<answer>')[2].partition('<')[0].strip()}</answer>"
+
+    def copy(text):
+        shown = re.findall(r"<answer>\s*(\w+)", text)
+        return f"<answer>{shown[-1] if shown else 'unsure'}</answer>"
+
+    engine.reply = copy
     rows = [
         dspy.Example(question=f"My {thing} is {fault} since {day}", answer=thing).with_inputs("question")
         for thing in ("card", "loan", "password")
