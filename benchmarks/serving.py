@@ -130,7 +130,7 @@ def own_time(with_examples: PromptSelector, encoder: Any, texts: Sequence[str]) 
 
 
 def local_answers(rows: Sequence[dict[str, str]], encoder: Any, texts: Sequence[str]) -> dict[str, float]:
-    """Against the same encoder under sentence-transformers with a logistic regression, one input at a time."""
+    """Against sentence-transformers and a logistic regression, called one input at a time."""
     from sklearn.linear_model import LogisticRegression
 
     program = compiled(rows, local=True, budget=0.05, max_calls=300)
@@ -161,7 +161,7 @@ def local_answers(rows: Sequence[dict[str, str]], encoder: Any, texts: Sequence[
 
 
 def compiling(rows: Sequence[dict[str, str]]) -> dict[str, float]:
-    """A default compile of 3,000 instant calls and its estimate, each in a new process, beside release 0.2.0."""
+    """A default compile of 3,000 instant calls and its estimate, in new processes, beside 0.2.0."""
     archive = subprocess.run(["git", "archive", EARLIER], cwd=ROOT, capture_output=True, check=True).stdout
     with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(earlier := Path(folder, "earlier"), filter="data")
