@@ -1,13 +1,10 @@
 """How soon a selector starts and how little it adds, for `benchmarks.speed`. Its inputs are real tickets."""
 
 import asyncio
-import io
 import json
 import os
-import shutil
 import subprocess
 import sys
-import tarfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +22,7 @@ from benchmarks.instant import AsyncInstant
 
 ROOT = Path(__file__).parents[1]
 EARLIER = "87908b9"  # Release 0.2.0.
+EARLIER_NEEDS = ("webencodings",)  # Beside today's dependencies.
 CALLERS = 64
 
 PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
@@ -162,11 +160,11 @@ def local_answers(rows: Sequence[dict[str, str]], encoder: Any, texts: Sequence[
 
 def compiling(rows: Sequence[dict[str, str]]) -> dict[str, float]:
     """A default compile of 3,000 instant calls and its estimate, in new processes, beside 0.2.0."""
-    archive = subprocess.run(["git", "archive", EARLIER], cwd=ROOT, capture_output=True, check=True).stdout
-    with TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(earlier := Path(folder, "earlier"), filter="data")
-        for package in ("baselines", "harness_tasks"):
-            shutil.move(earlier / package, earlier / "aps_dspy")
+    with TemporaryDirectory() as folder:
+        archive, earlier = Path(folder, "earlier.zip"), Path(folder, "earlier")
+        subprocess.run(["git", "archive", "--output", archive, EARLIER], cwd=ROOT, check=True)
+        install = ["-m", "pip", "install", "--no-deps", "--target", str(earlier)]
+        process([*install, str(archive), *EARLIER_NEEDS], folder)
         Path(folder, "rows.json").write_text(json.dumps(rows))
         figures = {}
         for work in ("compile", "estimate"):
