@@ -3,4 +3,5 @@
 import lazy_loader
 
 # The names are in __init__.pyi. Loading them on first use keeps `aps --help` and serving quick to start.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in _names if name not in ("baselines", "data")]  # `import *` spares a user's `data`.

@@ -1,6 +1,7 @@
 """The public names. Each is imported when it is first used."""
 
-from . import baselines, data
+from . import baselines as baselines
+from . import data as data
 from .answers import (
     choice_match,
     extract_choice,
@@ -49,9 +50,7 @@ __all__ = [
     "Scorer",
     "TransformerEvaluator",
     "Variant",
-    "baselines",
     "choice_match",
-    "data",
     "extract_choice",
     "extract_label",
     "extract_math",

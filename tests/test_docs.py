@@ -68,6 +68,7 @@ def loopback(server, monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @each([page for page in PAGES + EARLIER_PAGES if blocks(page, "python")])
 def test_the_examples_run(page, files, loopback):
     names = {}
@@ -76,8 +77,11 @@ def test_the_examples_run(page, files, loopback):
     assert len(names) > 1
 
 
+@pytest.mark.slow
 @each([page for page in GUIDES if commands(page)])
 def test_the_commands_run(page, files, loopback, server, capsys):
+    if page.name == "classifier.md":
+        server.reply = lambda text: "billing"
     for command in commands(page):
         arguments = [re.sub(r"http://localhost:\d+/v1", server.url, argument) for argument in command]
         assert main(arguments) == 0, capsys.readouterr().err

@@ -37,7 +37,7 @@ def demo_command(
     lm = local_lm(model, max_tokens=REPLY_TOKENS)
     aps = APS(metric=synthetic_match, max_calls=max_calls, prompt_model=lm.copy(max_tokens=PROMPT_TOKENS))
     methods = {"APS": aps, "original": Original(metric=synthetic_match)}
-    with dspy.context(lm=lm, adapter=PlainAdapter(), num_threads=32):
+    with dspy.context(lm=lm, adapter=PlainAdapter()):
         comparison = Comparison(methods=methods, metric=synthetic_match, seeds=(seed,), progress=say)
         train, test = synthetic_examples("train"), synthetic_examples("test")[:limit]
         results = comparison.run(plain_student(["question"]), trainset=train, testset=test)

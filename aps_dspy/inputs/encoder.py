@@ -1,5 +1,6 @@
 """Sentence embeddings, and a fingerprint that tells whether an encoder still has the same weights."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -66,14 +67,15 @@ def embed(texts: Sequence[str], encoder: str = DEFAULT_ENCODER) -> Vectors:
 
     A text is encoded once, and the texts of concurrent callers share a batch.
     """
-    keys = [(encoder, clip(text, MAX_CHARACTERS)) for text in texts]
-    with _changed:
-        known = {key: _memo[key] for key in keys if key in _memo}
-        awaited = {key: _pending.setdefault(key, Future()) for key in keys if key not in known}
-    for key, future in awaited.items():
-        while not future.done():
+    keys, known = [_key(text, encoder) for text in texts], dict[Key, Vectors]()
+    while missing := [key for key in keys if key not in known]:
+        with _changed:
+            known |= {key: _memo[key] for key in missing if key in _memo}
+            awaited = {key: _pending.setdefault(key, Future()) for key in missing if key not in known}
+        for key, future in awaited.items():
             _encode_or_wait(future, encoder)
-        known[key] = future.result()
+            if not future.cancelled():  # Else the thread that had it was interrupted.
+                known[key] = future.result()
     return np.array([known[key] for key in keys], dtype=np.float32)
 
 
@@ -95,8 +97,8 @@ def _encode_or_wait(future: Future[Vectors], encoder: str) -> None:
             waiting.set_exception(error)
     finally:
         with _changed:
-            for key in [key for key, waiting in batch.items() if waiting.done()]:
-                del _pending[key]
+            for key in batch:
+                _pending.pop(key).cancel()
             _encoding.release()
             _changed.notify_all()
 
@@ -105,7 +107,7 @@ def remember(texts: Sequence[str], vectors: Vectors, encoder: str = DEFAULT_ENCO
     """Hand back vectors that `embed` gave earlier, so that this process need not compute them."""
     with _changed:
         for text, vector in zip(texts, vectors, strict=True):
-            _memo[encoder, clip(text, MAX_CHARACTERS)] = vector
+            _memo[_key(text, encoder)] = vector
 
 
 def clip(text: str, limit: int) -> str:
@@ -123,6 +125,22 @@ def quiet_loading() -> Iterator[None]:
         yield
     finally:
         logging.set_tqdm_hook(previous)
+
+
+def _key(text: str, encoder: str) -> Key:
+    """Tokenizers refuse half an emoji, which would fail the whole batch."""
+    return encoder, clip(text, MAX_CHARACTERS).encode(errors="replace").decode()
+
+
+def _unlock() -> None:
+    """A forked process has the locks, but not the threads that held them."""
+    global _changed, _encoding
+    _changed, _encoding = threading.Condition(), threading.Lock()
+    _pending.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
 
 
 def _encode(texts: list[str], encoder: str) -> Vectors:
@@ -144,5 +162,5 @@ def _load(encoder: str) -> Callable[[list[str]], Vectors]:
                 model: Any = SentenceTransformer(encoder, trust_remote_code=False).eval()
             return partial(model.encode, batch_size=16, normalize_embeddings=True, show_progress_bar=False)
     except Exception as error:  # The hub, the tokenizer and the weights each fail in their own way.
-        cause = " ".join(str(error).split())
+        cause = " ".join([*getattr(error, "__notes__", []), *str(error).split()])
         raise APSError(f"The encoder {encoder!r} can't be loaded: {cause}") from error

@@ -4,6 +4,7 @@ Its vectors are those of sentence-transformers, to seven digits.
 """
 
 import os
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -31,20 +32,23 @@ class MiniLM:
         self.tokenizer.no_padding()
         try:
             self.session = _session(_converted())
-        except OSError:  # The cache is read-only.
+        except (
+            Exception
+        ):  # The cache is read-only, full or damaged. The download loads too, only more slowly.
             self.session = _session(_downloaded(WEIGHTS))
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One unit vector for each text."""
-        encodings = [self.tokenizer.encode(text.encode(errors="replace").decode()) for text in texts]
+        encodings = [self.tokenizer.encode(text) for text in texts]
         order = np.argsort([len(encoding) for encoding in encodings], kind="stable")
         batches: list[list[Encoding]] = [[]]
         for row in order:
             if batches[-1] and (len(batches[-1]) + 1) * len(encodings[row]) > BATCH_TOKENS:
                 batches.append([])
             batches[-1].append(encodings[row])
-        if len(batches) == 1:
-            return self._vectors(batches[0])[order.argsort()]
+        # Python gives a pool no more work once the main thread has ended, though a server's may run on.
+        if len(batches) == 1 or not threading.main_thread().is_alive():
+            return np.vstack(list(map(self._vectors, batches)))[order.argsort()]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return np.vstack(list(pool.map(self._vectors, batches)))[order.argsort()]
 
@@ -61,8 +65,13 @@ class MiniLM:
 
 def _downloaded(name: str) -> str:
     """Looking in the cache first spares starting an HTTP client."""
-    cached = hub.try_to_load_from_cache(REPOSITORY, name, revision=COMMIT)
-    return cached if isinstance(cached, str) else hub.hf_hub_download(REPOSITORY, name, revision=COMMIT)
+    if isinstance(cached := hub.try_to_load_from_cache(REPOSITORY, name, revision=COMMIT), str):
+        return cached
+    try:
+        return hub.hf_hub_download(REPOSITORY, name, revision=COMMIT)
+    except Exception as error:
+        error.add_note(f"It needs {name} from {REPOSITORY} on the Hugging Face hub.")
+        raise
 
 
 def _converted() -> Path:

@@ -44,7 +44,7 @@ class Checkpoint:
         try:
             target = torch.device(device or accelerator or "cpu")
             torch.empty(0, device=target)
-        except (AssertionError, RuntimeError):  # The first is from a build without that backend.
+        except (AssertionError, ImportError, RuntimeError):  # Each backend is missing in its own way.
             at_hand = f"'cpu' and {accelerator.type!r}" if accelerator else "only 'cpu'"
             raise APSError(f"device={device!r} can't be used. This machine has {at_hand}.") from None
         # In half precision, rounding depends on the shape of a batch enough to change a close choice.

@@ -136,9 +136,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def _batch_tokens(model: Any) -> int:
     """A batch that turns out too large is halved, so a rough figure will do."""
-    if model.device.type == "cpu":
+    if model.device.type != "cuda":  # The others share the machine's memory, or don't say how much is free.
         return BATCH_TOKENS
-    config, (free, _) = model.config.get_text_config(), torch.accelerator.get_memory_info(model.device)
+    config, (free, _) = model.config.get_text_config(), torch.cuda.mem_get_info(model.device)
     # A key and a value in each layer, and as much again for the pass that reads a prompt.
     return free // (4 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize)
 

@@ -60,6 +60,7 @@ class LocalEngine:
 
     def __init__(self, name: str, batch_size: int, device: str | None, dtype: str | None = None) -> None:
         require_count("batch_size", batch_size)
+        dtype = dtype and str(dtype).removeprefix("torch.")
         if dtype not in (None, *DTYPES):
             raise APSError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}.")
         self.name, self.batch_size, self.device, self.dtype = name, batch_size, device, dtype
@@ -196,7 +197,7 @@ class _Batcher:
             from aps_dspy.models.generation import is_out_of_memory
 
             if len(batch) > 1 and is_out_of_memory(error):
-                self.batch_size = len(batch) // 2
+                self._generator.batch_tokens = len(batch) * max(job.length for job in batch) // 2
                 finished = {job: self._response(job) for job in batch if job.finish_reason}
             else:
                 for job in batch:

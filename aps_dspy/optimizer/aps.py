@@ -89,7 +89,7 @@ class APS(Method[Plan]):
             input and output tokens.
         run_dir: A folder that keeps every reply, so that the same call resumes and `fit` can use it.
         batch_api: Label at half price through OpenAI's Batch API.
-        num_threads: Runs in flight at once. DSPy's setting by default.
+        num_threads: Runs in flight at once. By default DSPy's setting, or an embedded model's `batch_size`.
         seed: For sampling, clustering and folds.
         prompt_model: The LM that writes prompts. The student's by default.
         task_model: Answers in place of the student's LMs, during compile only.

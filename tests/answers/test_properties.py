@@ -15,6 +15,7 @@ def test_any_text_gives_a_plain_answer_or_none(reply):
     check(reply)
 
 
+@pytest.mark.slow
 def test_so_does_any_mix_of_the_markup_that_the_rules_read():
     for seed in range(1000):
         check(random_reply(random.Random(seed)))

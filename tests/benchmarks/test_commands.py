@@ -12,6 +12,8 @@ from benchmarks.replay import against_best_fixed
 from tests.benchmark_files import data  # noqa: F401
 from tests.tables import table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.filterwarnings("ignore:.*gave no demo")
 def test_the_papers_tables_at_small_settings(server, capsys):

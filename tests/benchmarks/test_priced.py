@@ -5,6 +5,8 @@ from benchmarks.priced_rivals import agreement_cascade, mix
 from benchmarks.recorded import BriefReport, Recording
 from benchmarks.replay import against_best_fixed, confidence_gap
 
+pytestmark = pytest.mark.slow
+
 
 def test_half_the_budget_matches_the_best_column_where_blind_rivals_lose(shared_data):
     recording, rows = Recording(shared_data / "priced" / "ciphers", embeddings=False), np.arange(300)

@@ -6,6 +6,8 @@ import pytest
 
 from benchmarks import guarantee, read_lines, replay
 
+pytestmark = pytest.mark.slow
+
 INTENTS, ROWS = 6, 100
 
 

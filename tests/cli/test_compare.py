@@ -16,6 +16,7 @@ def run(run):
     return run
 
 
+@pytest.mark.slow
 def test_sources_by_models_with_each_key_at_its_own_address(run, server, monkeypatch):
     monkeypatch.setenv("APS_API_KEY_BIG", "sk-big-0123456789")
     with Server() as other:
@@ -85,6 +86,7 @@ def test_a_mistake_is_refused_before_any_call(run, server, flags, message):
     assert status == 1 and message in error and not server.bodies
 
 
+@pytest.mark.slow
 def test_compare_holds_out_part_of_a_file(run):
     status, out, _ = run(
         "compare train.csv --prompts prompts.txt --methods no-prompt,fixed,aps,aps@3 --seeds 2 @"

@@ -41,6 +41,7 @@ def test_nor_does_dspys_cache(run, server):
         assert [sent(run, server, line) for _ in range(2)] == [CALLS, CALLS]
 
 
+@pytest.mark.slow
 def test_a_compile_that_was_stopped_resumes_its_own_replies(run, server):
     assert sent(run, server, COMPILE) == CALLS
     server.fault = lambda text: 401 if len(server.answered) >= 50 else None
@@ -57,12 +58,14 @@ def test_a_compile_with_gaps_resumes_only_if_their_cause_may_pass(run, server, s
     assert sent(run, server, COMPILE) == again
 
 
+@pytest.mark.slow
 def test_a_finished_batch_is_sent_again(run, server):
     model = f"--model openai/gpt-4o-mini --api-base {server.url}"
     line = f"compile train.csv --prompts prompts.txt --batch-api {model}"
     assert [sent(run, server, line) for _ in range(2)] == [CALLS, CALLS] and len(server.batches) >= 2
 
 
+@pytest.mark.slow
 def test_a_comparison_shares_replies_within_a_run_and_not_with_the_next(run, server):
     shared = sent(run, server, f"{COMPARE} --run-dir mine")
     assert [sent(run, server, COMPARE) for _ in range(2)] == [shared, shared]

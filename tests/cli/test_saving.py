@@ -17,6 +17,7 @@ def logs(server):
         csv.writer(file).writerows([("id", "text"), *enumerate(row["question"] for row in inputs(300))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", f"--labels {','.join(THINGS)}"])
 def test_a_log_with_no_answer_column_is_compiled_shown_and_run(run, server, flags):
     status, out, err = run(f"compile logs.csv --max-loss 0.1 {flags} @")

@@ -28,6 +28,7 @@ def compare(rows=None, prompts=PROMPTS, name="APS", **settings):
     return comparison.run(student(), trainset=examples(), testset=rows or examples(30, start=38))
 
 
+@pytest.mark.slow
 def test_shared_replies_are_paid_once_and_charged_in_full(engine):
     results = compare(seeds=(0, 1), run_dir="run")
     assert [(s.score.mean, s.compile_calls) for s in results.summaries] == [(0, 0), (0.5, 120), (1, 120)]

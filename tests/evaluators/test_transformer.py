@@ -13,6 +13,8 @@ from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from tests.fakes import PROMPTS, accuracy, exact, examples, rankings, student
 from tests.tables import picks, table
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_loss_is_bradley_terry_with_a_margin():
     assert preference_loss(torch.tensor(2.0), torch.tensor(0.5), margin=0.5).item() == pytest.approx(

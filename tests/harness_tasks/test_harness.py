@@ -23,6 +23,7 @@ def evaluate(program, task, prompt="", **options):
         ]
 
 
+@pytest.mark.slow
 def test_the_stock_command_runs_the_group_on_a_chat_api_with_shots_and_a_prompt(server):
     solve = server.reply
     server.reply = lambda text: f"Question: which?\n\nThe answer is {solve(text)}, for 2 reasons."

@@ -45,6 +45,7 @@ def stock_triviaqa():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "filter_name"),
     [

@@ -1,5 +1,8 @@
 """An encoder is known by what it computes, not by its name, and computes nothing twice."""
 
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -85,3 +88,49 @@ def test_a_failure_of_the_encoder_is_not_remembered(monkeypatch):
         patch.setattr(onnxruntime.InferenceSession, "run", lambda *_: 1 / 0)
         embed(["a text that fails at first"])
     assert np.linalg.norm(embed(["a text that fails at first"])) == pytest.approx(1)
+
+
+def test_what_an_interrupted_caller_asked_for_is_dropped(monkeypatch):
+    check_encoder(DEFAULT_ENCODER)
+    rows, run = [], onnxruntime.InferenceSession.run
+
+    def interrupted_once(session, outputs, inputs):
+        rows.append(len(inputs["input_ids"]))
+        if len(rows) == 1:
+            raise KeyboardInterrupt
+        return run(session, outputs, inputs)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        embed(["first of the abandoned", "second of the abandoned"])
+    embed(["the next request"])
+    assert rows == [2, 1]
+
+
+def test_half_an_emoji_is_read_by_any_encoder(tmp_path):
+    SentenceTransformer(DEFAULT_ENCODER).save(str(tmp_path))
+    texts = ["\ud83d was cut", "a whole text"]
+    np.testing.assert_allclose(embed(texts, str(tmp_path)), embed(texts), atol=1e-5)
+
+
+def test_a_damaged_cache_a_fork_and_a_thread_that_outlives_the_main_one_do_no_harm(tmp_path):
+    script = """
+import os, pathlib, signal, threading
+from aps_dspy.inputs import encoder, minilm
+minilm._converted().with_name("weights").write_bytes(b"")
+signal.alarm(100)
+with encoder._encoding:  # As while another thread encodes.
+    child = os.fork()
+    if not child:
+        signal.alarm(100)
+        os._exit(len(encoder.embed(["in the child"])))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+def serve():
+    threading.main_thread().join()
+    print(len(encoder.embed([f"request {i} of many" for i in range(100)])))
+encoder.check_encoder(encoder.DEFAULT_ENCODER)
+threading.Thread(target=serve).start()
+"""
+    environment = os.environ | {"HF_ASSETS_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == ["1", "100"], done.stderr

@@ -200,7 +200,7 @@ def test_async_calls_share_a_batch_and_a_cancelled_one_harms_nobody(passes):
     assert max(rows for _, rows, _ in passes) > 10
 
 
-def test_a_batch_that_runs_out_of_memory_is_halved_and_only_what_cannot_fit_alone_fails():
+def test_a_batch_that_runs_out_of_memory_is_halved_and_only_what_cannot_fit_alone_fails(passes):
     def scarce(module, arguments):
         if isinstance(module, torch.nn.Embedding) and arguments[0].numel() > 300:
             raise torch.OutOfMemoryError
@@ -211,6 +211,9 @@ def test_a_batch_that_runs_out_of_memory_is_halved_and_only_what_cannot_fit_alon
         too_long, *others = [engine.submit(one) for one in [request("z" * 400), *varied()]]
         assert [summary(result.result()) for result in others] == expected
         assert isinstance(too_long.exception(), torch.OutOfMemoryError)
+        passes.clear()
+        together(engine, [request(letter, system=None, max_tokens=1) for letter in "abcd"])
+    assert max(rows for _, rows, _ in passes) == 4
 
 
 def test_a_compile_fills_the_batch_with_no_setting(passes):
@@ -310,6 +313,7 @@ def test_a_model_that_cannot_be_loaded_says_why():
         local_lm("empty", batch_size=0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_reply_and_the_process_ends_cleanly():
     """A thread that is still inside torch when Python exits would abort the process."""
     name = tiny_model("model", "mamba")

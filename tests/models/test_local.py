@@ -12,6 +12,8 @@ from aps_dspy import APS, PlainAdapter, local_lm
 from aps_dspy.data.synthetic import synthetic_examples, synthetic_match
 from tests.fakes import student
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lm():

@@ -38,6 +38,7 @@ def outcomes(count, seed, dear_skill):
     return OutcomeTable(["An input"] * count, rows=rows, variants=variants, ids=ids, grouped=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dear_skill", [1, 0.9], ids=["agreement", "labels"])
 def test_the_guarantee_is_seldom_broken_and_still_saves(dear_skill):
     strategy, world = Strategy(WORDS, k=2, max_loss=0.08), outcomes(4000, 0, dear_skill)
@@ -53,6 +54,7 @@ def test_the_guarantee_is_seldom_broken_and_still_saves(dear_skill):
     assert sum(loss > 0.08 for loss in losses) <= 4 and np.mean(shares) < 0.8
 
 
+@pytest.mark.slow
 def test_nothing_learns_from_the_inputs_that_are_tested(dear):
     cheap, rows = sorter("cheap", 0.8), labelled(240)
     optimizer = desk(metric=exact, prompts=None, max_loss=0.2, models={"cheap": cheap}, k=2, max_calls=1500)

@@ -20,6 +20,7 @@ def dear():
         yield lm
 
 
+@pytest.mark.slow
 def test_a_whole_program_that_cuts_a_classifiers_bill(dear):
     cheap, test = sorter("cheap", 0.8), inputs(200, start=5000)
     optimizer = APS(max_loss=0.1, models={"mini": cheap}, k=2, prices=PRICES, max_calls=1200)
@@ -56,6 +57,7 @@ def test_with_one_model_the_whole_cap_buys_labels(dear):
     assert [variant.name for variant in program.variants] == ["original", "local classifier"]
 
 
+@pytest.mark.slow
 def test_a_run_folder_resumes_and_fits_another_limit(dear):
     first = desk(max_loss=0.1, run_dir="run").compile(student(), trainset=inputs(300)).report.guarantee
     again = desk(max_loss=0.1, run_dir="run").compile(student(), trainset=inputs(300)).report.guarantee
@@ -90,6 +92,7 @@ def test_with_no_aim_the_report_says_what_to_give(dear):
     assert "give max_loss or a budget" in str(desk().compile(student(), trainset=inputs(60)).report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "nothing"), [("str | None", "null"), ("str", " ")])
 def test_no_value_is_an_answer_like_any_other(dear, kind, nothing):
     def reply(text):

@@ -39,6 +39,7 @@ def test_the_order_of_the_examples_changes_nothing(engine):
     assert calls == 0 and rankings(again) == rankings(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_calls", [400, 3000])
 @pytest.mark.parametrize("program", [student(), dspy.ChainOfThought("question -> answer")])
 def test_a_tenth_more_examples_cost_about_a_tenth(engine, max_calls, program):
@@ -48,6 +49,7 @@ def test_a_tenth_more_examples_cost_about_a_tenth(engine, max_calls, program):
     assert paid(engine, defaults(max_calls=max_calls), examples(110), program)[0] == 0
 
 
+@pytest.mark.slow
 def test_the_new_examples_can_be_shown(engine):
     engine.reply = copier
     paid(engine, defaults(), tickets(60))

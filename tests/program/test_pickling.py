@@ -23,6 +23,7 @@ from tests.server import KEY
 VENDORS_KEY = "vendor-0123456789abcdef"
 
 
+@pytest.mark.slow
 def test_a_whole_program_runs_in_a_new_process_with_the_key_of_the_environment(server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     own, other, hidden = student(), dspy.ChainOfThought("question -> answer"), keyless(server)
@@ -178,6 +179,7 @@ def test_a_trained_evaluator_travels_in_the_pickle():
     assert rankings(dspy.load("program", allow_pickle=True)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_mlflow_stores_no_key_or_history_and_its_models_run_in_a_new_process(server, mlflow, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)

@@ -15,6 +15,7 @@ def luck(seed, repeats=1):
     return OutcomeTable(texts * repeats, ["", *"abcde"], rows * repeats)
 
 
+@pytest.mark.slow
 def test_luck_is_seldom_claimed_as_a_gain():
     assert sum(aps().fit(student(), luck(seed)).report.gain_claimed for seed in range(40)) <= 3
 

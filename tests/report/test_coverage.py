@@ -10,6 +10,8 @@ from aps_dspy.baselines import Original
 from tests.fakes import exact, student
 from tests.world import CODE, FLAGGED, PRICES, TOO_LONG, cases, chance, model, optimizer, served
 
+pytestmark = pytest.mark.slow
+
 WORLDS = 30
 LEAST_HELD = 26  # At a true rate of 95%, fewer come by chance under 2 times in 100.
 

@@ -137,6 +137,7 @@ def log(means, rows_each):
     return OutcomeTable([row.question for row in cases(len(rows))], ["", "Second.", "Third."], rows)
 
 
+@pytest.mark.slow
 def test_a_log_with_one_variant_a_row_gives_its_best_arm_with_an_unpaired_interval():
     program = optimizer(prompts=None).fit(student(), log([0.44, 0.63, 0.15], 580))
     found = program.report.assessment
@@ -168,6 +169,7 @@ def test_a_compile_pays_for_itself_only_where_the_score_held(skill, held):
     assert ("paid for itself" in str(program.report)) == held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [0.5, 1])
 def test_what_aps_proposes_never_raises_the_bill(budget):
     test, models = cases(200, start=1000), {"cheap": model("cheap", 0.3)}

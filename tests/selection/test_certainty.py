@@ -31,6 +31,7 @@ def dear():
         yield lm
 
 
+@pytest.mark.slow
 def test_token_probabilities_send_just_the_doubtful_inputs_on(dear):
     knowing, blind = (cascade(models={"cheap": sorter("cheap", 0.7, knows=knows)}) for knows in (True, False))
     assert score(knowing) > 0.97 and score(blind) < 0.9
@@ -95,6 +96,7 @@ def test_a_compile_carries_on_where_a_provider_refuses_or_garbles_them(dear, ser
     assert score(program) > 0.7 and sum(bool(body.get("logprobs")) for body in server.bodies) == asked
 
 
+@pytest.mark.slow
 def test_they_arrive_from_a_server_and_from_dspys_cache(dear, server):
     guesser = Sorter("cheap", 0.7)
     server.reply = lambda text: formatted(text, guesser.answer(text)[0])

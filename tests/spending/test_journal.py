@@ -59,6 +59,7 @@ def finish_like_a_clean_run(server, start):
     return paid
 
 
+@pytest.mark.slow
 def test_twenty_kills_lose_only_the_calls_in_flight(server, start):
     rng, server.latency = random.Random(0), 0.005
     for _ in range(20):
@@ -68,6 +69,7 @@ def test_twenty_kills_lose_only_the_calls_in_flight(server, start):
     assert finish_like_a_clean_run(server, start) <= 300 + 20 * 4
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_calls_in_flight(server, start):
     server.latency = 0.02
     child, wait = start(calls=30)
@@ -77,6 +79,7 @@ def test_ctrl_c_keeps_the_calls_in_flight(server, start):
     assert finish_like_a_clean_run(server, start) == 300
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not hasattr(resource, "prlimit"), reason="limits another process's file size, as Linux can"
 )

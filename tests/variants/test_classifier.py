@@ -59,6 +59,7 @@ def test_where_the_model_agrees_its_prediction_is_the_one_returned(dear):
     assert agreed and all(str(each.reasoning) for each in agreed)
 
 
+@pytest.mark.slow
 def test_the_report_is_true_of_new_inputs(dear):
     rows = labelled(600)
     program, test = compiled(rows=rows[:300], budget=0.1), rows[300:]
@@ -132,6 +133,7 @@ def test_by_default_it_never_stands_in_for_an_output_that_it_cannot_write(dear):
     assert compiled(writer)(question=CLEAR).toDict() == {"answer": "billing", "reply": ""}
 
 
+@pytest.mark.slow
 def test_it_is_stored_as_numbers_and_comes_back_from_a_file_a_pickle_and_a_run_folder(dear):
     program, test = compiled(run_dir="run"), inputs(40, start=5000)
     program.save("selector.json")

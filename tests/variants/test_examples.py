@@ -147,6 +147,7 @@ def test_the_nearest_answer_needs_no_model(engine):
     assert accuracy(program, tickets(6, start=100)) == 1 and not engine.requests
 
 
+@pytest.mark.slow
 def test_a_program_that_reasons_gets_examples_even_with_no_other_candidate(copying):
     optimizer = APS(metric=text_match, prompts=[], demos=True, max_calls=300, evaluator=WORDS)
     program = optimizer.compile(dspy.ChainOfThought("question -> answer"), trainset=tickets(60))

@@ -80,6 +80,7 @@ def test_examples_that_are_added_to_a_run_folder_are_matched_too(engine):
     assert shown_answers(engine, compiled(by_form() + newer, run_dir="run"), "fox -> $fox$") == ["arrow"] * 4
 
 
+@pytest.mark.slow
 def test_a_large_cap_also_tries_the_plain_nearest_examples():
     def names(max_calls):
         return {variant.name for variant in compiled(by_form(), max_calls=max_calls).variants}
