@@ -108,7 +108,7 @@ def labelling_seconds(rows: list[dspy.Example], lm: dspy.LM, threads: int, clock
     calls, scored, ended_at = len(rows) * (len(PROMPTS) + 1), count(1), []
 
     def metric(example: dspy.Example, prediction: dspy.Prediction) -> bool:
-        if next(scored) == calls:  # Reading the processor clock on every call would be timed too.
+        if next(scored) >= calls:  # Reading the processor clock on every call would be timed too.
             ended_at.append(clock())
         return exact(example, prediction)
 
@@ -117,10 +117,9 @@ def labelling_seconds(rows: list[dspy.Example], lm: dspy.LM, threads: int, clock
         metric, prompts=PROMPTS, evaluator=evaluator, task_model=lm, num_threads=threads, max_calls=10**6
     )
     start = clock()
-    optimizer.compile(student(), trainset=rows)
-    if next(scored) != calls + 1:
+    if optimizer.compile(student(), trainset=rows).report.calls != calls:
         raise RuntimeError("The compile did not make the same calls as bare DSPy.")
-    return ended_at[0] - start
+    return ended_at[-1] - start
 
 
 def overhead() -> dict[str, float]:
