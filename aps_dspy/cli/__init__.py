@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from cyclopts import App, CycloptsError
 
@@ -19,6 +18,7 @@ COMMANDS = {
     "run": ("selector_commands", "Answer inputs with a saved selector."),
     "show": ("selector_commands", "Print a selector's report, or rank its variants for one input."),
     "compare": ("compare", "Compare methods on one task, or on several tasks and models."),
+    "paper": ("paper", "Run the paper's tables on your model, beside the published scores."),
     "eval": ("harness_commands", "Score a saved selector or baseline with lm-eval."),
     "tasks": ("harness_commands", "List the lm-eval tasks."),
 }
@@ -31,15 +31,6 @@ app = App(
 )
 for command, (module, summary) in COMMANDS.items():
     app.command(f"aps_dspy.cli.{module}:{command}_command", name=command, help=summary)
-
-
-def __getattr__(name: str) -> Any:
-    """With `ModelFlags`, a cyclopts script names its model as `aps` does."""
-    if name != "ModelFlags":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from aps_dspy.cli.model_flags import ModelFlags
-
-    return ModelFlags
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import dspy
 
 from aps_dspy.base.errors import APSError, require_count
-from aps_dspy.cli.data_flags import DataFlags, TaskFlags, is_task, load_training
+from aps_dspy.cli.data_flags import DataFlags, TaskFlags, load_splits
 from aps_dspy.cli.loading import program_at
 from aps_dspy.cli.model_flags import ModelFlags, Models, named_models
 from aps_dspy.cli.optimizer_flags import OptimizerFlags, method_named
@@ -17,7 +17,6 @@ from aps_dspy.cli.terminal import Output, Repeated, Switch, preview, say
 from aps_dspy.comparison import DataSet, Grid, GridResults
 from aps_dspy.comparison.comparison import PreparedComparison
 from aps_dspy.comparison.grid import PreparedGrid
-from aps_dspy.data.sources import NAMED, Split, hold_out
 from aps_dspy.recipe import SelectorFile
 from aps_dspy.variants.student import Function, output_names
 
@@ -61,9 +60,8 @@ def compare_command(
         ids_only: Leave the data's text and the replies out of the results.
     """
     require_count("--seeds", seeds)
-    require_count("--limit", 1 if limit is None else limit)
     sources = _named_sources([source, *more_sources])
-    splits = _load_splits(sources, test, limit, data, task, flags.instruction)
+    splits = load_splits(sources, test, limit, data, task, flags.instruction)
     compiled_rows = list(map(CompiledRow.parse, compiled))
     for row in compiled_rows:
         if row.source not in (None, *sources, *sources.values()):
@@ -181,42 +179,6 @@ def _named_sources(sources: Sequence[str]) -> dict[str, str]:
         stem if stems.count(stem) == 1 else source: source
         for source, stem in zip(sources, stems, strict=True)
     }
-
-
-def _load_splits(
-    sources: Mapping[str, str],
-    tests: Sequence[str],
-    limit: int | None,
-    data: DataFlags,
-    task: TaskFlags,
-    instruction: str,
-) -> dict[str, Split]:
-    """`tests` is empty, or has a test file for each source."""
-    if tests and len(tests) != len(sources):
-        raise APSError("Give --test once for each source, in their order, or not at all.")
-    is_mixed = len(set(map(is_task, sources.values()))) > 1  # Then each kind of source takes its own flags.
-    splits = {}
-    for (name, source), test in zip(sources.items(), tests or [""] * len(sources), strict=True):
-        if is_mixed and is_task(source):
-            flags = DataFlags(metric=data.metric, program=data.program), task
-        else:
-            flags = data, TaskFlags() if is_mixed else task
-        train, harness = load_training(source, *flags, instruction)
-        if harness and test:
-            raise APSError("An lm-eval task scores only its own documents, so it takes no --test.")
-        if harness:
-            numbered = enumerate(harness.testset(limit), start=harness.first_test_document)
-            split = Split(train, train.examples, {f"{harness.name}-{i}": e for i, e in numbered})
-        elif test or source in NAMED:
-            tested = data.load(test or source, split="test", student=train.student, like=train.layout)
-            stem = Path(tested.name).stem
-            split = Split(
-                train, train.examples, {f"{stem}-test-{i}": e for i, e in enumerate(tested.examples)}
-            )
-        else:
-            split = hold_out(train)
-        splits[name] = split._replace(test=dict(list(split.test.items())[:limit]))
-    return splits
 
 
 def _connect(

@@ -1,6 +1,7 @@
 """From the data flags to a source: a benchmark, a file of examples or an lm-eval task."""
 
 import importlib.util
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +12,7 @@ from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.cli.loading import imported, own_program
 from aps_dspy.cli.terminal import Repeated
 from aps_dspy.data.columns import AnswerForm, Columns, DecimalMark, Layout
-from aps_dspy.data.sources import NAMED, Source, load_source, plain_student
+from aps_dspy.data.sources import NAMED, Source, Split, hold_out, load_source, plain_student
 from aps_dspy.variants.student import input_names, output_names
 
 if TYPE_CHECKING:
@@ -120,6 +121,43 @@ def load_training(
     return Source(
         name=task.name, examples=task.trainset(), student=student, metric=task.metric, layout=layout
     ), task
+
+
+def load_splits(
+    sources: Mapping[str, str],
+    tests: Sequence[str],
+    limit: int | None,
+    data: DataFlags,
+    task: TaskFlags,
+    instruction: str,
+) -> dict[str, Split]:
+    """`tests` is empty, or has a test file for each source."""
+    require_count("--limit", 1 if limit is None else limit)
+    if tests and len(tests) != len(sources):
+        raise APSError("Give --test once for each source, in their order, or not at all.")
+    is_mixed = len(set(map(is_task, sources.values()))) > 1  # Then each kind of source takes its own flags.
+    splits = {}
+    for (name, source), test in zip(sources.items(), tests or [""] * len(sources), strict=True):
+        if is_mixed and is_task(source):
+            flags = DataFlags(metric=data.metric, program=data.program), task
+        else:
+            flags = data, TaskFlags() if is_mixed else task
+        train, harness = load_training(source, *flags, instruction)
+        if harness and test:
+            raise APSError("An lm-eval task scores only its own documents, so it takes no --test.")
+        if harness:
+            numbered = enumerate(harness.testset(limit), start=harness.first_test_document)
+            split = Split(train, train.examples, {f"{harness.name}-{i}": e for i, e in numbered})
+        elif test or source in NAMED:
+            tested = data.load(test or source, split="test", student=train.student, like=train.layout)
+            stem = Path(tested.name).stem
+            split = Split(
+                train, train.examples, {f"{stem}-test-{i}": e for i, e in enumerate(tested.examples)}
+            )
+        else:
+            split = hold_out(train)
+        splits[name] = split._replace(test=dict(list(split.test.items())[:limit]))
+    return splits
 
 
 def _split(values: tuple[str, ...]) -> tuple[str, ...]:

@@ -44,15 +44,38 @@ NOT_SAVED = ("nearest-answer", "knn")  # Their results are code, which a file ca
 FLAGS = {"models": "add-model", "programs": "add-program"}  # Those that are not named as their settings.
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunFlags:
+    """What a command may pay, and where it keeps the replies."""
+
+    max_dollars: float | None = None
+    """A cap in dollars on all that the command pays."""
+    run_dir: Path | None = None
+    """Keep the replies in this folder, and reuse all that it has. By default they are under aps-runs, and
+    only finish a run that was cut short."""
+    dry_run: Switch = False
+    """Print the estimate and stop."""
+
+    def folder(self, name: str) -> Path:
+        """The run folder. `name` is for the default one."""
+        return self.run_dir or RUNS / name
+
+    def running_in(self, run_dir: Path) -> AbstractContextManager[None]:
+        """A server may give no sign of a new model, so only a folder that the user named is trusted."""
+        return as_one_run(run_dir, afresh=self.run_dir is None)
+
+    def kept_in(self, run_dir: Path) -> str:
+        hint = "" if self.run_dir else " To reuse them, name that folder with --run-dir."
+        return f"The replies are in {run_dir}.{hint}"
+
+
 @Parameter(name="*", group="Optimizer")
 @dataclass(frozen=True, kw_only=True)
-class OptimizerFlags:
+class OptimizerFlags(RunFlags):
     """What may be chosen among, and what may be spent."""
 
     max_calls: int | None = None
     """The cap on LM calls in a compile, retries included. 3,000 by default."""
-    max_dollars: float | None = None
-    """A cap in dollars, beside --max-calls."""
     instruction: str = ""
     """Your own instruction, which every prompt follows."""
     prompts: Path | None = None
@@ -76,15 +99,10 @@ class OptimizerFlags:
     the data, the score is agreement with the original."""
     local: Annotated[bool | None, Parameter(negative="--no-local")] = None
     """May a classifier that is trained on the examples answer, with no call? Yes, where --demos is."""
-    run_dir: Path | None = None
-    """Keep the replies in this folder, and reuse all that it has. By default they are under aps-runs, and
-    only finish a run that was cut short."""
     batch_api: Switch = False
     """Label at half price through OpenAI's Batch API."""
     repeatable: Switch = False
     """The program's tools are safe to run several times on one input."""
-    dry_run: Switch = False
-    """Print the estimate and stop."""
 
     def settings(self, models: Models, name: str) -> dict[str, Any]:
         """Those that were given, by their names in Python. `name` is for the default run folder."""
@@ -102,19 +120,11 @@ class OptimizerFlags:
             "output_budget": self.output_budget,
             "max_loss": self.max_loss,
             "local": self.local,
-            "run_dir": self.run_dir or RUNS / name,
+            "run_dir": self.folder(name),
             "batch_api": self.batch_api,
             "repeatable": self.repeatable,
         }
         return {name: value for name, value in given.items() if value is not None}
-
-    def running_in(self, run_dir: Path) -> AbstractContextManager[None]:
-        """A server may give no sign of a new model, so only a folder that the user named is trusted."""
-        return as_one_run(run_dir, afresh=self.run_dir is None)
-
-    def kept_in(self, run_dir: Path) -> str:
-        hint = "" if self.run_dir else " To reuse them, name that folder with --run-dir."
-        return f"The replies are in {run_dir}.{hint}"
 
     def _prompts(self) -> list[str] | None:
         if self.prompts and self.no_prompts:
