@@ -88,10 +88,10 @@ class MIPROv2(Peer):
     ) -> dspy.Module:
         runs = (self.max_calls - self._setup_calls(task)) // task.costs.calls_per_run
         trainset, valset = self.split(task, max(min(runs // (TRIALS + 1), MAX_VALIDATION), MIN_INPUTS))
-        # Each candidate's demos may take a run of every training example.
+        # Each set of demos that is bootstrapped may take a run of every training example.
         setup_runs = self._setup_calls(task) // task.costs.calls_per_run
-        each_candidate = (setup_runs - SUMMARY_CALLS) // self.candidates
-        trainset = trainset[: each_candidate - INSTRUCTION_CALLS]
+        demo_runs = setup_runs - SUMMARY_CALLS - self.candidates * INSTRUCTION_CALLS
+        trainset = trainset[: demo_runs // self._bootstrapped_sets]
         optimizer = dspy.MIPROv2(
             metric=lambda example, prediction, trace=None: float(runner.metric(example, prediction, trace)),
             prompt_model=runner.metered(self.writer(task)),
@@ -109,6 +109,12 @@ class MIPROv2(Peer):
         }
         options = {**sized, **self.options}
         return optimizer.compile(student, teacher=teacher, trainset=trainset, valset=valset, **options)
+
+    @property
+    def _bootstrapped_sets(self) -> int:
+        """One candidate shows no demos, and one shows labelled examples if it may. Neither needs a run."""
+        has_labelled_set = self.options.get("max_labeled_demos") != 0
+        return max(self.candidates - 1 - has_labelled_set, 1)
 
     def _setup_calls(self, task: Task) -> int:
         """An allowance for bootstrapping demos and proposing instructions."""
