@@ -34,7 +34,7 @@ def demo_command(
     """
     started = time.monotonic()
     say("The synthetic workload mixes dates, cities, reviews and e-mail addresses. No input says what to do.")
-    lm = local_lm(model, max_tokens=REPLY_TOKENS)
+    lm = local_lm(model, max_tokens=REPLY_TOKENS, reasoning_effort="none")
     aps = APS(metric=synthetic_match, max_calls=max_calls, prompt_model=lm.copy(max_tokens=PROMPT_TOKENS))
     methods = {"APS": aps, "original": Original(metric=synthetic_match)}
     with dspy.context(lm=lm, adapter=PlainAdapter()):

@@ -5,6 +5,8 @@ import threading
 
 import dspy
 
+from aps_dspy.answers import without_thoughts
+from aps_dspy.dspy_internals import response_text
 from aps_dspy.inputs.view import as_text, input_id, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.outcomes.outcome import Status, nothing_scores
@@ -57,7 +59,12 @@ class ScoreCheck:
         if self._has_scored or not self._first:
             return None
         (example, cell), cause = self._first, CHECK_THE_METRIC
-        if cell.token_limit:
+        if cell.token_limit and cell.exchange and not without_thoughts(response_text(cell.exchange[1]) or ""):
+            cause = (
+                f"The model was still thinking at the token limit of {cell.token_limit}. Raise max_tokens, "
+                'or stop its thinking with reasoning_effort="none".'
+            )
+        elif cell.token_limit:
             cause = f"The first reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."
         elif cell.outcome.status is Status.BAD_FORMAT:
             cause = "The first reply is not in the format that the program expects."

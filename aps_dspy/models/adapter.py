@@ -10,14 +10,19 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from aps_dspy.answers import without_thoughts
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import parse_value, user_message
 from aps_dspy.inputs.view import as_text, is_label_set
 from aps_dspy.variants.student import own_instructions
 
+ONLY_THOUGHT = 'The model only thought. Raise max_tokens, or stop it with reasoning_effort="none".'
+
 
 class PlainAdapter(dspy.Adapter):
-    """Sends the instructions and the inputs as one message. The whole reply is the one output field.
+    """Sends the instructions and the inputs as one message. The reply is the one output field.
+
+    Thoughts that open a reply are left out, as a server would leave them out.
 
     It suits small models, which can't follow DSPy's field markers. With demos the instructions go once, in
     the system message, and each demo is a turn of the conversation.
@@ -38,11 +43,19 @@ class PlainAdapter(dspy.Adapter):
         return Prompt(messages=(*turns, request(inputs)), system=plain_request(instructions, labels) or None)
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
-        name = _output_field(signature)
+        name, said = _output_field(signature), _after_thinking(completion.strip())
+        if completion.strip() and not said:
+            raise AdapterParseError("PlainAdapter", signature, completion, ONLY_THOUGHT)
         try:
-            return {name: parse_value(completion.strip(), signature.output_fields[name].annotation)}
+            return {name: parse_value(said, signature.output_fields[name].annotation)}
         except ValueError as error:
             raise AdapterParseError("PlainAdapter", signature, completion, str(error)) from None
+
+
+def _after_thinking(reply: str) -> str:
+    """A model thinks before it speaks, so a marker that comes later is part of what it says."""
+    spoken = without_thoughts(reply)
+    return spoken if reply.endswith(spoken) else reply
 
 
 def _output_field(signature: Any) -> str:

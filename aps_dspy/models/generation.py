@@ -40,7 +40,7 @@ class Generator:
     def __init__(self, checkpoint: Checkpoint, device: str | None, dtype: str | None) -> None:
         target, dtype = checkpoint.placement(device, dtype)
         with quiet_loading():
-            self.tokenizer = checkpoint.load(AutoTokenizer)
+            self.tokenizer = checkpoint.load(AutoTokenizer, clean_up_tokenization_spaces=False)
             self.model = checkpoint.load(AutoModelForCausalLM, dtype=dtype).to(target)
         self.template = ChatTemplate(self.tokenizer)
         self.context, self.batch_tokens = checkpoint.context, _batch_tokens(self.model)

@@ -139,7 +139,7 @@ class Task:
             raise APSError(
                 f"max_calls={self.max_calls} is too small to learn anything. The smallest that works is "
                 f"{needed}: {len(variants)} variants on {least} inputs"
-                + (f", after {setup.calls} other calls." if setup.calls else ".")
+                + (f", and {setup.calls} more to set up." if setup.calls else ".")
             )
         inputs = min(available, (self.max_calls - setup.calls) // row.calls) if row.calls else available
         if not (self.max_dollars and row.dollars):

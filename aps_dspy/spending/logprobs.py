@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 import dspy
-from dspy.lm15 import Request
+from dspy.lm15 import Request, Response
 
 from aps_dspy.dspy_internals import CallResult, PreparedCall
 
@@ -34,6 +34,13 @@ def with_logprobs(call: PreparedCall) -> Iterator[PreparedCall]:
 def as_the_program_asked(request: Request) -> Request:
     """The request without what `with_logprobs` has added to it."""
     return _asking(request, None) if _added.get() and request.config.logprobs is not None else request
+
+
+def without_alternatives(response: Response) -> Response:
+    """Without the other tokens that llama.cpp lists unasked, which make a reply 20 times as large."""
+    if not (_added.get() and response.logprobs):
+        return response
+    return replace(response, logprobs=tuple(replace(token, top=()) for token in response.logprobs))
 
 
 def without_logprobs(result: CallResult, lm: dspy.BaseLM) -> CallResult:

@@ -24,6 +24,7 @@ from aps_dspy.base.storage import digest
 from aps_dspy.dspy_internals import response_from_dict, response_to_dict
 from aps_dspy.spending.billing import Charge, Endpoint, receipt_of
 from aps_dspy.spending.journal import Journal, timestamp
+from aps_dspy.spending.logprobs import without_alternatives
 from aps_dspy.spending.prices import parts_text
 
 # A swap changes what a server says once. What changes more often within one run varies by itself, as the
@@ -263,4 +264,4 @@ def _trimmed(response: Response) -> Response:
         kept[DECISIONS] = body[DECISIONS]
     if kept and "choices" in body and not (response.usage.output_tokens or parts_text(response.message)):
         kept["choices"] = body["choices"]  # They tell a model that said nothing from a server that failed.
-    return replace(response, provider_data=kept or None)
+    return replace(without_alternatives(response), provider_data=kept or None)

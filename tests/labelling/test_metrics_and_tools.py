@@ -165,7 +165,14 @@ def test_it_stops_sooner_when_every_reply_is_cut_off(engine):
     engine.reply = lambda text: ("Let me think. " * 20, "length")
     with dspy.context(lm=lm_of(engine, max_tokens=70)):
         inputs, note = label(exact)
-    assert inputs < 30 and "token limit of 70" in note
+    assert inputs < 30 and "token limit of 70" in note and "reasoning_effort" not in note
+
+
+def test_a_model_that_never_finishes_thinking_is_named_as_the_cause(engine):
+    engine.reply = lambda text: ("<think>" + "Let me see. " * 20, "length")
+    with dspy.context(lm=lm_of(engine, max_tokens=70)):
+        inputs, note = label(exact)
+    assert inputs < 30 and "still thinking at the token limit of 70" in note
 
 
 @pytest.mark.parametrize(

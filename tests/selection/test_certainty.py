@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import dspy
 import numpy as np
@@ -115,3 +116,19 @@ def test_they_arrive_from_a_server_and_from_dspys_cache(dear, server):
     question = TEST[0].question
     assert student()(question=question, lm=cheap).toDict() == {"answer": guesser.answer(question)[0]}
     assert program(question=question).answer == class_of(question)
+
+
+def test_a_run_folder_keeps_no_alternative_tokens_that_nobody_asked_for(dear, server):
+    guesser = Sorter("cheap", 0.7)
+    server.reply = lambda text: formatted(text, guesser.answer(text)[0])
+
+    def amend(completion, request):
+        if request.get("logprobs"):
+            token = {"token": "CHOSEN", "logprob": -1, "top_logprobs": [{"token": "OTHER", "logprob": -2}]}
+            completion["choices"][0]["logprobs"] = {"content": [token]}
+        return completion
+
+    server.amend = amend
+    cascade(models={"cheap": server.lm()}, prices=PRICES, run_dir="run")
+    kept = Path("run/journal.jsonl").read_text()
+    assert "CHOSEN" in kept and "OTHER" not in kept
