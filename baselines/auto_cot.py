@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import dspy
 
+from aps_dspy.answers import without_thoughts
 from aps_dspy.answers.reader import NUMBER, vote_key
 from aps_dspy.base.errors import APSError
 from aps_dspy.inputs.clusters import MAX_CLUSTERED, cluster, cluster_count
@@ -84,7 +85,7 @@ class AutoCoT(Method):
         questions = [f"Q: {input_text(inputs_of(example))}\nA: {CUE}" for example in examples]
         starts = [paragraphs(task.description.instructions, question) for question in questions]
         replies = runner.ask(solver, starts, 2 * turn, **longer_replies(solver, REASONING_TOKENS))
-        steps = {i: reasoning for i, reasoning in enumerate(replies) if self._is_simple(reasoning)}
+        steps = {i: said for i, said in enumerate(map(without_thoughts, replies)) if self._is_simple(said)}
         cued = [
             f"{starts[i]} {reasoning}\n\nNow give only the final answer." for i, reasoning in steps.items()
         ]

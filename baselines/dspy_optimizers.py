@@ -1,18 +1,23 @@
 """DSPy's GEPA and MIPROv2 as peers, each sized so that it finishes within the cap."""
 
 import importlib.util
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import dspy
+from dspy.utils.callback import BaseCallback
+from dspy.utils.exceptions import AdapterParseError
 
 from aps_dspy.base.errors import APSError
 from aps_dspy.baselines.peer import MAX_VALIDATION, TRIALS, Peer, ProposerAdapter
 from aps_dspy.dspy_internals import InstructionProposer
 from aps_dspy.labelling.runner import Runner
 from aps_dspy.models.adapter import PlainAdapter
-from aps_dspy.proposers.task import MIN_INPUTS, Task
+from aps_dspy.proposers.meta_prompts import paragraphs
+from aps_dspy.proposers.task import MIN_INPUTS, Task, describe_fields
+from aps_dspy.spending.faults import Stop
 from aps_dspy.spending.spend import Stage
 from aps_dspy.variants.variant import ORIGINAL
 
@@ -43,20 +48,20 @@ class GEPA(Peer):
             task, min(self.max_calls // task.costs.calls_per_run // (2 * TRIALS), MAX_VALIDATION)
         )
         step = (len(valset) + REFLECTION_RUNS) * task.costs.calls_per_run  # The most that an iteration takes.
+        fields = describe_fields(task.description.declared)
 
         def metric(
             gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
         ) -> Any:
             result = runner.metric(gold, pred, trace, pred_name, pred_trace)
-            feedback = getattr(result, "feedback", None) or f"The right output is {gold.labels().toDict()}."
-            return dspy.Prediction(score=float(result), feedback=feedback)
+            # Its proposer is not shown the signature, which may list the labels or give a format.
+            right = paragraphs(f"The right output is {gold.labels().toDict()}.", fields)
+            return dspy.Prediction(score=float(result), feedback=getattr(result, "feedback", None) or right)
 
         # GEPA takes 1 for a perfect score, so on a longer scale it would find nothing to reflect on.
         sample = runner.label(task.bindings, valset[:SCALE_SAMPLE], [ORIGINAL]).scores
-        # Its proposer asks for JSON, which a model that needs the plain adapter can't write.
-        plain = isinstance(dspy.settings.adapter, PlainAdapter)
         optimizer = dspy.GEPA(
-            instruction_proposer=InstructionProposer(adapter=ProposerAdapter()) if plain else None,
+            instruction_proposer=_proposer(writes_json=not isinstance(dspy.settings.adapter, PlainAdapter)),
             metric=metric,
             max_metric_calls=self.max_calls,
             reflection_lm=runner.metered(self.writer(task)),
@@ -66,6 +71,19 @@ class GEPA(Peer):
             gepa_kwargs={"stop_callbacks": [lambda state: not runner.affords(step)]},
         )
         return optimizer.compile(student, trainset=trainset, valset=valset, **self.options)
+
+
+def _proposer(writes_json: bool) -> Any:
+    """GEPA's own asks for JSON. A model that can't write it is asked in plain words."""
+    usual, plain = InstructionProposer(), InstructionProposer(adapter=ProposerAdapter())
+
+    def propose(*arguments: Any, **named: Any) -> Any:
+        try:
+            return usual(*arguments, **named)
+        except AdapterParseError:
+            return plain(*arguments, **named)
+
+    return propose if writes_json else plain
 
 
 @dataclass(kw_only=True, eq=False)
@@ -103,12 +121,21 @@ class MIPROv2(Peer):
             seed=self.seed,
         )
         sized = {
-            "num_trials": runs // len(valset) - 1,
+            "num_trials": task.runs // len(valset),  # More than the cap pays for. `_Trials` ends them.
             "minibatch": False,
             "program_aware_proposer": self.max_calls >= PROGRAM_AWARE_CALLS,
         }
         options = {**sized, **self.options}
-        return optimizer.compile(student, teacher=teacher, trainset=trainset, valset=valset, **options)
+        trials = _Trials(runner, task.costs.calls_per_run)
+        try:
+            with dspy.context(callbacks=[*dspy.settings.callbacks, trials]):
+                return optimizer.compile(
+                    student, teacher=teacher, trainset=trainset, valset=valset, **options
+                )
+        except Stop:
+            if trials.best is None:
+                raise
+            return trials.best
 
     @property
     def _bootstrapped_sets(self) -> int:
@@ -120,3 +147,26 @@ class MIPROv2(Peer):
         """An allowance for bootstrapping demos and proposing instructions."""
         least = SUMMARY_CALLS + self.candidates * (INSTRUCTION_CALLS + MIN_DEMO_RUNS)
         return max(int(SETUP_SHARE * self.max_calls), least * task.costs.calls_per_run)
+
+
+class _Trials(BaseCallback):
+    """Keeps MIPROv2's best program so far, and stops it before a trial that the cap can't pay for.
+
+    A trial's calls can't be known in advance, since an adapter asks again when it can't read a reply.
+    """
+
+    def __init__(self, runner: Runner, calls_per_run: int) -> None:
+        self.runner, self.calls_per_run = runner, calls_per_run
+        self.best: dspy.Module | None = None
+        self._best_score = -math.inf
+        self._full_trials: dict[str, dspy.Module] = {}
+
+    def on_evaluate_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        if not self.runner.affords(len(inputs["devset"]) * self.calls_per_run):
+            raise Stop
+        if inputs["callback_metadata"] == {"metric_key": "eval_full"}:
+            self._full_trials[call_id] = inputs["program"]
+
+    def on_evaluate_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
+        if call_id in self._full_trials and outputs is not None and outputs.score > self._best_score:
+            self.best, self._best_score = self._full_trials[call_id], outputs.score

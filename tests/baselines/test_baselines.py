@@ -120,14 +120,15 @@ def test_opro_shows_its_history_worst_first(engine):
     assert request.index("Score: 0") < request.index(MULTIPLY) < request.index(ADD)
 
 
-def test_auto_cot_takes_one_simple_demo_from_each_cluster_and_no_gold(engine):
+@pytest.mark.parametrize("thought", ["", "<think>" + "Let me see.\n" * 30 + "</think>"])
+def test_auto_cot_takes_one_simple_demo_from_each_cluster_and_no_gold(engine, thought):
     rambled = []
 
     def reply(text):
         if "final answer" in text:
             return "It is 99."
         rambled.append(text)
-        return "Hmm.\n" * 30 if len(rambled) == 1 else "Count up.\nThat makes 99."
+        return "Hmm.\n" * 30 if len(rambled) == 1 else thought + "Count up.\nThat makes 99."
 
     engine.reply = reply
     prompt = b.AutoCoT(metric=number_match, clusters=2).compile(student(), trainset=examples()).prompts[0]
@@ -206,6 +207,31 @@ def test_gepa_reflects_on_a_scale_past_one_with_the_metrics_own_feedback(engine)
     model = Model()
     engine.reply = lambda text: formatted(text, ADD) if "A word for self." in text else model(text)
     program = b.GEPA(metric=stars, max_calls=200).compile(student(), trainset=MOSTLY_SUMS)
+    assert program.predictors()[0].signature.instructions == ADD
+
+
+def test_gepa_tells_its_proposer_of_the_fields_and_needs_no_json_from_it(engine):
+    def reply(text):
+        if "The right output is" not in text:
+            return Model()(text)
+        return ADD if "A whole number" in text else "Guess."
+
+    engine.reply = reply
+    signature = student().signature.with_updated_fields("answer", desc="A whole number")
+    program = b.GEPA(metric=exact, max_calls=200).compile(dspy.Predict(signature), trainset=MOSTLY_SUMS)
+    assert program.predictors()[0].signature.instructions == ADD
+
+
+@pytest.mark.parametrize("has_tags", [True, False])
+def test_miprov2_spends_its_cap_and_keeps_its_best_though_the_adapter_asks_twice(engine, has_tags):
+    def reply(text):
+        if "output fields are:\n1. `answer`" not in text or not QUESTION.search(text):
+            return formatted(text, ADD)
+        return formatted(text, solve(text)) if has_tags or "JSON object" in text else "No tags."
+
+    engine.reply = reply
+    program = b.MIPROv2(metric=exact, max_calls=400).compile(student(), trainset=MOSTLY_SUMS)
+    assert 350 < program.report.calls <= 400 and "did not finish" not in str(program.report)
     assert program.predictors()[0].signature.instructions == ADD
 
 
