@@ -6,12 +6,17 @@ import cyclopts
 import dspy
 
 from aps_dspy import APS, Comparison, PlainAdapter, baselines, text_match
-from benchmarks import DATA, RESULTS
-from benchmarks.live import REPLY_TOKENS, examples, student_for
+from benchmarks import DATA, RESULTS, read_lines
 from benchmarks.models import LARGE, SMALL, model_named
 
 SMALL_PRICE, LARGE_PRICE = (0.36, 0.36), (1.7, 1.7)  # A dollar for a million tokens and a billion parameters.
 SHOWN_EXAMPLES = 4
+REPLY_TOKENS = 32
+
+
+def examples(folder: Path, split: str) -> list[dspy.Example]:
+    rows = read_lines(folder / f"{split}.jsonl")
+    return [dspy.Example(question=r["question"], answer=r["answer"]).with_inputs("question") for r in rows]
 
 
 def main(
@@ -20,24 +25,24 @@ def main(
     large: str = LARGE,
     small_address: str | None = None,
     large_address: str | None = None,
-    task: str = "induction-mix",
     train: int = 120,
     limit: int = 100,
     budget: float = 0.5,
-    data: Path = DATA / "tasks",
+    data: Path = DATA / "tasks" / "induction-mix",
     run_dir: Path = Path("aps-runs/cascade"),
     output: Path = RESULTS,
 ) -> None:
     """Both models are shown each input's nearest examples, without which neither follows the task."""
     small_lm = model_named(small, small_address, REPLY_TOKENS)
     large_lm = model_named(large, large_address, REPLY_TOKENS)
-    trainset, testset = examples(data / task, "train"), examples(data / task, "test")[:limit]
+    trainset, testset = examples(data, "train"), examples(data, "test")[:limit]
     shared = {"metric": text_match, "prices": {small_lm.model: SMALL_PRICE, large_lm.model: LARGE_PRICE}}
     cascade = APS(**shared, prompts=[], models={"large": large_lm}, budget=budget, k=2, max_calls=2 * train)
 
     with dspy.context(lm=small_lm, adapter=PlainAdapter(), num_threads=8):
         nearest = baselines.NearestExamples(metric=text_match, count=SHOWN_EXAMPLES)
-        student = nearest.compile(student_for(task, trainset), trainset=trainset)
+        signature = dspy.Signature("question -> answer", "Reply with the output for the input.")
+        student = nearest.compile(dspy.Predict(signature), trainset=trainset)
         on_large = student.deepcopy()
         on_large.set_lm(large_lm)
         methods = {"APS": cascade, "small": baselines.Original(**shared), "large": on_large}
