@@ -36,6 +36,19 @@ _WRAPPER = re.compile(
 )
 _SIGNS = ("<", "[", "◁", "analysis", "assistantfinal", "Here ")  # Every marker has one of these in it.
 _ANSWER_TAG = re.compile("<ans(?:wer)?>")
+# A chat template may write the opening tag itself. Then the closing one has a line of its own.
+_FIRST_THOUGHT = re.compile(
+    r"\A(?:<think>.*?(?:</think>|\Z)|(?:(?!<think>).)*?^</think>$)", re.DOTALL | re.MULTILINE
+)
+
+
+def after_thinking(reply: str) -> str:
+    """The reply without the `<think>` block that opens it. For text that is kept, so nothing else is cut.
+
+    >>> after_thinking("<think>Be brief.</think>End it with </think>.")
+    'End it with </think>.'
+    """
+    return _FIRST_THOUGHT.sub("", reply.strip()).strip()
 
 
 def without_thoughts(text: str) -> str:

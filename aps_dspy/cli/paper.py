@@ -8,23 +8,27 @@ from cyclopts import Parameter
 
 from aps_dspy.base.errors import APSError, require_count
 from aps_dspy.base.storage import check_output, write_text
+from aps_dspy.base.tables import Table, markdown_text
 from aps_dspy.cli.data_flags import DataFlags, TaskFlags, load_splits
-from aps_dspy.cli.model_flags import ModelFlags
+from aps_dspy.cli.model_flags import ModelFlags, Models
 from aps_dspy.cli.optimizer_flags import RunFlags
-from aps_dspy.cli.outputs import ResultsFolder
+from aps_dspy.cli.outputs import ResultsFolder, keep_earlier
 from aps_dspy.cli.terminal import Output, Switch, say
 from aps_dspy.comparison import DataSet, Grid
+from aps_dspy.comparison.grid import PreparedGrid
 from aps_dspy.comparison.paper import (
-    REPLY_TOKENS,
+    LM_SETTINGS,
     ROWS,
     SIZES,
     TABLES,
     Experiment,
     Scale,
+    TrainedOnce,
     beside_published,
     methods_for,
 )
 from aps_dspy.data.sources import Split
+from aps_dspy.models.adapter import PlainAdapter
 
 FILE_NAME = "paper.md"
 HEADING = "# The paper's tables\n"
@@ -50,7 +54,7 @@ def paper_command(
         tables: Separated by commas: 6 compares the methods. The ablations are 2 (voting), 3 (clustering) and
             4 (more prompts and clusters).
         methods: Your own rows for Table 6, separated by commas: no-prompt, fixed, naive, auto-cot, opro, ape,
-            ape-voting, paper, paper@1 (with no vote), aps and aps@5 (the defaults).
+            ape-voting, paper, paper@1 (with no vote), and aps and aps@5 (APS with its default settings).
         limit: Use only this many test examples of each benchmark, from the top.
         seeds: How many seeds to run each method under.
         output: The folder for the tables, the JSON and the HTML reports.
@@ -74,16 +78,19 @@ def paper_command(
         progress=say,
     )
 
-    folder, departures = ResultsFolder(output, overwrite), _departures(scale, splits, model)
+    folder, departures = ResultsFolder(output, overwrite), _departures(scale, splits, models)
     with models.context(), flags.running_in(run_dir):
-        prepared = grid.prepare()
+        prepared = _prepared(grid)
         folder.check_grid((), {names: splits[names[0]] for names in prepared.comparisons})
         check_output(
             output / FILE_NAME, lambda path: path.read_bytes().startswith(HEADING.encode()), overwrite
         )
         print(prepared.estimate, "Rows share many replies, so the bill will be lower.", sep="\n", end="\n\n")
         print(departures, flush=True)
-        if scale.evaluator == "transformer":
+        if any(
+            isinstance(getattr(row, "evaluator", None), TrainedOnce)
+            for row in grid.data[names[0]].methods.values()
+        ):
             say("Training the transformer takes days without a GPU. --evaluator linear takes seconds.")
         if flags.dry_run:
             return
@@ -91,8 +98,7 @@ def paper_command(
         results = results.without_text() if ids_only else results
         folder.write_grid(results)
         made = {each.title: beside_published(results, each.methods) for each in experiments}
-        pages = [f"## {title}\n\n{table.markdown()}" for title, table in made.items()]
-        write_text(output / FILE_NAME, "\n".join([HEADING, f"{departures}\n", *pages]))
+        _write_page(output / FILE_NAME, departures, made, overwrite)
     print(*(f"\n{title}\n\n{table}" for title, table in made.items()), sep="\n")
     say(f"\nWrote {output / FILE_NAME}, and a report on each benchmark beside it. {flags.kept_in(run_dir)}")
 
@@ -116,6 +122,10 @@ def _chosen(text: str, known: Collection[str], kind: str) -> list[str]:
 
 def _data_set(benchmark: str, split: Split, rows: Collection[str], scale: Scale) -> DataSet:
     assert split.source.metric
+    if scale.clusters > len(split.train):
+        raise APSError(
+            f"{benchmark} has {len(split.train):,} training examples, too few for so many clusters."
+        )
     methods = methods_for(benchmark, split.source.metric, scale)
     return DataSet(
         student=split.source.student,
@@ -127,10 +137,31 @@ def _data_set(benchmark: str, split: Split, rows: Collection[str], scale: Scale)
     )
 
 
-def _departures(scale: Scale, splits: Mapping[str, Split], model: ModelFlags) -> str:
+def _departures(scale: Scale, splits: Mapping[str, Split], models: Models) -> str:
     found = list(scale.departures({name: (len(s.train), len(s.test)) for name, s in splits.items()}))
-    if model.max_tokens not in (None, REPLY_TOKENS):
-        found.append(f"replies of up to {model.max_tokens:,} tokens, not {REPLY_TOKENS:,}")
-    return (
-        f"The scale departs from the paper's: {'; '.join(found)}." if found else "The scale is the paper's."
-    )
+    for name, papers in LM_SETTINGS.items():
+        if (value := models.main.kwargs.get(name)) != papers:
+            found.append(f"{name} {'unset' if value is None else value}, not {papers}")
+    if not isinstance(models.adapter, PlainAdapter):
+        found.append(f"{type(models.adapter).__name__}, not plain requests")
+    if not found:
+        return "Apart from the model, the settings are the paper's."
+    return f"Beside the model, this departs from the paper: {'; '.join(found)}."
+
+
+def _prepared(grid: Grid) -> PreparedGrid:
+    try:
+        return grid.prepare()
+    except APSError as error:
+        if "max_calls" not in str(error):
+            raise
+        flags = "--clusters, --prompts-per-cluster or --inputs-per-cluster"
+        raise APSError(f"{error} The scale sets that cap, so raise {flags}.") from None
+
+
+def _write_page(path: Path, departures: str, tables: Mapping[str, Table], overwrite: bool) -> None:
+    sections = [f"## {title}\n\n{table.markdown()}" for title, table in tables.items()]
+    text = "\n".join([HEADING, f"{markdown_text(departures)}\n", *sections])
+    if path.exists() and not overwrite and path.read_bytes() != text.encode():
+        keep_earlier(path)
+    write_text(path, text)

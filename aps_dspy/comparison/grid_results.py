@@ -228,8 +228,11 @@ class GridResults(Exported):
             facts = [f"{results.distinct_inputs:,} distinct test inputs"]
             if results.overlap:
                 facts.append(f"{results.overlap} test items are also in the training set")
-            if failed := sum(summary.failed for summary in results.summaries if summary.method in methods):
+            shown = [summary for summary in results.summaries if summary.method in methods]
+            if failed := sum(summary.failed for summary in shown):
                 facts.append(f"{failed} failed requests are left out (run again to fill them in)")
+            if cut := [f"{s.cut_off} of {s.method}" for s in shown if s.cut_off]:
+                facts.append(f"the token limit cut off replies ({', '.join(cut)})")
             lines.append(" ".join([f"{title(*names)}: {'; '.join(facts)}.", *results.notes]))
             trials = [trial for trial in results.trials if trial.method in methods]
             notes = [(t.method, note) for t in trials for note in t.notes if note.kind == "caveat"]

@@ -17,11 +17,12 @@ from aps_dspy.outcomes.table import OutcomeTable
 
 # The training and test examples of the paper's Table 1.
 SIZES = {"gsm8k": (7473, 1319), "multiarith": (420, 180), "aqua": (97_467, 254)}
-REPLY_TOKENS = 1000
+LM_SETTINGS = {"temperature": 0, "max_tokens": 1000}
 PUBLISHED_NOTE = (
     "In brackets is the 95% interval. The published scores are from Do et al. (arXiv 2404.02717), on "
-    "gpt-3.5-turbo-0613. They took those of Auto-CoT and OPRO from those methods' own papers."
+    "gpt-3.5-turbo-0613."
 )
+QUOTED_NOTE = "Do et al. took the scores of Auto-CoT and OPRO from those methods' own papers."
 
 
 class Row(NamedTuple):
@@ -39,17 +40,17 @@ ROWS = {
     "opro": Row("OPRO", (80.20, 95.30, 54.30)),
     "ape": Row("APE", (76.02, 98.33, 61.81)),
     "ape-voting": Row("APE with voting", (77.61, 99.45, 61.14)),
-    "paper@1": Row("APS.paper, k=1", (79.14, 99.45, 63.78)),
-    "paper@3": Row("APS.paper, k=3", (80.88, 99.45, 61.81)),
+    "paper@1": Row("APS.paper at k=1", (79.14, 99.45, 63.78)),
+    "paper@3": Row("APS.paper at k=3", (80.88, 99.45, 61.81)),
     "paper": Row("APS.paper", (81.49, 100, 64.57)),
-    "paper@10": Row("APS.paper, k=10", (81.49, 100, 61.81)),
-    "no-clusters@1": Row("No clusters, k=1", (75.64, 97.70, 59.45)),
+    "paper@10": Row("APS.paper at k=10", (81.49, 100, 61.81)),
+    "no-clusters@1": Row("No clusters at k=1", (75.64, 97.70, 59.45)),
     "no-clusters": Row("No clusters", (78.53, 99.45, 58.66)),
     "more-prompts": Row("More prompts", (81.49, 100, 64.57)),
     "more-clusters": Row("More clusters", (81.56, 100, 64.96)),
     "more-of-both": Row("More of both", (81.63, 100, 65.35)),
     "aps": Row("Default APS"),
-    "aps@5": Row("Default APS, k=5"),
+    "aps@5": Row("Default APS at k=5"),
 }
 
 
@@ -97,7 +98,7 @@ class Scale:
         """How a run differs from the paper's. `sizes` has each benchmark's training and test examples."""
         for name, count in self._counts.items():
             if count != (papers := getattr(Scale(), name)):
-                yield f"{count} {name.replace('_', ' ')}, not {papers}"
+                yield f"{name.replace('_', ' ')} {count}, not {papers}"
         if self.evaluator == "linear":
             yield "a linear evaluator, not OPT-125m"
         for name, counts in sizes.items():
@@ -171,7 +172,8 @@ def beside_published(results: GridResults, methods: Sequence[str]) -> Table:
         each for name in table.header for each in ([name, "", "published"] if name in comparisons else [name])
     ]
     cells = [list(widened(own, row)) for own, row in zip(table.rows, rows, strict=True)]
-    return Table(header, cells, notes=[PUBLISHED_NOTE, *table.notes])
+    quoted = [QUOTED_NOTE] if {"auto-cot", "opro"} & set(methods) else []
+    return Table(header, cells, notes=[PUBLISHED_NOTE, *quoted, *table.notes])
 
 
 def _interval(results: Results, method: str) -> str:

@@ -10,7 +10,7 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from aps_dspy.answers import without_thoughts
+from aps_dspy.answers.thoughts import after_thinking
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import parse_value, user_message
 from aps_dspy.inputs.view import as_text, is_label_set
@@ -43,19 +43,13 @@ class PlainAdapter(dspy.Adapter):
         return Prompt(messages=(*turns, request(inputs)), system=plain_request(instructions, labels) or None)
 
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
-        name, said = _output_field(signature), _after_thinking(completion.strip())
+        name, said = _output_field(signature), after_thinking(completion)
         if completion.strip() and not said:
             raise AdapterParseError("PlainAdapter", signature, completion, ONLY_THOUGHT)
         try:
             return {name: parse_value(said, signature.output_fields[name].annotation)}
         except ValueError as error:
             raise AdapterParseError("PlainAdapter", signature, completion, str(error)) from None
-
-
-def _after_thinking(reply: str) -> str:
-    """A model thinks before it speaks, so a marker that comes later is part of what it says."""
-    spoken = without_thoughts(reply)
-    return spoken if reply.endswith(spoken) else reply
 
 
 def _output_field(signature: Any) -> str:

@@ -16,15 +16,19 @@ def compiled_rows(estimate):
 
 
 def test_a_dry_run_gives_the_cost_and_the_departures_with_no_call(run, server):
-    status, out, err = run(f"paper {SMALL} --limit 3 --max-tokens 500 --dry-run")
+    status, out, err = run(
+        f"paper {SMALL} --limit 3 --max-tokens 500 --temperature 0.7 --adapter chat --dry-run"
+    )
     assert status == 0 and len(compiled_rows(out)) == 3 and not server.bodies and "GPU" not in err
     for departure in (
-        "2 clusters, not 10",
-        "6 inputs per cluster, not 10",
+        "clusters 2, not 10",
+        "inputs per cluster 6, not 10",
         "a linear evaluator",
         "3 test examples of aqua, not 254",
         "training examples of gsm8k, not 7,473",
-        "500 tokens, not 1,000",
+        "max_tokens 500, not 1000",
+        "temperature 0.7, not 0",
+        "ChatAdapter",
     ):
         assert departure in out
     assert not Path("paper").exists()
@@ -35,7 +39,7 @@ def test_table_6_alone_is_the_default_and_stands_beside_the_published_scores(run
     status, out, _ = run(f"paper multiarith {SMALL}")
     page = Path("paper/paper.md").read_text(encoding="utf-8")
     assert status == 0 and out.index("total") < out.index("Table 6") and "Table 2" not in out + page
-    assert page.count("\n| ") == 1 + 8 and "2 clusters, not 10" in page
+    assert page.count("\n| ") == 1 + 8 and "clusters 2, not 10" in page
     (naive,) = (line for line in out.splitlines() if line.startswith("Naive Prompt  "))
     assert "90.00" in naive and "58.76" not in naive
     methods = GridResults.load("paper/grid.json")["multiarith"].settings["methods"]
@@ -48,6 +52,7 @@ def test_a_larger_table_in_the_same_run_folder_pays_only_for_its_new_rows(run, s
     paid = len(server.bodies)
     status, out, _ = run(f"{line} paper@1,paper")
     assert status == 0 and len(server.bodies) == paid and "79.14" in out and "63.78" in out
+    assert "79.14" not in Path("paper/paper.1.md").read_text(encoding="utf-8")
     assert "What is" not in Path("paper/grid.json").read_text()
     assert "SECRET" not in str(server.bodies)  # AQuA's rationale is only for clustering.
 
@@ -71,6 +76,8 @@ def test_every_row_runs(run):
         ("--methods gepa", "no method 'gepa'"),
         ("--tables 2 --methods fixed", "Add 6 to --tables"),
         ("--clusters 0", "clusters"),
+        ("--clusters 500", "too few"),
+        ("--clusters 1 --prompts-per-cluster 1", "raise --clusters"),
         ("--limit 0", "--limit"),
         ("--add-model big=large", "one model"),
     ],
@@ -78,6 +85,12 @@ def test_every_row_runs(run):
 def test_mistakes_are_refused_in_one_line(run, server, flags, message):
     status, _, err = run(f"paper @ {flags}")
     assert status == 1 and message in err and err.count("\n") == 1 and not server.bodies
+
+
+def test_replies_that_the_token_limit_cut_off_are_counted_below_the_table(run, server):
+    server.thinking = lambda text: 2000
+    status, out, err = run("paper multiarith @ --methods no-prompt")
+    assert status == 0 and "cut off replies (4 of No Prompt)" in out and "GPU" not in err
 
 
 def test_a_page_of_the_users_own_is_not_replaced(run, server):

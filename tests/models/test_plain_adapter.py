@@ -15,7 +15,15 @@ def test_the_answer_is_what_a_model_says_after_it_has_thought(thought):
 
 
 @pytest.mark.parametrize(
-    "reply", ["Write it as <thought>like this</thought> in the file.", "The tag is <think>, unclosed.", ""]
+    "reply",
+    [
+        "Write it as\n<think>\nlike this\n</think>\nin the file.",
+        "The tag is <think>, unclosed.",
+        "Use </think> to close it.",
+        "<reasoning>As asked.</reasoning> 4",
+        "analysisOfVariance(x)",
+        "",
+    ],
 )
 def test_markers_within_what_it_says_stay(reply):
     assert answer(reply) == reply
