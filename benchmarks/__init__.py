@@ -6,6 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import dspy
+
 RESULTS = Path(__file__).parent / "results"
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -13,6 +15,12 @@ DATA = Path(__file__).parents[2] / "shared" / "data"
 def read_lines(path: Path) -> list[dict[str, Any]]:
     with path.open(encoding="utf-8") as file:
         return [json.loads(line) for line in file]
+
+
+def read_examples(path: Path, **columns: str) -> list[dspy.Example]:
+    """`columns` names the column of each field, with the one input first."""
+    rows = ({field: row[column] for field, column in columns.items()} for row in read_lines(path))
+    return [dspy.Example(row).with_inputs(next(iter(columns))) for row in rows]
 
 
 def publish(name: str, figures: Any, *libraries: str, folder: Path = RESULTS) -> None:

@@ -6,17 +6,12 @@ import cyclopts
 import dspy
 
 from aps_dspy import APS, Comparison, PlainAdapter, baselines, text_match
-from benchmarks import DATA, RESULTS, read_lines
+from benchmarks import DATA, RESULTS, read_examples
 from benchmarks.models import LARGE, SMALL, model_named
 
 SMALL_PRICE, LARGE_PRICE = (0.36, 0.36), (1.7, 1.7)  # A dollar for a million tokens and a billion parameters.
 SHOWN_EXAMPLES = 4
 REPLY_TOKENS = 32
-
-
-def examples(folder: Path, split: str) -> list[dspy.Example]:
-    rows = read_lines(folder / f"{split}.jsonl")
-    return [dspy.Example(question=r["question"], answer=r["answer"]).with_inputs("question") for r in rows]
 
 
 def main(
@@ -35,7 +30,8 @@ def main(
     """Both models are shown each input's nearest examples, without which neither follows the task."""
     small_lm = model_named(small, small_address, REPLY_TOKENS)
     large_lm = model_named(large, large_address, REPLY_TOKENS)
-    trainset, testset = examples(data, "train"), examples(data, "test")[:limit]
+    trainset = read_examples(data / "train.jsonl", question="question", answer="answer")
+    testset = read_examples(data / "test.jsonl", question="question", answer="answer")[:limit]
     shared = {"metric": text_match, "prices": {small_lm.model: SMALL_PRICE, large_lm.model: LARGE_PRICE}}
     cascade = APS(**shared, prompts=[], models={"large": large_lm}, budget=budget, k=2, max_calls=2 * train)
 

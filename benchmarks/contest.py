@@ -9,12 +9,13 @@ import cyclopts
 import dspy
 
 from aps_dspy import APS, Comparison, baselines, text_match
-from benchmarks import DATA, RESULTS, read_lines
+from benchmarks import DATA, RESULTS, read_examples
 from benchmarks.models import model_named
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
 MAX_CALLS = 500
 REPLY_TOKENS = 100
+SPLITS = ("train.jsonl", "test.jsonl")
 
 METHODS: dict[str, Callable[..., Any]] = {
     "APS": APS,
@@ -40,13 +41,8 @@ def student(instruction: str, output: str, form: str) -> dspy.Predict:
 
 
 def restaurant_slots(data: Path) -> Task:
-    train, test = (
-        [
-            dspy.Example(message=row["question"], details=row["answer"]).with_inputs("message")
-            for row in read_lines(data / "tasks" / "restaurant-slots" / f"{split}.jsonl")
-        ]
-        for split in ("train", "test")
-    )
+    folder = data / "tasks" / "restaurant-slots"
+    train, test = (read_examples(folder / name, message="question", details="answer") for name in SPLITS)
     instruction = "Copy the booking details out of the message. List only those that it gives."
     form = (
         "name=value pairs, as in 'date=Friday; time=7pm'. The names are date, first_name, last_name, people "
@@ -57,14 +53,9 @@ def restaurant_slots(data: Path) -> Task:
 
 def bank_transfers(data: Path) -> Task:
     """The ten intents of Banking77 that have "transfer" in their name."""
-    train, test = (
-        [
-            dspy.Example(message=row["input"], intent=row["gold"]).with_inputs("message")
-            for row in read_lines(data / "savings" / "banking77" / f"{split}.jsonl")
-            if "transfer" in row["gold"]
-        ]
-        for split in ("train", "test")
-    )
+    folder = data / "savings" / "banking77"
+    splits = (read_examples(folder / name, message="input", intent="gold") for name in SPLITS)
+    train, test = ([example for example in split if "transfer" in example.intent] for split in splits)
     form = f"One of: {', '.join(sorted({example.intent for example in train}))}."
     return Task(student("Name the intent of a bank customer's message.", "intent", form), train, test)
 

@@ -2,6 +2,8 @@
 
 import re
 
+THINKING_ADVICE = 'Raise max_tokens, or stop its thinking with reasoning_effort="none".'
+
 _TAG = r"(?:\w{1,10}:)?(?:think|thinking|thoughts?|reasoning|scratchpad)"
 # "Think inside <think></think> tags" only speaks of the markers.
 _NOT_MENTIONED = rf"(?!(?: ?(?:and |\.\.\. ?)?(?:</{_TAG}>|\[/THINK]))?(?:`(?!`)| tags?\b))"

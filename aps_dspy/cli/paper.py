@@ -6,29 +6,28 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from aps_dspy.base.errors import APSError, require_count
+from aps_dspy.base.errors import APSError, TooFewCalls, require_count
 from aps_dspy.base.storage import check_output, write_text
 from aps_dspy.base.tables import Table, markdown_text
 from aps_dspy.cli.data_flags import DataFlags, TaskFlags, load_splits
-from aps_dspy.cli.model_flags import ModelFlags, Models
+from aps_dspy.cli.model_flags import ModelFlags
 from aps_dspy.cli.optimizer_flags import RunFlags
 from aps_dspy.cli.outputs import ResultsFolder, keep_earlier
 from aps_dspy.cli.terminal import Output, Switch, say
 from aps_dspy.comparison import DataSet, Grid
 from aps_dspy.comparison.grid import PreparedGrid
 from aps_dspy.comparison.paper import (
-    LM_SETTINGS,
     ROWS,
     SIZES,
     TABLES,
     Experiment,
     Scale,
-    TrainedOnce,
     beside_published,
+    departures_from_paper,
     methods_for,
+    trains_transformer,
 )
 from aps_dspy.data.sources import Split
-from aps_dspy.models.adapter import PlainAdapter
 
 FILE_NAME = "paper.md"
 HEADING = "# The paper's tables\n"
@@ -78,7 +77,8 @@ def paper_command(
         progress=say,
     )
 
-    folder, departures = ResultsFolder(output, overwrite), _departures(scale, splits, models)
+    folder = ResultsFolder(output, overwrite)
+    departures = departures_from_paper(scale, grid.data, models.main, models.adapter)
     with models.context(), flags.running_in(run_dir):
         prepared = _prepared(grid)
         folder.check_grid((), {names: splits[names[0]] for names in prepared.comparisons})
@@ -87,11 +87,8 @@ def paper_command(
         )
         print(prepared.estimate, "Rows share many replies, so the bill will be lower.", sep="\n", end="\n\n")
         print(departures, flush=True)
-        if any(
-            isinstance(getattr(row, "evaluator", None), TrainedOnce)
-            for row in grid.data[names[0]].methods.values()
-        ):
-            say("Training the transformer takes days without a GPU. --evaluator linear takes seconds.")
+        if any(map(trains_transformer, grid.data[names[0]].methods.values())):
+            say("The transformer trains for over a day without a GPU. --evaluator linear takes seconds.")
         if flags.dry_run:
             return
         results = prepared.run()
@@ -137,24 +134,10 @@ def _data_set(benchmark: str, split: Split, rows: Collection[str], scale: Scale)
     )
 
 
-def _departures(scale: Scale, splits: Mapping[str, Split], models: Models) -> str:
-    found = list(scale.departures({name: (len(s.train), len(s.test)) for name, s in splits.items()}))
-    for name, papers in LM_SETTINGS.items():
-        if (value := models.main.kwargs.get(name)) != papers:
-            found.append(f"{name} {'unset' if value is None else value}, not {papers}")
-    if not isinstance(models.adapter, PlainAdapter):
-        found.append(f"{type(models.adapter).__name__}, not plain requests")
-    if not found:
-        return "Apart from the model, the settings are the paper's."
-    return f"Beside the model, this departs from the paper: {'; '.join(found)}."
-
-
 def _prepared(grid: Grid) -> PreparedGrid:
     try:
         return grid.prepare()
-    except APSError as error:
-        if "max_calls" not in str(error):
-            raise
+    except TooFewCalls as error:
         flags = "--clusters, --prompts-per-cluster or --inputs-per-cluster"
         raise APSError(f"{error} The scale sets that cap, so raise {flags}.") from None
 

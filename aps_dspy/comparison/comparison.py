@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import dspy
 
-from aps_dspy.base.errors import APSError, check_dollar_cap
+from aps_dspy.base.errors import APSError, blaming, check_dollar_cap
 from aps_dspy.base.note import Note
 from aps_dspy.base.storage import StrPath, check_writable
 from aps_dspy.comparison import provenance
@@ -140,7 +140,8 @@ class Comparison:
         test: list[dspy.Example],
     ) -> list[Stage]:
         task = method.task(student, train)
-        compiling, testing = method.stages(task), method.answering(task, len(test))
+        with blaming(name):
+            compiling, testing = method.stages(task), method.answering(task, len(test))
         self._require_prices(task.costs, method.prompt_model)
         self._require_prices(replace(task.costs, examples=test, metric=self.metric))
         return [

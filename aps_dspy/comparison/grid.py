@@ -1,14 +1,13 @@
 """`Grid`: the same comparison on several data sets and models."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import dspy
 
-from aps_dspy.base.errors import APSError, check_dollar_cap
+from aps_dspy.base.errors import APSError, blaming, check_dollar_cap
 from aps_dspy.base.storage import StrPath
 from aps_dspy.comparison.comparison import Comparison, MethodOrProgram, PreparedComparison
 from aps_dspy.comparison.grid_results import GridResults, subfolder, title
@@ -121,7 +120,7 @@ class Grid:
         comparisons = {}
         for model, lm in (self.models or {self._own_models: dspy.settings.lm}).items():
             for data in self.data:
-                with _blaming(data, model), dspy.context(lm=lm):
+                with blaming(title(data, model)), dspy.context(lm=lm):
                     comparisons[data, model] = self._prepare(data, model)
         return PreparedGrid(comparisons, self.max_dollars)
 
@@ -165,24 +164,14 @@ class PreparedGrid:
     def run(self) -> GridResults:
         """Make the calls. Replies that the run folder has are not paid for again."""
         for names, comparison in self.comparisons.items():
-            with _blaming(*names):
+            with blaming(title(*names)):
                 comparison.check_evaluators()
         results = {}
         with shared_dollar_cap(self.max_dollars):
             for names, comparison in self.comparisons.items():
-                with _blaming(*names):
+                with blaming(title(*names)):
                     results[names] = comparison.run_checked()
         return GridResults.of(results)
-
-
-@contextmanager
-def _blaming(data: str, model: str) -> Iterator[None]:
-    """Makes a refusal say where in the grid it arose."""
-    try:
-        yield
-    except APSError as error:
-        error.args = (f"{title(data, model)}: {error}",)
-        raise
 
 
 def _built(row: Any, metric: Metric) -> Any:

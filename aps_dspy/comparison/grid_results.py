@@ -24,6 +24,7 @@ from aps_dspy.spending.spend import money
 LONGEST_NAME = 60
 HASH_CHARACTERS = 8
 CALLS = "calls/input"
+COST = "cost/1,000 inputs"
 NO_SCORE = "-"
 SPREAD_NOTE = (
     "Scores are the mean ± the standard deviation over seeds. Seeds share their test inputs, so that spread "
@@ -131,7 +132,7 @@ class GridResults(Exported):
             ]
             for row in figures
         ]
-        header = ["model", "method", *self._data_sets, "average", CALLS, "cost/1,000 inputs"]
+        header = ["model", "method", *self._data_sets, "average", CALLS, COST]
         notes = [SPREAD_NOTE if has_spread else ONE_SEED_NOTE, TEST_NOTE, *self._caveats(chosen)]
         return Table(header, rows, name_columns=2 if has_models else 1, notes=notes, figures=figures)
 

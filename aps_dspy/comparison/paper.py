@@ -1,16 +1,20 @@
 """The paper's experiments: the rows of its tables, the scores that it published, and ours beside them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
+
+import dspy
 
 from aps_dspy import baselines
 from aps_dspy.base.errors import require_count
 from aps_dspy.base.tables import Table, TableCell
-from aps_dspy.comparison.grid_results import NO_SCORE, GridResults
+from aps_dspy.comparison.grid import DataSet
+from aps_dspy.comparison.grid_results import CALLS, COST, NO_SCORE, GridResults
 from aps_dspy.comparison.results import Results
 from aps_dspy.evaluators import Evaluator, LinearEvaluator, Scorer, TransformerEvaluator
 from aps_dspy.labelling.cell import Metric
+from aps_dspy.models.adapter import PlainAdapter
 from aps_dspy.optimizer.aps import APS
 from aps_dspy.optimizer.method import Method
 from aps_dspy.outcomes.table import OutcomeTable
@@ -85,29 +89,17 @@ class Scale:
     """What ranks the prompts. The transformer is OPT-125m, whose training calls for a GPU."""
 
     def __post_init__(self) -> None:
-        for name, count in self._counts.items():
+        for name, count in self.counts.items():
             require_count(name, count)
 
     def aps(self, metric: Metric, k: int = 5) -> APS:
         """`APS.paper` at this scale."""
         linear = LinearEvaluator(features="embeddings", loss="preference")
         evaluator: Evaluator = TrainedOnce() if self.evaluator == "transformer" else linear
-        return APS.paper(metric, **self._counts, evaluator=evaluator, k=k)
-
-    def departures(self, sizes: Mapping[str, tuple[int, int]]) -> Iterator[str]:
-        """How a run differs from the paper's. `sizes` has each benchmark's training and test examples."""
-        for name, count in self._counts.items():
-            if count != (papers := getattr(Scale(), name)):
-                yield f"{name.replace('_', ' ')} {count}, not {papers}"
-        if self.evaluator == "linear":
-            yield "a linear evaluator, not OPT-125m"
-        for name, counts in sizes.items():
-            for split, count, papers in zip(("training", "test"), counts, SIZES[name], strict=True):
-                if count != papers:
-                    yield f"{count:,} {split} examples of {name}, not {papers:,}"
+        return APS.paper(metric, **self.counts, evaluator=evaluator, k=k)
 
     @property
-    def _counts(self) -> dict[str, int]:
+    def counts(self) -> dict[str, int]:
         return {name: count for name, count in vars(self).items() if name != "evaluator"}
 
 
@@ -121,6 +113,10 @@ class TrainedOnce(TransformerEvaluator):
         if key not in self.fitted:
             self.fitted[key] = super().fit(table, seed)
         return self.fitted[key]
+
+
+def trains_transformer(method: object) -> bool:
+    return isinstance(method, APS) and isinstance(method.evaluator, TrainedOnce)
 
 
 def methods_for(benchmark: str, metric: Metric, scale: Scale) -> dict[str, Method]:
@@ -153,27 +149,48 @@ def methods_for(benchmark: str, metric: Metric, scale: Scale) -> dict[str, Metho
     }
 
 
+def departures_from_paper(
+    scale: Scale, data: Mapping[str, DataSet], lm: dspy.BaseLM, adapter: dspy.Adapter | None
+) -> str:
+    """A sentence on each way in which a run is not the paper's. `data` has benchmarks of `SIZES`."""
+    found = [
+        f"{name.replace('_', ' ')} {count}, not {papers}"
+        for name, count in scale.counts.items()
+        if count != (papers := Scale().counts[name])
+    ]
+    if scale.evaluator == "linear":
+        found.append("a linear evaluator, not OPT-125m")
+    for name, data_set in data.items():
+        splits = {"training": data_set.trainset, "test": data_set.testset}
+        for (split, examples), papers in zip(splits.items(), SIZES[name], strict=True):
+            if (count := len(list(examples))) != papers:
+                found.append(f"{count:,} {split} examples of {name}, not {papers:,}")
+    for name, papers in LM_SETTINGS.items():
+        if (value := lm.kwargs.get(name)) != papers:
+            found.append(f"{name} {'unset' if value is None else value}, not {papers}")
+    if not isinstance(adapter, PlainAdapter):
+        found.append(f"{type(adapter).__name__}, not plain requests")
+    if not found:
+        return "Apart from the model, the settings are the paper's."
+    return f"Beside the model, this departs from the paper: {'; '.join(found)}."
+
+
 def beside_published(results: GridResults, methods: Sequence[str]) -> Table:
     """The grid's table of those rows, with each score's interval and the paper's figure after it."""
     rows = [ROWS[method] for method in methods]
     table = results.table([row.title for row in rows])
-    comparisons = {benchmark: found for (benchmark, _), found in results.comparisons.items()}
-
-    def widened(cells: Sequence[TableCell], row: Row) -> Iterator[TableCell]:
-        published = dict(zip(SIZES, row.published, strict=False))
-        for heading, cell in zip(table.header, cells, strict=True):
-            if heading not in comparisons:
-                yield None if heading == "average" else cell
-                continue
-            yield from (cell, _interval(comparisons[heading], row.title))
-            yield f"{published[heading]:.2f}" if published else NO_SCORE
-
-    header = [
-        each for name in table.header for each in ([name, "", "published"] if name in comparisons else [name])
-    ]
-    cells = [list(widened(own, row)) for own, row in zip(table.rows, rows, strict=True)]
+    header = [heading for entry in results.entries for heading in (entry.data, "", "published")]
+    lines = []
+    for row, cells in zip(rows, table.rows, strict=True):
+        ours = dict(zip(table.header, cells, strict=True))
+        published = {name: f"{score:.2f}" for name, score in zip(SIZES, row.published, strict=False)}
+        line: list[TableCell] = [row.title]
+        for entry in results.entries:
+            interval = _interval(entry.results, row.title)
+            line += [ours[entry.data], interval, published.get(entry.data, NO_SCORE)]
+        lines.append([*line, ours[CALLS], ours[COST]])
     quoted = [QUOTED_NOTE] if {"auto-cot", "opro"} & set(methods) else []
-    return Table(header, cells, notes=[PUBLISHED_NOTE, *quoted, *table.notes])
+    return Table(["method", *header, CALLS, COST], lines, notes=[PUBLISHED_NOTE, *quoted, *table.notes])
 
 
 def _interval(results: Results, method: str) -> str:

@@ -5,7 +5,7 @@ import threading
 
 import dspy
 
-from aps_dspy.answers import without_thoughts
+from aps_dspy.answers.thoughts import THINKING_ADVICE, without_thoughts
 from aps_dspy.dspy_internals import response_text
 from aps_dspy.inputs.view import as_text, input_id, input_text, inputs_of
 from aps_dspy.labelling.cell import Cell
@@ -61,8 +61,7 @@ class ScoreCheck:
         (example, cell), cause = self._first, CHECK_THE_METRIC
         if cell.token_limit and cell.exchange and not without_thoughts(response_text(cell.exchange[1]) or ""):
             cause = (
-                f"The model was still thinking at the token limit of {cell.token_limit}. Raise max_tokens, "
-                'or stop its thinking with reasoning_effort="none".'
+                f"The model was still thinking at the token limit of {cell.token_limit}. {THINKING_ADVICE}"
             )
         elif cell.token_limit:
             cause = f"The first reply was cut off at the token limit of {cell.token_limit}. Raise max_tokens."

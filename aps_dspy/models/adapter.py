@@ -10,13 +10,11 @@ from dspy.utils.exceptions import AdapterParseError
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from aps_dspy.answers.thoughts import after_thinking
+from aps_dspy.answers.thoughts import THINKING_ADVICE, after_thinking
 from aps_dspy.base.errors import APSError
 from aps_dspy.dspy_internals import parse_value, user_message
 from aps_dspy.inputs.view import as_text, is_label_set
 from aps_dspy.variants.student import own_instructions
-
-ONLY_THOUGHT = 'The model only thought. Raise max_tokens, or stop it with reasoning_effort="none".'
 
 
 class PlainAdapter(dspy.Adapter):
@@ -45,7 +43,8 @@ class PlainAdapter(dspy.Adapter):
     def parse(self, signature: Any, completion: str) -> dict[str, Any]:
         name, said = _output_field(signature), after_thinking(completion)
         if completion.strip() and not said:
-            raise AdapterParseError("PlainAdapter", signature, completion, ONLY_THOUGHT)
+            cause = f"The model only thought. {THINKING_ADVICE}"
+            raise AdapterParseError("PlainAdapter", signature, completion, cause)
         try:
             return {name: parse_value(said, signature.output_fields[name].annotation)}
         except ValueError as error:

@@ -11,7 +11,7 @@ from aps_dspy.inputs.encoder import clip
 from aps_dspy.optimizer.run_folder import COMPILE_AGAIN, StoredOutcomes
 from aps_dspy.outcomes.table import OutcomeTable
 from aps_dspy.proposers.task import Task
-from aps_dspy.report.guarantee import Difference, Guarantee
+from aps_dspy.report.guarantee import Disagreement, Guarantee
 from aps_dspy.selection import Policy, Replay, Strategy, Training, replay
 from aps_dspy.selection.cost_model import costs_in
 from aps_dspy.selection.loss_limit import CONFIDENCE, Contender, fewest_rows, last_to_pass
@@ -121,11 +121,11 @@ def _certify(
     return strategy.finished(best.policy, training), guarantee
 
 
-def _differences(policy: Policy, tested: OutcomeTable, ours: Replay) -> tuple[Difference, ...]:
+def _differences(policy: Policy, tested: OutcomeTable, ours: Replay) -> tuple[Disagreement, ...]:
     original, returned, found = tested.original or 0, play_on(policy, tested).returned, []
     for row in np.flatnonzero(ours.known):
         answers = tested.answers[row][original], tested.answers[row][returned[row]]
         if answers[0] != answers[1]:
             shown = [answer and clip(answer, SHOWN_CHARACTERS) for answer in answers]
-            found.append(Difference(clip(tested.inputs[row], SHOWN_CHARACTERS), *shown))
+            found.append(Disagreement(clip(tested.inputs[row], SHOWN_CHARACTERS), *shown))
     return tuple(found[:SHOWN_DIFFERENCES])

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, TypeVar, get_args, get_origin
 import dspy
 
 from aps_dspy.answers.reader import AnswerReader
-from aps_dspy.base.errors import APSError
+from aps_dspy.base.errors import APSError, TooFewCalls
 from aps_dspy.base.frames import as_examples
 from aps_dspy.inputs.duplicates import InputGroups
 from aps_dspy.inputs.encoder import clip
@@ -136,7 +136,7 @@ class Task:
         """How many inputs can be run under every variant after `setup`. Refuses too few to learn from."""
         least, row = min(MIN_INPUTS, available), self.costs.runs("", 1, variants)
         if (needed := setup.calls + least * row.calls) > self.max_calls:
-            raise APSError(
+            raise TooFewCalls(
                 f"max_calls={self.max_calls} is too small to learn anything. The smallest that works is "
                 f"{needed}: {len(variants)} variants on {least} inputs"
                 + (f", and {setup.calls} more to set up." if setup.calls else ".")

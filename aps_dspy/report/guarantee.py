@@ -7,7 +7,7 @@ from pydantic import field_serializer
 from aps_dspy.base.values import Frozen
 
 
-class Difference(NamedTuple):
+class Disagreement(NamedTuple):
     """A held-out input on which the selector's answer is not the original's."""
 
     input: str
@@ -45,11 +45,11 @@ class Guarantee(Frozen):
     original_seconds: float | None = None
     more_rows: int | None = None
     agreement: bool = False
-    differences: tuple[Difference, ...] = ()
+    differences: tuple[Disagreement, ...] = ()
     saves_differences: bool = False
 
     @field_serializer("differences")
-    def _saved(self, differences: tuple[Difference, ...]) -> tuple[Difference, ...]:
+    def _saved(self, differences: tuple[Disagreement, ...]) -> tuple[Disagreement, ...]:
         return differences if self.saves_differences else ()
 
     @property

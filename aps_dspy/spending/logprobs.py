@@ -37,7 +37,7 @@ def as_the_program_asked(request: Request) -> Request:
 
 
 def without_alternatives(response: Response) -> Response:
-    """Without the other tokens that llama.cpp lists unasked, which make a reply 20 times as large."""
+    """Without the other tokens that llama.cpp lists unasked, which would be most of a run folder."""
     if not (_added.get() and response.logprobs):
         return response
     return replace(response, logprobs=tuple(replace(token, top=()) for token in response.logprobs))

@@ -78,6 +78,7 @@ def test_every_row_runs(run):
         ("--clusters 0", "clusters"),
         ("--clusters 500", "too few"),
         ("--clusters 1 --prompts-per-cluster 1", "raise --clusters"),
+        ("--clusters 1 --prompts-per-cluster 1 --methods no-prompt,aps", "Default APS: max_calls"),
         ("--limit 0", "--limit"),
         ("--add-model big=large", "one model"),
     ],
