@@ -1,6 +1,8 @@
 """`aps compare`."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -114,7 +116,8 @@ def compare_command(
         print(prepared.estimate, end="\n\n", flush=True)
         if flags.dry_run:
             return
-        results = prepared.run()
+        with redirect_stdout(sys.stderr):  # DSPy's optimizers print their progress.
+            results = prepared.run()
         kept = results.without_text() if ids_only else results
         if isinstance(kept, GridResults):
             folder.write_grid(kept)

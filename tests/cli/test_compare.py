@@ -38,6 +38,13 @@ def test_sources_by_models_with_each_key_at_its_own_address(run, server, monkeyp
     assert "What is" not in Path("comparison/grid.json").read_text()
 
 
+@pytest.mark.slow
+def test_a_peers_progress_stays_out_of_the_piped_results(run):
+    status, out, err = run("compare train.csv --test test.csv @ --methods original,knn")
+    assert status == 0 and "knn" in out
+    assert "Bootstrapped" in err and "Bootstrapped" not in out
+
+
 def test_a_saved_selector_and_a_module_are_rows(run):
     assert run("compile train.csv @ --prompts prompts.txt")[0] == 0
     rows = "--methods original --compiled selector.json --compiled mine=tests.fakes:student"
