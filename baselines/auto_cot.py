@@ -11,7 +11,7 @@ import dspy
 
 from aps_dspy.answers import without_thoughts
 from aps_dspy.answers.reader import NUMBER, vote_key
-from aps_dspy.base.errors import APSError
+from aps_dspy.base.errors import APSError, TooFewCalls
 from aps_dspy.inputs.clusters import MAX_CLUSTERED, cluster, cluster_count
 from aps_dspy.inputs.encoder import DEFAULT_ENCODER
 from aps_dspy.inputs.view import input_text, inputs_of
@@ -47,7 +47,7 @@ class AutoCoT(Method):
         texts = _texts(task)
         calls = 2 * cluster_count(self.clusters, texts)
         if calls > self.max_calls:
-            raise APSError(f"max_calls={self.max_calls} is too small. The smallest that works is {calls}.")
+            raise TooFewCalls(f"max_calls={self.max_calls} is too small. The smallest that works is {calls}.")
         return [
             Stage.total(
                 "reason and answer, if each cluster's first question will do", task.costs.calls(calls)[:1]

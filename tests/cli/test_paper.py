@@ -79,6 +79,10 @@ def test_every_row_runs(run):
         ("--clusters 500", "too few"),
         ("--clusters 1 --prompts-per-cluster 1", "raise --clusters"),
         ("--clusters 1 --prompts-per-cluster 1 --methods no-prompt,aps", "Default APS: max_calls"),
+        (
+            "--clusters 1 --prompts-per-cluster 1 --inputs-per-cluster 1 --methods auto-cot",
+            "raise --clusters",
+        ),
         ("--limit 0", "--limit"),
         ("--add-model big=large", "one model"),
     ],
