@@ -1,7 +1,9 @@
 """Train the transformer evaluator on preference pairs. This module imports torch."""
 
+import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,6 @@ import torch
 from transformers import (
     AutoModelForSequenceClassification,
     AutoTokenizer,
-    PrinterCallback,
     Trainer,
     TrainingArguments,
     set_seed,
@@ -83,8 +84,8 @@ def train(
         trainer = Trainer(
             model, arguments, data_collator=collate, train_dataset=rows.tolist(), compute_loss_func=loss
         )
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
+        with redirect_stdout(sys.stderr):  # Its timings would land among a command's results.
+            trainer.train()
     return model, tokenizer
 
 

@@ -22,11 +22,12 @@ def test_the_loss_is_bradley_terry_with_a_margin():
     )
 
 
-def test_a_real_checkpoint_learns_a_preference_for_each_input():
+def test_a_real_checkpoint_learns_a_preference_for_each_input(capsys):
     evaluator = TransformerEvaluator(
         DEFAULT_ENCODER, epochs=12, batch_size=8, learning_rate=2e-4, weights_dir="weights"
     )
     assert picks(evaluator.fit(table())) == [0, 1]
+    assert not capsys.readouterr().out
 
 
 def test_an_epoch_reads_each_input_with_each_prompt_once():
