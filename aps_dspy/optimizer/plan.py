@@ -33,7 +33,7 @@ from aps_dspy.proposers.kinds import (
     WrittenPrompts,
 )
 from aps_dspy.proposers.local import LocalClassifier, has_closed_answers
-from aps_dspy.proposers.meta_prompts import Approaches, approaches_for
+from aps_dspy.proposers.meta_prompts import Approaches, answer_holds_working, approaches_for
 from aps_dspy.proposers.task import MIN_INPUTS, Task
 from aps_dspy.selection import Strategy
 from aps_dspy.spending.spend import Stage
@@ -122,7 +122,7 @@ class Plan(Task):
             yield GoldExamples()
         if self._teacher_examples:
             yield TeachersRuns(self._teacher_examples)
-        elif self.awaits_examples:
+        elif self.shows_examples and self._has_second_round and not self._shows_gold:
             yield OwnRuns()
 
     def _further_kinds(self) -> Iterator[VariantKind]:
@@ -131,6 +131,9 @@ class Plan(Task):
         if self.shows_examples or self.writes_prompts:
             yield from (LeaderOnModel(key, likely) for key in self.hosts[1:])
         yield from self._models_for_steps()
+        has_only_gold = self._shows_gold and not self._teacher_examples
+        if has_only_gold and answer_holds_working(self.description, self.reader.extractor):
+            yield OwnRuns()  # Bare answers teach a model to skip its working.
         if self.shows_examples:
             yield OtherExamples(Demos(count=8, choice="matched"))
         if self._shows_gold:
@@ -178,9 +181,8 @@ class Plan(Task):
 
     @property
     def awaits_examples(self) -> bool:
-        """Whether the only examples will come from the first round's runs."""
-        has_others = self._shows_gold or self._teacher_examples
-        return self.shows_examples and self._has_second_round and not has_others
+        """Whether examples will come from the first round's runs."""
+        return any(isinstance(kind, OwnRuns) for kind in self.kinds)
 
     def notes_on_examples(self, has_examples: bool) -> Iterator[str]:
         """For the report of a compile that was to show examples, and could not use all that it was given."""

@@ -1,7 +1,7 @@
 """Training examples as demos: with their gold outputs, or as the program's own successful runs."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import NoneType
 from typing import Any, NamedTuple, get_args
 
@@ -89,14 +89,20 @@ def from_runs(
     program: dspy.Module,
     examples: Sequence[dspy.Example],
     cells: Sequence[Sequence[Cell]],
+    gold: Callable[[dspy.Example], str] | None = None,
 ) -> list[Demonstration]:
-    """Each example's best run of `program`, where it succeeded. That is the student or its teacher."""
+    """Each example's best run of `program`, where it succeeded. That is the student or its teacher.
+
+    Where the `gold` answers are shown too, a run adds something only if it says more than they do.
+    """
     scores = [cell.outcome.score for row in cells for cell in row if cell.outcome.score is not None]
     worst = worst_score(cell.outcome for row in cells for cell in row)
     enough = worst + SUCCESS * (max(scores, default=worst) - worst)
 
     def steps(example: dspy.Example, row: Sequence[Cell]) -> Steps | None:
         whole = [cell for cell in row if cell.outcome.status is Status.OK and not cell.variant.program]
+        if gold:
+            whole = [cell for cell in whole if len(cell.reply.split()) > len(gold(example).split())]
         best = max(whole, key=lambda cell: cell.outcome.score or 0, default=None)
         if best is None or (best.outcome.score or 0) <= worst or (best.outcome.score or 0) < enough:
             return None

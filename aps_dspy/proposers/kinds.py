@@ -194,8 +194,9 @@ class OwnRuns(VariantKind):
         return [base.changed(demos=WORKED)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
-        student = proposer.task.student
-        if proposer.add_pool("runs", from_runs(student, student, proposer.sample.to_label, proposer.runs)):
+        student, examples = proposer.task.student, proposer.sample.to_label
+        gold = proposer.task.description.gold if "labels" in proposer.bindings.demos else None
+        if proposer.add_pool("runs", from_runs(student, student, examples, proposer.runs, gold)):
             return [proposer.base.changed(demos=WORKED)]
         return proposer.with_gold()
 

@@ -9,11 +9,12 @@ import dspy
 import pytest
 from dspy._vendor.lm15.types import TokenLogprob
 
-from aps_dspy import APS, LinearEvaluator, PromptSelector
+from aps_dspy import APS, LinearEvaluator, PromptSelector, number_match
 from aps_dspy.baselines import NearestAnswer, NearestExamples
 from tests.fakes import (
     ADD,
     MULTIPLY,
+    QUESTION,
     Engine,
     Model,
     TwoSteps,
@@ -130,6 +131,27 @@ def test_worked_examples_are_tried_only_where_their_working_is_shown(options, ha
     with dspy.context(lm=lm_of(Thinker(knows), **options)):
         program = optimizer().compile(reasoner(), trainset=examples())
     assert any("worked" in name for name in names(program)) == has_working
+
+
+def test_a_program_that_works_in_its_answer_is_also_shown_its_own_working(engine):
+    def imitates(text):
+        """It works unless it is shown bare answers, and multiplies only after seeing working."""
+        answer, is_shown_working = solve(f"{ADD} {MULTIPLY} {text}"), "I work it out" in text
+        if re.search(r"<answer>\s*\d", text):
+            return formatted(text, "0")
+        is_right = is_shown_working or QUESTION.findall(text)[-1][0] == "sum"
+        return formatted(text, f"I work it out, and the answer is {answer if is_right else 0}.")
+
+    engine.reply = imitates
+    program = optimizer(number_match).compile(student(), trainset=examples())
+    assert {"4 matched examples", "3 nearest worked examples"} <= set(names(program))
+    assert all(number_match(row, program(**row.inputs())) for row in examples(6, start=100))
+
+
+def test_runs_that_give_only_the_answer_are_not_shown_beside_the_gold_ones(engine):
+    engine.reply = knows
+    program = optimizer(number_match).compile(student(), trainset=examples())
+    assert "8 matched examples" in names(program) and not any("worked" in name for name in names(program))
 
 
 def test_another_model_that_reasons_natively_gets_gold_examples_in_place_of_worked_ones(engine):
