@@ -155,7 +155,7 @@ def test_a_request_that_the_template_refuses_fails_alone():
 
 
 def test_one_thread_generates_and_a_batch_holds_a_bounded_number_of_tokens(passes):
-    lm = local_lm(tiny_model("model", "mistral"), batch_size=64, max_tokens=2)
+    lm = local_lm(tiny_model("model", "mistral"), device="cpu", batch_size=64, max_tokens=2)
     rng = random.Random(0)
     with dspy.context(lm=lm):
         calls = [(lambda text: lm(text), (words(rng, rng.randint(200, 400)),)) for _ in range(64)]
@@ -175,7 +175,7 @@ def test_a_reply_that_outgrows_its_batch_goes_on_unchanged(monkeypatch):
 
 
 def test_shared_starts_are_read_once_and_little_is_padded(passes):
-    engine = local_lm(tiny_model("model")).engine
+    engine = local_lm(tiny_model("model"), device="cpu").engine  # A GPU pads more, to make fewer passes.
     engine.complete(request("load"))
     rng = random.Random(0)
     fixed = [words(rng, 200), words(rng, 200)]
