@@ -156,11 +156,10 @@ def approaches_for(
     if not description.answer_takes_prompt:
         return Approaches((PLAIN,), (PLAIN,))  # Every ending speaks of the answer.
     outputs = description.final.output_fields
-    is_text = all(field.annotation is str for field in outputs.values())
     unlabelled = [field.annotation for name, field in outputs.items() if name not in examples[0]]
     has_field_for_working = len(outputs) > 1 and any(kind in HOLDS_WORKING for kind in unlabelled)
     has_room_for_working = has_field_for_working or answer_holds_working(description, extractor)
-    if not has_room_for_working and (not is_text or _has_short_answers(description, examples)):
+    if not has_room_for_working and (not _is_text(description) or _has_short_answers(description, examples)):
         return Approaches((ANSWER_ONLY, *WITHOUT_WORKING), (ANSWER_ONLY,))
     cheap = (ANSWER_ONLY, SHORT_WORKING) if has_budget else ()  # Short replies are poor voters.
     # Where working can't spoil the answer, even first prompts differ, so that they err differently in a vote.
@@ -170,8 +169,11 @@ def approaches_for(
 
 def answer_holds_working(description: TaskDescription, extractor: Extractor | None) -> bool:
     """Whether a reply may work its way to the answer, which is then read out of its text."""
-    is_text = all(field.annotation is str for field in description.final.output_fields.values())
-    return is_text and extractor in READS_PROSE
+    return _is_text(description) and extractor in READS_PROSE
+
+
+def _is_text(description: TaskDescription) -> bool:
+    return all(field.annotation is str for field in description.final.output_fields.values())
 
 
 def _has_short_answers(description: TaskDescription, examples: Sequence[dspy.Example]) -> bool:
