@@ -102,7 +102,7 @@ def from_runs(
     def steps(example: dspy.Example, row: Sequence[Cell]) -> Steps | None:
         whole = [cell for cell in row if cell.outcome.status is Status.OK and not cell.variant.program]
         if gold:
-            whole = [cell for cell in whole if len(cell.reply.split()) > len(gold(example).split())]
+            whole = [cell for cell in whole if _length(cell.reply) > _length(gold(example))]
         best = max(whole, key=lambda cell: cell.outcome.score or 0, default=None)
         if best is None or (best.outcome.score or 0) <= worst or (best.outcome.score or 0) < enough:
             return None
@@ -221,6 +221,11 @@ def _lacks_working(steps: Steps, student: dspy.Module, example: dspy.Example) ->
         written.isdisjoint(_reasoning_fields(signature))
         and written <= _gold_outputs(example, signature).keys()
     )
+
+
+def _length(text: str) -> int:
+    """In letters and digits, since a full stop is no working, and not every script has spaces."""
+    return sum(map(str.isalnum, text))
 
 
 def _is_agent_state(value: Any) -> bool:

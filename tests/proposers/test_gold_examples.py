@@ -133,14 +133,15 @@ def test_worked_examples_are_tried_only_where_their_working_is_shown(options, ha
     assert any("worked" in name for name in names(program)) == has_working
 
 
-def test_a_program_that_works_in_its_answer_is_also_shown_its_own_working(engine):
+@pytest.mark.parametrize("working", ["I work it out, and the answer is ", "计算之后，答案是"])
+def test_a_program_that_works_in_its_answer_is_also_shown_its_own_working(engine, working):
     def imitates(text):
         """It works unless it is shown bare answers, and multiplies only after seeing working."""
-        answer, is_shown_working = solve(f"{ADD} {MULTIPLY} {text}"), "I work it out" in text
+        answer, is_shown_working = solve(f"{ADD} {MULTIPLY} {text}"), working in text
         if re.search(r"<answer>\s*\d", text):
             return formatted(text, "0")
         is_right = is_shown_working or QUESTION.findall(text)[-1][0] == "sum"
-        return formatted(text, f"I work it out, and the answer is {answer if is_right else 0}.")
+        return formatted(text, f"{working}{answer if is_right else 0}.")
 
     engine.reply = imitates
     program = optimizer(number_match).compile(student(), trainset=examples())
