@@ -228,7 +228,7 @@ class GridResults(Exported):
         for names, results in self.comparisons.items():
             facts = [f"{results.distinct_inputs:,} distinct test inputs"]
             if results.overlap:
-                facts.append(f"{results.overlap} test items are also in the training set")
+                facts.append(f"{results.overlap} test items repeat a training input, or nearly do")
             shown = [summary for summary in results.summaries if summary.method in methods]
             if failed := sum(summary.failed for summary in shown):
                 facts.append(f"{failed} failed requests are left out (run again to fill them in)")

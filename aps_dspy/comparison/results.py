@@ -160,7 +160,9 @@ class Results(Exported):
     @property
     def caveats(self) -> list[str]:
         """What a reader should know before trusting the scores."""
-        lines = [f"{self.overlap} of the {len(self.items)} test inputs are also in the training set."]
+        lines = [
+            f"{self.overlap} of the {len(self.items)} test inputs repeat a training input, or nearly do."
+        ]
         if self.distinct_inputs < len(self.items):
             lines.append(
                 f"Repeats and near duplicates count once, so the scores rest on {self.distinct_inputs} "

@@ -155,6 +155,7 @@ def test_twins_count_once_in_the_test_set_and_as_overlap_with_training(engine):
     )
     (pair,) = results.without_text().differences
     assert (results.distinct_inputs, results.overlap, pair.wins, pair.significant) == (5, 4, 5, False)
+    assert "4 of the 20 test inputs repeat a training input, or nearly do." in results.caveats
 
 
 def test_models_and_programs_are_compared_in_dollars(engine):
