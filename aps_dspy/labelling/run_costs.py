@@ -53,14 +53,16 @@ class RunCosts:
 
     def calls(self, count: int, variant: Variant = ORIGINAL, replies: bool = True) -> list[Stage]:
         """One stage for each predictor that runs."""
-        shown = variant.demos.count * (self._input_tokens + self._label_tokens) if variant.demos else 0
-        read = self._input_tokens + shown + PROMPT_TOKENS
+        demos = variant.demos
         predictors, lms = self.bindings.predictors_of(variant).values(), self.bindings.lms_of(variant)
         stages = []
         for predictor, lm in zip(predictors, lms, strict=True):
-            written = min(reply_limit(lm, predictor.config) or self.reply_tokens, self.reply_tokens)
-            tokens = read + self._fixed_tokens(predictor)
-            stages.append(Stage.of("", count, tokens, written if replies else 0, self._price(lm)))
+            limit = reply_limit(lm, predictor.config) or self.reply_tokens
+            written = min(limit, self.reply_tokens) if replies else 0
+            answer = written if demos and demos.source == "runs" else self._label_tokens
+            shown = demos.count * (self._input_tokens + answer) if demos else 0
+            tokens = self._input_tokens + shown + PROMPT_TOKENS + self._fixed_tokens(predictor)
+            stages.append(Stage.of("", count, tokens, written, self._price(lm)))
         if variant.prompt_request:
             stages.append(self.requests("", count, variant.prompt_request, lms[-1]))
         return stages

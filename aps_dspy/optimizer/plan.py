@@ -132,19 +132,21 @@ class Plan(Task):
             yield from (LeaderOnModel(key, likely) for key in self.hosts[1:])
         yield from self._models_for_steps()
         has_only_gold = self._shows_gold and not self._teacher_examples
-        if has_only_gold and answer_holds_working(self.description, self.reader.extractor):
+        adds_runs = has_only_gold and answer_holds_working(self.description, self.reader.extractor)
+        if adds_runs:
             yield OwnRuns()  # Bare answers teach a model to skip its working.
+        may_be_worked = adds_runs or not has_only_gold
         if self.shows_examples:
-            yield OtherExamples(Demos(count=8, choice="matched"))
+            yield OtherExamples(Demos(count=8, choice="matched"), may_be_worked)
         if self._shows_gold:
             yield GoldExamples(Demos(count=6, choice="cluster"))  # A provider can cache a fixed set.
         if self.shows_examples:
-            yield OtherExamples(Demos(count=2, choice="matched"))
+            yield OtherExamples(Demos(count=2, choice="matched"), may_be_worked)
         if self.writes_prompts and self.description.answer_takes_prompt:
             inputs = min(self.clusters * self.database.demonstrations, MAX_REVISING_INPUTS)
             yield RevisedPrompt(inputs, self._approaches.choices[0].ending, likely)
         if self._shows_gold:  # Their answers vary more than matched ones', which an able model can use.
-            yield OtherExamples(Demos(count=12))
+            yield OtherExamples(Demos(count=12), may_be_worked)
 
     def _models_for_steps(self) -> Iterator[VariantKind]:
         """Each other model for one predictor, and then for all but one."""

@@ -7,6 +7,7 @@ import numpy as np
 from aps_dspy.base.errors import APSError
 from aps_dspy.base.note import Note
 from aps_dspy.base.values import Floats
+from aps_dspy.evaluators.gaps import known_mean
 from aps_dspy.labelling.cell import Cell
 from aps_dspy.labelling.score_check import CHECK_THE_METRIC
 from aps_dspy.optimizer.plan import Plan
@@ -57,6 +58,7 @@ class Race:
         if score_check.gives_up:  # Only what learns the form of an answer from the examples may still help.
             waiting = [kind for kind in waiting if isinstance(kind, OwnRuns | LocalClassifier)]
         self.proposer.leader = self._best([v for v in variants if v.source == plan.base.source])
+        self.proposer.scores = dict(zip(variants, known_mean(self._quality(variants), axis=0), strict=True))
         second_round = self.proposer.make(waiting)
         self._drop_hopeless()
         self._enter(second_round)

@@ -93,7 +93,8 @@ def from_runs(
 ) -> list[Demonstration]:
     """Each example's best run of `program`, where it succeeded. That is the student or its teacher.
 
-    Where the `gold` answers are shown too, a run adds something only if it says more than they do.
+    Where the `gold` answers are shown too, a run adds something only if it says more than they do. It must
+    not have seen any either: it might quote one, and later be shown to that very input.
     """
     scores = [cell.outcome.score for row in cells for cell in row if cell.outcome.score is not None]
     worst = worst_score(cell.outcome for row in cells for cell in row)
@@ -102,7 +103,8 @@ def from_runs(
     def steps(example: dspy.Example, row: Sequence[Cell]) -> Steps | None:
         whole = [cell for cell in row if cell.outcome.status is Status.OK and not cell.variant.program]
         if gold:
-            whole = [cell for cell in whole if _length(cell.reply) > _length(gold(example))]
+            unaided = [cell for cell in whole if not cell.variant.demos]
+            whole = [cell for cell in unaided if _length(cell.reply) > _length(gold(example))]
         best = max(whole, key=lambda cell: cell.outcome.score or 0, default=None)
         if best is None or (best.outcome.score or 0) <= worst or (best.outcome.score or 0) < enough:
             return None

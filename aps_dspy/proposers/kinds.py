@@ -39,6 +39,7 @@ class Proposer:
         base: What prompts and examples are added to: the original, or a cheaper model if the aim is to save.
         made: The variants so far.
         leader: After the first round, the best variant on that model.
+        scores: After the first round, each variant's mean score.
         runs: After the first round, the runs of each input that it labelled.
     """
 
@@ -54,6 +55,7 @@ class Proposer:
     base: Variant
     made: list[Variant] = field(default_factory=list)
     leader: Variant = ORIGINAL
+    scores: dict[Variant, float] = field(default_factory=dict)
     runs: Sequence[Sequence[Cell]] = ()
     notes: list[str] = field(default_factory=list)
 
@@ -203,19 +205,33 @@ class OwnRuns(VariantKind):
 
 @dataclass(frozen=True)
 class OtherExamples(VariantKind):
-    """The leader with another number of examples: worked ones if those are in use, and else these."""
+    """The leader with another number of examples: these gold ones, or as many worked ones.
+
+    Attributes:
+        may_be_worked: Whether worked examples are planned, which are the dearer to show.
+    """
 
     waits = True
     demos: Demos
+    may_be_worked: bool
 
     def placeholders(self, base: Variant) -> list[Variant]:
-        return [base.changed(demos=self.demos)]
+        demos = WORKED.changed(count=self.demos.count) if self.may_be_worked else self.demos
+        return [base.changed(demos=demos)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
-        leader = proposer.leader
-        if "runs" in proposer.bindings.demos and not (leader.demos and leader.demos.source == "labels"):
-            return [leader.changed(demos=WORKED.changed(count=self.demos.count))]
-        return proposer.with_gold(self.demos, leader)
+        pool = proposer.bindings.demos.get("runs")
+        if not pool or self._gold_is_promising(proposer):
+            return proposer.with_gold(self.demos, proposer.leader)
+        return [proposer.leader.changed(demos=WORKED.changed(count=min(self.demos.count, len(pool.demos))))]
+
+    @staticmethod
+    def _gold_is_promising(proposer: Proposer) -> bool:
+        """Gold examples also cover the inputs that the model fails, so they stay unless they did harm."""
+        if proposer.leader.demos:
+            return proposer.leader.demos.source == "labels"
+        gold, scores = proposer.base.changed(demos=MATCHED), proposer.scores
+        return gold in scores and scores[gold] >= scores.get(proposer.base, 0)
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,43 @@ def test_a_program_that_works_in_its_answer_is_also_shown_its_own_working(engine
     program = optimizer(number_match).compile(student(), trainset=examples())
     assert {"4 matched examples", "3 nearest worked examples"} <= set(names(program))
     assert all(number_match(row, program(**row.inputs())) for row in examples(6, start=100))
+    assert "8 matched examples" not in names(program)
+    assert len(set(engine.texts)) == len(engine.texts)  # No two sets are the whole of a small pool.
+
+
+def test_more_gold_examples_are_still_tried_where_a_few_did_no_harm(engine):
+    def needs_many(text):
+        *shown, (kind, _, _) = QUESTION.findall(text)
+        has_learned = len(shown) > 4 and any(example[0] == kind for example in shown)
+        answer = solve(f"{ADD} {MULTIPLY} {text}") if kind == "sum" or has_learned else 0
+        return formatted(text, f"The answer is {answer}.")
+
+    engine.reply = needs_many
+    program = optimizer(number_match).compile(student(), trainset=examples())
+    assert {"8 matched examples", "3 nearest worked examples"} <= set(names(program))
+    assert all(number_match(row, program(**row.inputs())) for row in examples(6, start=100))
+
+
+def test_a_run_that_quotes_its_gold_examples_is_not_shown(engine):
+    def quotes(text):
+        answer = solve(f"{ADD} {MULTIPLY} {text}")
+        if shown := re.findall(r"<answer>\s*(\d+)", text):
+            return formatted(text, f"One gave {shown[-1]}, so the answer is {answer}.")
+        return formatted(text, "0")
+
+    engine.reply = quotes
+    program = optimizer(number_match).compile(student(), trainset=examples())
+    assert all(number_match(row, program(**row.inputs())) for row in examples(2, start=100))
+    assert not any("One gave" in text for text in engine.texts)
+
+
+def test_the_estimate_counts_the_working_that_examples_hold(engine):
+    working = "We look at the two numbers and think about them with care. " * 16
+    estimate = optimizer(number_match).estimate(reasoner(), trainset=examples())
+    engine.reply = lambda text: knows(text).replace("<plan>", f"<plan>{working}")
+    program = optimizer(number_match).compile(reasoner(), trainset=examples())
+    assert any("worked" in name for name in names(program))
+    assert 1 / 2 < sum(len(text) / 4 for text in engine.texts) / estimate.input_tokens < 2
 
 
 def test_runs_that_give_only_the_answer_are_not_shown_beside_the_gold_ones(engine):
