@@ -205,19 +205,14 @@ class OwnRuns(VariantKind):
 
 @dataclass(frozen=True)
 class OtherExamples(VariantKind):
-    """The leader with another number of examples: these gold ones, or as many worked ones.
-
-    Attributes:
-        may_be_worked: Whether worked examples are planned, which are the dearer to show.
-    """
+    """The leader with another number of examples: these gold ones, or as many worked ones."""
 
     waits = True
     demos: Demos
-    may_be_worked: bool
+    likely: Demos  # What the leader is likely to show.
 
     def placeholders(self, base: Variant) -> list[Variant]:
-        demos = WORKED.changed(count=self.demos.count) if self.may_be_worked else self.demos
-        return [base.changed(demos=demos)]
+        return [base.changed(demos=self.likely.changed(count=self.demos.count))]
 
     def make(self, proposer: Proposer) -> list[Variant]:
         pool = proposer.bindings.demos.get("runs")
@@ -240,10 +235,10 @@ class LeaderOnModel(VariantKind):
 
     waits = True
     model: str | None
-    demos: Demos | None  # What it is likely to show.
+    likely: Demos | None  # What the leader is likely to show.
 
     def placeholders(self, base: Variant) -> list[Variant]:
-        return [Variant(model=self.model, demos=self.demos)]
+        return [Variant(model=self.model, demos=self.likely)]
 
     def make(self, proposer: Proposer) -> list[Variant]:
         # The model has already run as the original does, so it gets something new.
@@ -282,10 +277,10 @@ class RevisedPrompt(VariantKind):
     waits = True
     inputs: int
     ending: str
-    demos: Demos | None  # What it is likely to show.
+    likely: Demos | None  # What the leader is likely to show.
 
     def placeholders(self, base: Variant) -> list[Variant]:
-        return [base.changed(demos=self.demos)]
+        return [base.changed(demos=self.likely)]
 
     def cost(self, task: Task, base: Variant) -> list[Stage]:
         writing = task.writing(1, meta_prompt(task.trainset[:MISTAKES_SHOWN], task.description))

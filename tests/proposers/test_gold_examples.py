@@ -186,6 +186,18 @@ def test_the_estimate_counts_the_working_that_examples_hold(engine):
     assert 1 / 2 < sum(len(text) / 4 for text in engine.texts) / estimate.input_tokens < 2
 
 
+def test_the_estimate_counts_the_working_that_a_dear_model_will_be_shown(engine):
+    working = "We look at the two numbers and think about them with care. " * 16
+    dear = Engine(lambda text: knows(text).replace("<plan>", f"<plan>{working}"))
+    prices = {"fake/model": (0, 0), "fake/dear": (10, 0)}
+    aps = optimizer(number_match, models={"dear": lm_of(dear, "fake/dear")}, prices=prices, max_calls=600)
+    estimate = aps.estimate(reasoner(), trainset=examples())
+    engine.reply = dear.reply
+    program = aps.compile(reasoner(), trainset=examples())
+    assert any(variant.model and variant.demos for variant in program.variants)
+    assert 2 / 3 < program.report.spend.dollars / estimate.dollars < 3 / 2
+
+
 def test_runs_that_give_only_the_answer_are_not_shown_beside_the_gold_ones(engine):
     engine.reply = knows
     program = optimizer(number_match).compile(student(), trainset=examples())
