@@ -59,7 +59,7 @@ class RunCosts:
         for predictor, lm in zip(predictors, lms, strict=True):
             limit = reply_limit(lm, predictor.config) or self.reply_tokens
             written = min(limit, self.reply_tokens) if replies else 0
-            answer = written if demos and demos.source == "runs" else self._label_tokens
+            answer = max(self._label_tokens, written if demos and demos.source == "runs" else 0)
             shown = demos.count * (self._input_tokens + answer) if demos else 0
             tokens = self._input_tokens + shown + PROMPT_TOKENS + self._fixed_tokens(predictor)
             stages.append(Stage.of("", count, tokens, written, self._price(lm)))

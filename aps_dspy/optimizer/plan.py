@@ -130,24 +130,25 @@ class Plan(Task):
         """Examples and models differ by tens of points, where instructions differ by a few."""
         has_only_gold = self._shows_gold and not self._teacher_examples
         adds_runs = has_only_gold and answer_holds_working(self.description, self.reader.extractor)
-        first_set = MATCHED if has_only_gold and not adds_runs else WORKED  # Of two, the dearer to show.
-        likely = first_set if self.shows_examples else None
+        # Which examples will lead is not known yet, so they are priced as worked ones wherever those may.
+        priced = MATCHED if has_only_gold and not adds_runs else WORKED
+        likely = priced if self.shows_examples else None
         if self.shows_examples or self.writes_prompts:
             yield from (LeaderOnModel(key, likely) for key in self.hosts[1:])
         yield from self._models_for_steps()
         if adds_runs:
             yield OwnRuns()  # Bare answers teach a model to skip its working.
         if self.shows_examples:
-            yield OtherExamples(Demos(count=8, choice="matched"), first_set)
+            yield OtherExamples(Demos(count=8, choice="matched"), priced.source)
         if self._shows_gold:
             yield GoldExamples(Demos(count=6, choice="cluster"))  # A provider can cache a fixed set.
         if self.shows_examples:
-            yield OtherExamples(Demos(count=2, choice="matched"), first_set)
+            yield OtherExamples(Demos(count=2, choice="matched"), priced.source)
         if self.writes_prompts and self.description.answer_takes_prompt:
             inputs = min(self.clusters * self.database.demonstrations, MAX_REVISING_INPUTS)
             yield RevisedPrompt(inputs, self._approaches.choices[0].ending, likely)
         if self._shows_gold:  # Their answers vary more than matched ones', which an able model can use.
-            yield OtherExamples(Demos(count=12), first_set)
+            yield OtherExamples(Demos(count=12), priced.source)
 
     def _models_for_steps(self) -> Iterator[VariantKind]:
         """Each other model for one predictor, and then for all but one."""

@@ -82,6 +82,11 @@ class Proposer:
         )
         return [(variant or self.base).changed(demos=demos)] if has_pool else []
 
+    def with_worked(self, count: int = WORKED.count, variant: Variant | None = None) -> list[Variant]:
+        """The variant with that many worked examples, or all that there are."""
+        count = min(count, len(self.bindings.demos["runs"].demos))
+        return [(variant or self.base).changed(demos=WORKED.changed(count=count))]
+
 
 class VariantKind(ABC):
     """One way to propose variants.
@@ -179,7 +184,7 @@ class TeachersRuns(VariantKind):
         assert task.teacher
         cells = proposer.runner.run(Bindings(task.teacher), self.examples, asked, title="Teaching")
         if proposer.add_pool("runs", from_runs(task.student, task.teacher, self.examples, cells)):
-            return [proposer.base.changed(demos=WORKED)]
+            return proposer.with_worked()
         proposer.notes.append(
             f"The teacher succeeded on too few of {len(cells)} inputs to give examples. "
             "Where the program reasons, a run must also show its reasoning."
@@ -199,7 +204,7 @@ class OwnRuns(VariantKind):
         student, examples = proposer.task.student, proposer.sample.to_label
         gold = proposer.task.description.gold if "labels" in proposer.bindings.demos else None
         if proposer.add_pool("runs", from_runs(student, student, examples, proposer.runs, gold)):
-            return [proposer.base.changed(demos=WORKED)]
+            return proposer.with_worked()
         return proposer.with_gold()
 
 
@@ -209,24 +214,19 @@ class OtherExamples(VariantKind):
 
     waits = True
     demos: Demos
-    likely: Demos  # What the leader is likely to show.
+    priced_as: DemoSource
 
     def placeholders(self, base: Variant) -> list[Variant]:
-        return [base.changed(demos=self.likely.changed(count=self.demos.count))]
+        return [base.changed(demos=self.demos.changed(source=self.priced_as))]
 
     def make(self, proposer: Proposer) -> list[Variant]:
-        pool = proposer.bindings.demos.get("runs")
-        if not pool or self._gold_is_promising(proposer):
-            return proposer.with_gold(self.demos, proposer.leader)
-        return [proposer.leader.changed(demos=WORKED.changed(count=min(self.demos.count, len(pool.demos))))]
-
-    @staticmethod
-    def _gold_is_promising(proposer: Proposer) -> bool:
-        """Gold examples also cover the inputs that the model fails, so they stay unless they did harm."""
-        if proposer.leader.demos:
-            return proposer.leader.demos.source == "labels"
-        gold, scores = proposer.base.changed(demos=MATCHED), proposer.scores
-        return gold in scores and scores[gold] >= scores.get(proposer.base, 0)
+        # Gold examples also cover the inputs that the model fails, so a tie goes to them.
+        leader, scores = proposer.leader, proposer.scores
+        gold_sets = [variant for variant in scores if variant.demos and variant.demos.source == "labels"]
+        gold_keeps_up = any(scores[variant] >= scores[leader] for variant in gold_sets)
+        if gold_keeps_up or "runs" not in proposer.bindings.demos:
+            return proposer.with_gold(self.demos, leader)
+        return proposer.with_worked(self.demos.count, leader)
 
 
 @dataclass(frozen=True)

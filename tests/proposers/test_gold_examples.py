@@ -164,6 +164,47 @@ def test_more_gold_examples_are_still_tried_where_a_few_did_no_harm(engine):
     assert all(number_match(row, program(**row.inputs())) for row in examples(6, start=100))
 
 
+def test_a_prompt_that_leads_the_gold_examples_is_given_worked_ones(engine):
+    def needs_a_prompt(text):
+        if re.search(r"<answer>\s*\d", text) or "Work it out." not in text:
+            return formatted(text, "0")
+        is_able = QUESTION.findall(text)[-1][0] == "sum" or text.count("I work") > 3
+        return formatted(text, f"I work. The answer is {solve(f'{ADD} {MULTIPLY} {text}') * is_able}.")
+
+    engine.reply = needs_a_prompt
+    aps = optimizer(number_match, prompts=["Work it out."], max_calls=600)
+    program = aps.compile(student(), trainset=examples())
+    assert all(number_match(row, program(**row.inputs())) for row in examples(6, start=100))
+
+
+def test_two_successful_runs_make_one_set_of_worked_examples(engine):
+    trainset = examples()
+    first_seen = []
+
+    def solves_two(text):
+        question = QUESTION.findall(text)[-1]
+        first_seen.append(question)
+        is_able = question in list(dict.fromkeys(first_seen))[:2] and not re.search(r"<answer>\s*\d", text)
+        return formatted(
+            text, f"I work. The answer is {solve(f'{ADD} {MULTIPLY} {text}') if is_able else 0}."
+        )
+
+    engine.reply = solves_two
+    program = optimizer(number_match, num_threads=1).compile(student(), trainset=trainset)
+    assert [name for name in names(program) if "worked" in name] == ["2 nearest worked examples"]
+
+
+def test_the_estimate_counts_gold_answers_that_are_longer_than_a_reply(engine):
+    working = "We look at the two numbers and think about them with care. " * 10
+    trainset = [row.copy(answer=f"{working} The answer is {row.answer}") for row in examples()]
+    trainset = [row.with_inputs("question") for row in trainset]
+    engine.reply = knows
+    with dspy.context(lm=lm_of(engine, max_tokens=30)):
+        estimate = optimizer(number_match, max_calls=600).estimate(student(), trainset=trainset)
+        program = optimizer(number_match, max_calls=600).compile(student(), trainset=trainset)
+    assert 2 / 3 < program.report.spend.input_tokens / estimate.input_tokens < 4 / 3
+
+
 def test_a_run_that_quotes_its_gold_examples_is_not_shown(engine):
     def quotes(text):
         answer = solve(f"{ADD} {MULTIPLY} {text}")
