@@ -28,6 +28,13 @@ METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
+def entrants(budget: float | None) -> dict[str, Callable[..., Any]]:
+    """Under a budget, APS meets only the peer that did best."""
+    if budget is None:
+        return METHODS
+    return {"APS": partial(APS, budget=budget), "KNNFewShot": METHODS["KNNFewShot"]}
+
+
 class Task(NamedTuple):
     student: dspy.Predict
     trainset: list[dspy.Example]
@@ -68,7 +75,8 @@ def main(
     model: str = MODEL,
     address: str | None = None,
     tasks: tuple[str, ...] = tuple(TASKS),
-    methods: tuple[str, ...] = tuple(METHODS),
+    methods: tuple[str, ...] = (),
+    budget: float | None = None,
     seeds: tuple[int, ...] = (0,),
     limit: int = 200,
     threads: int = 4,
@@ -78,10 +86,12 @@ def main(
 ) -> None:
     """`model` answers and writes every method's prompts, without thinking. With no address it is embedded."""
     lm = model_named(model, address, REPLY_TOKENS).copy(reasoning_effort="none")
+    field = entrants(budget)
     for name in tasks:
         task = TASKS[name](data)
+        title = name if budget is None else f"{name}-budget-{budget:g}"
         comparison = Comparison(
-            methods={method: METHODS[method](metric=text_match, max_calls=MAX_CALLS) for method in methods},
+            methods={each: field[each](metric=text_match, max_calls=MAX_CALLS) for each in methods or field},
             metric=text_match,
             seeds=seeds,
             run_dir=run_dir / name,
@@ -90,9 +100,9 @@ def main(
         with dspy.context(lm=lm, num_threads=threads):
             results = comparison.run(task.student, trainset=task.trainset, testset=task.testset[:limit])
         print(results, flush=True)
-        results.write(run_dir / name / "results")
-        if methods == tuple(METHODS):
-            results.without_text().save(output / f"{name}.json")
+        results.write(run_dir / title / "results")
+        if not methods:
+            results.without_text().save(output / f"{title}.json")
 
 
 if __name__ == "__main__":
