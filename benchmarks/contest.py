@@ -28,13 +28,6 @@ METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
-def entrants(budget: float | None) -> dict[str, Callable[..., Any]]:
-    """Under a budget, APS meets only the peer that did best."""
-    if budget is None:
-        return METHODS
-    return {"APS": partial(APS, budget=budget), "KNNFewShot": METHODS["KNNFewShot"]}
-
-
 class Task(NamedTuple):
     student: dspy.Predict
     trainset: list[dspy.Example]
@@ -75,7 +68,7 @@ def main(
     model: str = MODEL,
     address: str | None = None,
     tasks: tuple[str, ...] = tuple(TASKS),
-    methods: tuple[str, ...] = (),
+    methods: tuple[str, ...] = tuple(METHODS),
     budget: float | None = None,
     seeds: tuple[int, ...] = (0,),
     limit: int = 200,
@@ -84,14 +77,17 @@ def main(
     run_dir: Path = Path("aps-runs/contest"),
     output: Path = RESULTS,
 ) -> None:
-    """`model` answers and writes every method's prompts, without thinking. With no address it is embedded."""
+    """`model` answers and writes every method's prompts, without thinking. With no address it is embedded.
+
+    `budget` is given to the method named APS, and makes a run and a results file of its own.
+    """
     lm = model_named(model, address, REPLY_TOKENS).copy(reasoning_effort="none")
-    field = entrants(budget)
-    for name in tasks:
-        task = TASKS[name](data)
-        title = name if budget is None else f"{name}-budget-{budget:g}"
+    entrants = METHODS | {"APS": partial(APS, budget=budget)}
+    for task_name in tasks:
+        task = TASKS[task_name](data)
+        name = task_name if budget is None else f"{task_name}-budget-{budget:g}"
         comparison = Comparison(
-            methods={each: field[each](metric=text_match, max_calls=MAX_CALLS) for each in methods or field},
+            methods={method: entrants[method](metric=text_match, max_calls=MAX_CALLS) for method in methods},
             metric=text_match,
             seeds=seeds,
             run_dir=run_dir / name,
@@ -100,9 +96,9 @@ def main(
         with dspy.context(lm=lm, num_threads=threads):
             results = comparison.run(task.student, trainset=task.trainset, testset=task.testset[:limit])
         print(results, flush=True)
-        results.write(run_dir / title / "results")
-        if not methods:
-            results.without_text().save(output / f"{title}.json")
+        results.write(run_dir / name / "results")
+        if methods == tuple(METHODS) or budget is not None:
+            results.without_text().save(output / f"{name}.json")
 
 
 if __name__ == "__main__":
